@@ -1,0 +1,93 @@
+"""Users' JSON values: exact decoding, encoding, equality, and the difference between absent and null."""
+
+import enum
+from decimal import Decimal
+from typing import Any, Final
+
+import msgspec
+
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.limits import Limits, exceeded
+
+Json = Any
+JsonObject = dict[str, Any]
+
+
+class Absent(enum.Enum):
+    ABSENT = enum.auto()
+
+
+ABSENT: Final = Absent.ABSENT
+
+_DIGITS_A_FLOAT_KEEPS = 15
+
+
+def exact_number(text: str) -> float | Decimal:
+    """A float where one keeps the number's value, otherwise a Decimal, so no digit is lost."""
+    number = float(text)
+    if len(text) <= _DIGITS_A_FLOAT_KEEPS and "e" not in text and "E" not in text:
+        return number
+    exact = Decimal(text)
+    return number if Decimal(repr(number)) == exact else exact
+
+
+encode: Final = msgspec.json.Encoder(decimal_format="number").encode
+encode_canonical: Final = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
+decode: Final = msgspec.json.Decoder(float_hook=exact_number).decode
+
+
+def to_text(value: Json) -> str:
+    return encode(value).decode()
+
+
+def admit(text: str, what: str, limits: Limits) -> Json:
+    """Decode JSON text from outside, or refuse it naming `what` and the cause."""
+    size = len(text) if text.isascii() else len(text.encode())
+    if size > limits.value_bytes:
+        raise exceeded(what, "value_bytes", limits.value_bytes, size)
+    try:
+        value = decode(text)
+    except RecursionError:
+        raise exceeded(what, "value_depth", limits.value_depth) from None
+    except (msgspec.DecodeError, ArithmeticError) as error:
+        raise FlowkeelError("validation_error", f"{what}: expected JSON, but {error}") from None
+    if size > 2 * limits.value_depth:
+        _check_depth(text, value, what, limits)
+    return value
+
+
+def encode_within(value: Json, what: str, limits: Limits) -> str:
+    """Encode a value that the engine computed, or refuse it for its size or depth."""
+    data = encode(value)
+    if len(data) > limits.value_bytes:
+        raise exceeded(what, "value_bytes", limits.value_bytes, len(data))
+    text = data.decode()
+    if len(data) > 2 * limits.value_depth:
+        _check_depth(text, value, what, limits)
+    return text
+
+
+def _check_depth(text: str, value: Json, what: str, limits: Limits) -> None:
+    if text.count("[") + text.count("{") <= limits.value_depth:
+        return
+    level = [value]
+    for _ in range(limits.value_depth):
+        level = [
+            child
+            for parent in level
+            if isinstance(parent, dict | list)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return
+    raise exceeded(what, "value_depth", limits.value_depth)
+
+
+def json_equal(left: Json, right: Json) -> bool:
+    """Equality as JSON has it: 1 equals 1.0, member order is irrelevant, and true is not 1."""
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(json_equal(left[key], right[key]) for key in left)
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(json_equal, left, right))
+    return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)

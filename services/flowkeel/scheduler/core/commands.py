@@ -1,0 +1,227 @@
+"""All that can be asked of one run. Commands travel between replicas, so each can be encoded."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from flowkeel.model.errors import Failure
+from flowkeel.model.operator import OperatorAction
+from flowkeel.model.records import Record
+
+
+class Command(Struct, tag=True, array_like=True, gc=False):
+    pass
+
+
+class Start(Command):
+    """Create the run. Refused, with no record, when the inputs or options are wrong."""
+
+    workflow_id: str
+    inputs_json: str
+    principal: str = ""
+    plan_digest: str = ""  # a child's is its parent's; empty means the latest
+    configurable_json: str = ""
+    tags: tuple[str, ...] = ()
+    metadata_json: str = ""
+    fingerprint: str = ""  # of a keyed request, to tell its repeat from another use of the key
+    scope_id: str = ""
+    parent_id: str = ""
+    depth: int = 0
+    unset: tuple[str, ...] = ()  # variables that arrive unset, whatever their default
+    slot_key: str = ""  # with a limit of 1, in place of the plan's own key: a schedule's overlap policy
+    traceparent: str = ""
+
+
+class Fork(Command):
+    """Create the run from another run's log."""
+
+    source_id: str
+    source_records: list[Record]
+    mode: Literal["replay", "branch", "resume"]
+    from_sequence: int | None = None
+    overlay_json: str = ""
+    principal: str = ""
+    fingerprint: str = ""
+
+
+class ReserveResume(Command):
+    """Refused unless this failed run can be resumed. Once reserved, its effects are the fork's to undo."""
+
+    fork_id: str
+    principal: str
+
+
+class ConfirmResume(Command):
+    """The fork exists, so this run is no longer a dead letter."""
+
+    fork_id: str
+
+
+class Admit(Command):
+    """A run that waited for a concurrency slot has one."""
+
+
+class Tick(Command):
+    """Fire every timer that is due."""
+
+
+class Cancel(Command):
+    reason: str = ""
+    principal: str = ""
+    parent_id: str = ""
+
+
+class Pause(Command):
+    reason: str = ""
+    immediate: bool = False
+
+
+class Resume(Command):
+    reason: str = ""
+
+
+class Abort(Command):
+    """Fail the run closed, because its plan or the engine cannot be trusted to go on with it."""
+
+    failure: Failure
+
+
+class TaskSucceeded(Command):
+    token: str
+    outputs_json: str
+
+
+class TaskFailed(Command):
+    """`declared` is a NodeError: the node itself says that it had no effect."""
+
+    token: str
+    code: str
+    message: str
+    details_json: str = ""
+    retryable: bool = True
+    declared: bool = False
+
+
+class TaskStreamed(Command):
+    token: str
+    index: int  # from 0; one seen before is dropped
+    chunk_json: str
+
+
+class TaskInterrupted(Command):
+    """The broker's word that an attempt ended with no report.
+
+    `timeout` and `lost`: a worker had it. `orphaned`: a scheduler that may have handed it out is
+    gone, which does not count against redeliveries. `withdrawn`: stopped before any worker saw it.
+    `circuit_open`: refused without a call.
+    """
+
+    token: str
+    cause: Literal["timeout", "lost", "orphaned", "withdrawn", "circuit_open"]
+
+
+class ChildOutcome(Struct, array_like=True):
+    """What a parent may know of an ended child. Values are not masked."""
+
+    status: str
+    outputs: dict[str, Any]
+    variables: dict[str, Any]
+    error: Failure | None = None
+    skipped_terminals: tuple[str, ...] = ()
+    compensation_status: str = "none"
+    has_effects: bool = False  # some compensable or irreversible effect still stands
+
+
+class ChildEnded(Command):
+    child_id: str
+    outcome: ChildOutcome
+
+
+class ChildRefused(Command):
+    child_id: str
+    failure: Failure
+
+
+class ResolveInterrupt(Command):
+    """Names the interrupt by its id, or by its node. Replies with the run's status."""
+
+    node_id: str
+    interrupt_id: str
+    resume_json: str
+    principal: str
+
+
+class Signal(Command):
+    """Replies with whether the signal was new."""
+
+    name: str
+    payload_json: str
+    signal_id: str = ""
+    principal: str = ""
+
+
+class Operate(Command):
+    action: OperatorAction
+
+
+class NoteRefusal(Command):
+    """Audit an action that was refused before it reached the run."""
+
+    principal: str
+    action: str
+    reason: str
+
+
+class UnwindDecided(Command):
+    """The compensation service's answer to a question asked at the log's current length."""
+
+    decision: bytes
+
+
+class CedeEffect(Command):
+    """A fork asks for the sole right to undo an effect that it inherited from this run."""
+
+    effect_id: str
+    fork_id: str
+
+
+class Answered(Command):
+    """The other run has taken, or refused, what a `Send` effect asked of it."""
+
+    key: str
+    refusal: Failure | None = None
+
+
+class ChildUnwound(Command):
+    """A child's unwind is finished or held, with this rollup."""
+
+    child_id: str
+    compensation_status: str
+
+
+AnyCommand = (
+    Start
+    | Fork
+    | ReserveResume
+    | ConfirmResume
+    | Admit
+    | Tick
+    | Cancel
+    | Pause
+    | Resume
+    | Abort
+    | TaskSucceeded
+    | TaskFailed
+    | TaskStreamed
+    | TaskInterrupted
+    | ChildEnded
+    | ChildRefused
+    | ResolveInterrupt
+    | Signal
+    | Operate
+    | NoteRefusal
+    | UnwindDecided
+    | CedeEffect
+    | Answered
+    | ChildUnwound
+)

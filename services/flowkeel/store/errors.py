@@ -1,0 +1,20 @@
+"""Why the store did not do as asked."""
+
+from flowkeel.model.errors import FlowkeelError
+
+
+class StoreUnavailable(FlowkeelError):
+    """The database did not answer. A write that raised this may or may not have happened."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("service_unavailable", message, retry_after_ms=500)
+
+
+class CommitRefused(Exception):
+    """Nothing of the commit was written, for these reasons."""
+
+    def __init__(self, lost_partitions: set[int], stale_tenants: set[str], existing_runs: set[str]) -> None:
+        super().__init__("the commit was refused")
+        self.lost_partitions = lost_partitions
+        self.stale_tenants = stale_tenants
+        self.existing_runs = existing_runs  # the run, or one of its log rows, is already there

@@ -1,0 +1,1 @@
+"""What both ends of a gRPC call share: errors, enums, channel options and batched streams."""
