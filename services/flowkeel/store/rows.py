@@ -4,11 +4,6 @@ from typing import Final
 
 from msgspec import Struct, field
 
-# Bits of `attention`: why a run needs a person.
-WAITS_FOR_INPUT: Final = 1  # an open approval, clarification or compensation approval
-OWES_UNDO: Final = 2  # an unwind that is unfinished, held or partial
-DEAD_LETTER: Final = 4
-
 BUSY: Final = 0  # the `wake_at_ms` of a run that belongs in its owner's memory
 
 
