@@ -1,0 +1,1 @@
+"""What every service shares: the gRPC server, authentication, API keys and logging."""
