@@ -1,0 +1,1 @@
+"""The `flowkeel` command, and the only place that wires services together."""

@@ -1,0 +1,113 @@
+"""The entry point. It imports a command's module only when that command is used, so help is instant."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from io import TextIOWrapper
+from typing import Annotated, Any, Final
+
+import typer
+from typer.core import TyperCommand, TyperGroup, TyperOption
+
+from flowkeel.cli import exits
+
+# name: (the function or Typer under flowkeel.cli, its line in the help)
+COMMANDS: Final = {
+    "run": ("commands.run:run", "Run a workflow here, on an embedded engine."),
+    "validate": ("commands.validate:validate", "Check definitions, offline."),
+    "plan": ("commands.plan:plan", "Show what would run, in what order, offline."),
+    "schema": ("commands.schema:schema", "Print the JSON Schema of definitions."),
+    "dev": ("hosting.commands:dev", "Serve every service in one process."),
+    "serve": ("hosting.commands:serve_app", "Serve one service."),
+    "worker": ("commands.worker:worker", "Serve the node types in Python files."),
+    "register": ("commands.register:register", "Store definitions on an engine."),
+    "start": ("commands.start:start", "Start a run of a registered workflow."),
+    "runs": ("commands.runs:app", "Find, explain and steer runs."),
+    "dead-letters": ("commands.dead_letters:app", "Inspect and resume runs that failed for good."),
+    "compensation": ("commands.compensation:app", "Inspect and recover unwinds."),
+    "workflows": ("commands.workflows:app", "See registered workflows and node types."),
+    "schedules": ("commands.schedules:app", "List, pause and resume schedules."),
+    "keys": ("commands.keys:app", "Create, list and revoke API keys."),
+    "events": ("commands.events:app", "Rebuild the event stream."),
+    "capabilities": ("commands.capabilities:capabilities", "Show what an engine implements."),
+}
+
+
+def _application(**settings: Any) -> typer.Typer:
+    # Rich's help would double the start-up time, and would read users' arguments in errors as markup.
+    return typer.Typer(add_completion=False, rich_markup_mode=None, **settings)
+
+
+def load_command(name: str) -> Any:
+    module, attribute = COMMANDS[name][0].split(":")
+    target = getattr(import_module(f"flowkeel.cli.{module}"), attribute)
+    holder = _application()
+    if isinstance(target, typer.Typer):
+        holder.add_typer(target, name=name, no_args_is_help=True)
+    else:
+        holder.command(name)(target)
+    command = typer.main.get_group(holder).commands[name]
+    _name_variables(command)
+    return command
+
+
+def _name_variables(command: Any) -> None:
+    """Every option can also be given as the variable named after it."""
+    for parameter in command.params:
+        if isinstance(parameter, TyperOption) and parameter.envvar is None:
+            name = max(parameter.opts, key=len).removeprefix("--")
+            parameter.envvar = "FLOWKEEL_" + name.upper().replace("-", "_")
+    if isinstance(command, TyperGroup):
+        for child in command.commands.values():
+            _name_variables(child)
+
+
+class _Root(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        for name, (_, summary) in COMMANDS.items():
+            self.add_command(TyperCommand(name, short_help=summary))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
+        name, _, rest = super().resolve_command(ctx, args)
+        return name, name and load_command(name), rest
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (typer.Exit, typer.TyperException):
+            raise
+        except Exception as error:
+            from flowkeel.cli.refusals import report
+
+            raise typer.Exit(report(error)) from None
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"flowkeel {version('flowkeel')}")
+        raise typer.Exit(exits.OK)
+
+
+app = _application(cls=_Root, no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]})
+
+
+@app.callback()
+def _flowkeel(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the release.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """A durable workflow engine that runs exactly the declared graph, and undoes what a failure leaves.
+
+    Each option has a variable named after it, such as FLOWKEEL_ADDRESS. Exit status: 0 completed or
+    valid, 1 failed or cancelled, 2 refused, 3 left waiting.
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    typer.main.get_command(app).main(arguments, prog_name="flowkeel")

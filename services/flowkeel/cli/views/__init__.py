@@ -1,0 +1,1 @@
+"""What commands print: pure functions from the engine's messages to lines of text."""
