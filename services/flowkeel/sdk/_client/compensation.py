@@ -1,0 +1,95 @@
+"""Operator recovery of unwinds."""
+
+from collections.abc import Mapping
+from typing import Any, TypedDict, Unpack
+
+from flowkeel.sdk._client.base import ClientBase
+from flowkeel.sdk._client.runs import fresh_id
+from flowkeel.sdk._json import json_text
+from flowkeel.sdk._messages import read, read_all, read_page
+from flowkeel.sdk._results import AuditEntry, Compensation, Page, RunSummary
+from flowkeel.v1 import compensation_pb2 as messages
+
+
+class ActionOptions(TypedDict, total=False):
+    justification: str  # kept in the audit trail; required to skip
+    plan_version: int | None  # refuse the action unless the plan is still this version
+    request_id: str | None  # a repeat changes nothing; by default each call has its own
+
+
+def _context(
+    run_id: str, *, justification: str = "", plan_version: int | None = None, request_id: str | None = None
+) -> messages.ActionContext:
+    return messages.ActionContext(
+        run_id=run_id,
+        justification=justification,
+        plan_version=plan_version or 0,
+        request_id=request_id or fresh_id(),
+    )
+
+
+class CompensationCalls(ClientBase):
+    """Actions return the unwind as it stands afterwards. `ordinal` is needed only to choose among entries."""
+
+    async def list_owed(
+        self, *, workflow_id: str | None = None, page_size: int = 100, page_token: str | None = None
+    ) -> Page[RunSummary]:
+        """Runs whose unwind is unfinished, held or partial."""
+        request = messages.ListOwedRequest(
+            workflow_id=workflow_id or "", page_size=page_size, page_token=page_token or ""
+        )
+        response = await self._call(self._stubs.compensation.ListOwed, request)
+        return read_page(RunSummary, response.runs, response.next_page_token)
+
+    async def get_compensation(self, run_id: str) -> Compensation:
+        request = messages.GetCompensationRequest(run_id=run_id)
+        return await self._unwind(self._stubs.compensation.GetCompensation, request)
+
+    async def request_compensation(self, run_id: str, **options: Unpack[ActionOptions]) -> Compensation:
+        """Unwind a run, stopping it first if it is live."""
+        request = messages.RequestCompensationRequest(context=_context(run_id, **options))
+        return await self._unwind(self._stubs.compensation.RequestCompensation, request)
+
+    async def retry_compensation(
+        self, run_id: str, ordinal: int | None = None, **options: Unpack[ActionOptions]
+    ) -> Compensation:
+        """Try a held or failed entry again, under the same effect id."""
+        request = messages.RetryCompensationRequest(context=_context(run_id, **options), ordinal=ordinal)
+        return await self._unwind(self._stubs.compensation.RetryCompensation, request)
+
+    async def skip_compensation(
+        self, run_id: str, ordinal: int | None = None, **options: Unpack[ActionOptions]
+    ) -> Compensation:
+        """Waive one entry. Needs a `justification`."""
+        request = messages.SkipCompensationRequest(context=_context(run_id, **options), ordinal=ordinal)
+        return await self._unwind(self._stubs.compensation.SkipCompensation, request)
+
+    async def substitute_compensation(
+        self,
+        run_id: str,
+        ordinal: int | None = None,
+        *,
+        type_id: str,
+        inputs: Mapping[str, Any] | None = None,
+        **options: Unpack[ActionOptions],
+    ) -> Compensation:
+        """Retry an entry with another node type, in a new plan version that voids earlier approvals."""
+        request = messages.SubstituteCompensationRequest(
+            context=_context(run_id, **options),
+            ordinal=ordinal,
+            type_id=type_id,
+            inputs_json="" if inputs is None else json_text(inputs, "inputs"),
+        )
+        return await self._unwind(self._stubs.compensation.SubstituteCompensation, request)
+
+    async def terminate_compensation(self, run_id: str, **options: Unpack[ActionOptions]) -> Compensation:
+        """Waive all that is left and close the plan for good."""
+        request = messages.TerminateCompensationRequest(context=_context(run_id, **options))
+        return await self._unwind(self._stubs.compensation.TerminateCompensation, request)
+
+    async def list_audit(self, run_id: str) -> list[AuditEntry]:
+        request = messages.ListAuditRequest(run_id=run_id)
+        return read_all(AuditEntry, (await self._call(self._stubs.compensation.ListAudit, request)).entries)
+
+    async def _unwind(self, method: Any, request: Any) -> Compensation:
+        return read(Compensation, (await self._call(method, request)).compensation)

@@ -1,0 +1,182 @@
+"""Changing a run's course. Each call can be sent again without acting twice or misreporting the first."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Final
+
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.values import decode, json_equal
+from flowkeel.sdk._client.runs import RunCalls, each_of, fresh_id
+from flowkeel.sdk._connection import Retries
+from flowkeel.sdk._json import json_text
+from flowkeel.sdk._messages import enum_number, read_all
+from flowkeel.sdk._results import CancelOutcome, RunHandle
+from flowkeel.v1 import run_pb2
+from flowkeel.wire.enums import FORK_MODE, RUN_STATUS
+from flowkeel.wire.errors import error_message, error_of
+
+_WRONG_STATE: Final = ("run_terminal", "run_state_conflict")
+_NOT_OPEN: Final = ("interrupt_already_resolved", "interrupt_not_found", "run_terminal")
+_EMPTY: Final[Mapping[str, Any]] = {}
+
+
+def _status_behind(refusal: FlowkeelError) -> str | None:
+    return refusal.details.get("runStatus") if refusal.code in _WRONG_STATE else None
+
+
+class SteeringCalls(RunCalls):
+    async def cancel(self, run_id: str, *, reason: str = "") -> str:
+        """Stop new work and unwind if the workflow says so. Returns `cancelling` or `cancelled`."""
+
+        async def confirm(refusal: FlowkeelError) -> run_pb2.CancelRunResponse | None:
+            if _status_behind(refusal) != "cancelled":
+                return None
+            return run_pb2.CancelRunResponse(status=RUN_STATUS.number["cancelled"])
+
+        request = run_pb2.CancelRunRequest(run_id=run_id, reason=reason)
+        response = await self._connection.call_or_confirm(self._stubs.runs.CancelRun, request, confirm)
+        return RUN_STATUS.word[response.status]
+
+    async def cancel_many(self, run_ids: Iterable[str], *, reason: str = "") -> list[CancelOutcome]:
+        """Cancel any number of runs. One's refusal is in its outcome, and does not stop the rest."""
+        wanted = each_of(run_ids)
+        outcomes: list[CancelOutcome] = []
+        for first in range(0, len(wanted), 100):
+            retries = Retries(self._connection)
+            request = run_pb2.BulkCancelRunsRequest(run_ids=wanted[first : first + 100], reason=reason)
+            response = await self._call(self._stubs.runs.BulkCancelRuns, request, retries=retries)
+            for outcome in response.outcomes:
+                await self._settle_cancel(outcome, reason, retries.in_doubt)
+            outcomes += read_all(CancelOutcome, response.outcomes)
+        return outcomes
+
+    async def _settle_cancel(
+        self, outcome: run_pb2.BulkCancelRunsResponse.Outcome, reason: str, in_doubt: bool
+    ) -> None:
+        if not outcome.HasField("error"):
+            return
+        refusal, status = error_of(outcome.error), None
+        if outcome.error.retryable:  # this run's owner was away, and may have taken the cancel as it went
+            in_doubt = True
+            try:
+                status = await self.cancel(outcome.run_id, reason=reason)
+            except FlowkeelError as error:
+                refusal = error
+        if in_doubt and _status_behind(refusal) == "cancelled":
+            status = "cancelled"
+        if status is None:
+            outcome.error.CopyFrom(error_message(refusal))
+        else:
+            outcome.status = RUN_STATUS.number[status]
+            outcome.ClearField("error")
+
+    async def pause(self, run_id: str, *, reason: str = "", immediate: bool = False) -> str:
+        """Start no more nodes. With `immediate`, running attempts are cut short and start again on resume."""
+
+        async def confirm(refusal: FlowkeelError) -> run_pb2.PauseRunResponse | None:
+            if _status_behind(refusal) != "paused":
+                return None
+            return run_pb2.PauseRunResponse(status=RUN_STATUS.number["paused"])
+
+        request = run_pb2.PauseRunRequest(run_id=run_id, reason=reason, immediate=immediate)
+        response = await self._connection.call_or_confirm(self._stubs.runs.PauseRun, request, confirm)
+        return RUN_STATUS.word[response.status]
+
+    async def resume(self, run_id: str, *, reason: str = "") -> str:
+        """Let a paused run go on. To go on from a failure, `fork` with the mode `resume`."""
+
+        async def confirm(refusal: FlowkeelError) -> run_pb2.ResumeRunResponse | None:
+            status = _status_behind(refusal)
+            return None if status is None else run_pb2.ResumeRunResponse(status=RUN_STATUS.number[status])
+
+        request = run_pb2.ResumeRunRequest(run_id=run_id, reason=reason)
+        response = await self._connection.call_or_confirm(self._stubs.runs.ResumeRun, request, confirm)
+        return RUN_STATUS.word[response.status]
+
+    async def signal(
+        self, run_id: str, name: str, payload: object = _EMPTY, *, signal_id: str | None = None
+    ) -> bool:
+        """Send an external event. Returns False if the run had already seen this `signal_id`."""
+        request = run_pb2.SignalRunRequest(
+            run_id=run_id,
+            name=name,
+            payload_json=json_text(payload, "payload"),
+            signal_id=signal_id or fresh_id(),
+        )
+        response = await self._call(self._stubs.runs.SignalRun, request)
+        return not (signal_id and response.duplicate)
+
+    async def fork(
+        self,
+        run_id: str,
+        mode: str,
+        *,
+        from_sequence: int | None = None,
+        overlay: Mapping[str, Any] | None = None,
+        idempotency_key: str | None = None,
+    ) -> RunHandle:
+        """Make a new run from this one's log. `mode` is `replay`, `branch` or `resume`."""
+        request = run_pb2.ForkRunRequest(
+            run_id=run_id,
+            mode=enum_number(FORK_MODE, mode, "mode"),
+            from_sequence=from_sequence,
+            overlay_json="" if overlay is None else json_text(overlay, "overlay"),
+            idempotency_key=idempotency_key or ("" if mode == "resume" else fresh_id()),
+        )
+        fork = await self._call(self._stubs.runs.ForkRun, request)
+        existed = fork.already_existed and (bool(idempotency_key) or mode == "resume")
+        return RunHandle(fork.run_id, RUN_STATUS.word[fork.status], existed)
+
+    async def resolve(
+        self, run_id: str, value: object, *, node_id: str | None = None, interrupt_id: str | None = None
+    ) -> str:
+        """Answer an open interrupt, as with `{"action": "accept"}`, and return the run's status.
+
+        Name it by `interrupt_id` or `node_id`, or by neither when it is the only one open.
+        """
+        request = run_pb2.ResolveInterruptRequest(
+            run_id=run_id,
+            node_id=node_id or "",
+            interrupt_id=interrupt_id or await self._open_interrupt(run_id, node_id),
+            resume_json=json_text(value, "value"),
+        )
+        method = self._stubs.runs.ResolveInterrupt
+        if request.interrupt_id:
+            response = await self._connection.call_or_confirm(
+                method, request, lambda refusal: self._confirm_answer(request, refusal)
+            )
+        else:  # sent again by node alone, it could answer the next question of a loop
+            response = await self._connection.once(method, request)
+        return RUN_STATUS.word[response.status]
+
+    async def _open_interrupt(self, run_id: str, node_id: str | None) -> str:
+        try:
+            interrupts = (await self.get_run(run_id, node_id=node_id, omit_node_values=True)).interrupts
+        except FlowkeelError as error:
+            if error.code == "forbidden" and node_id:  # a key may approve without being able to read
+                return ""
+            raise
+        found = [each.interrupt_id for each in interrupts if node_id in (None, each.node_id)]
+        if len(found) == 1:
+            return found[0]
+        if node_id:
+            return ""  # the engine says best why that node cannot be answered
+        raise FlowkeelError(
+            "validation_error" if found else "interrupt_not_found",
+            f"expected one open interrupt, or a node_id or interrupt_id to choose by, found {len(found)} open",
+        )
+
+    async def _confirm_answer(
+        self, request: run_pb2.ResolveInterruptRequest, refusal: FlowkeelError
+    ) -> run_pb2.ResolveInterruptResponse | None:
+        """The answer stands if the log shows the interrupt resolved with this very value."""
+        sequence, more = 0, refusal.code in _NOT_OPEN
+        while more:
+            page = await self.list_events(request.run_id, from_sequence=sequence)
+            for event in page.events:
+                payload = event.payload
+                if payload.get("interruptId") == request.interrupt_id and "resumeValue" in payload:
+                    if not json_equal(payload["resumeValue"], decode(request.resume_json)):
+                        return None
+                    return run_pb2.ResolveInterruptResponse(status=RUN_STATUS.number[page.status])
+            sequence, more = sequence + len(page.events), page.more
+        return None

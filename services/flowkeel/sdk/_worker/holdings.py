@@ -1,0 +1,126 @@
+"""The attempts that a worker holds and what it owes the engine about them. They outlive any one stream."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from time import monotonic
+
+from flowkeel.sdk._nodes import AnyNode
+from flowkeel.sdk._tracing import tracing_is_on
+from flowkeel.sdk._worker.attempts import Attempt, Outcome
+from flowkeel.v1.worker_pb2 import Hello, TaskChunk, WorkRequest, WorkResponse
+from flowkeel.wire.outbox import Outbox
+
+# A finished attempt stands for its result. None asks for a message, even an empty one.
+Report = Attempt | TaskChunk | None
+
+
+class Holdings:
+    def __init__(self, nodes: dict[str, AnyNode], capacity: int) -> None:
+        self.attempts: dict[str, Attempt] = {}
+        self._nodes = nodes
+        self._outbox: Outbox[Report] = Outbox()
+        self._loop = asyncio.get_running_loop()
+        self._loop_thread = threading.get_ident()
+        self._threads = ThreadPoolExecutor(capacity, "flowkeel-node")
+
+    def receive(self, response: WorkResponse) -> None:
+        attempts = self.attempts
+        for token in response.acknowledged:
+            held = attempts.get(token)
+            if held is not None and held.outcome is not None:
+                del attempts[token]
+        traced = tracing_is_on()
+        for task in response.tasks:
+            token = task.token
+            if token in attempts:  # offered again by a new owner of its run
+                self._report_again(attempts[token])
+                continue
+            node = self._nodes[task.type_id]
+            attempt = attempts[token] = Attempt(token, task, node, self._on_chunk)
+            if node.is_async:
+                attempt.runner = self._loop.create_task(self._run(attempt, traced))
+            else:
+                self._threads.submit(contextvars.copy_context().run, self._run_blocking, attempt, traced)
+        for token in response.stop:
+            if token in attempts:
+                attempts[token].stop()
+
+    def ask_for_message(self) -> None:
+        self._outbox.put(None)
+
+    async def next_request(self) -> WorkRequest:
+        request = WorkRequest()
+        add_result = request.results.add
+        for report in await self._outbox.take():
+            if isinstance(report, Attempt):
+                if isinstance(outcome := report.outcome, str):
+                    add_result(token=report.token, outputs_json=outcome)
+                else:
+                    add_result(token=report.token, failure=outcome)
+            elif report is not None:
+                request.chunks.append(report)
+        return request
+
+    async def first_request(self, hello: Hello) -> WorkRequest:
+        """Presents all that is held. Results that do not fit this message are named as held, and follow."""
+        self._outbox = Outbox()
+        for attempt in self.attempts.values():
+            self._report_again(attempt)
+        self.ask_for_message()
+        request = await self.next_request()
+        request.hello.CopyFrom(hello)
+        reported, now = {result.token for result in request.results}, monotonic()
+        for token, attempt in self.attempts.items():
+            if token not in reported:
+                request.hello.held.add(token=token, elapsed_ms=int((now - attempt.started_at) * 1000))
+        return request
+
+    async def abandon(self) -> None:
+        """Stop what still runs and report none of it, so that the engine hands it to another worker."""
+        running = [attempt for attempt in self.attempts.values() if attempt.outcome is None]
+        for attempt in running:
+            attempt.stop()
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        if runners := [attempt.runner for attempt in running if hasattr(attempt, "runner")]:
+            await asyncio.wait(runners, timeout=1)
+
+    async def _run(self, attempt: Attempt, traced: bool) -> None:
+        self._finish(attempt, await (attempt.run_traced() if traced else attempt.run()))
+
+    def _run_blocking(self, attempt: Attempt, traced: bool) -> None:
+        self._from_thread(
+            self._finish, attempt, attempt.run_blocking_traced() if traced else attempt.run_blocking()
+        )
+
+    def _finish(self, attempt: Attempt, outcome: Outcome) -> None:
+        attempt.outcome = outcome
+        attempt.release()
+        self._outbox.put(attempt, _size_bytes(outcome))
+
+    def _on_chunk(self, attempt: Attempt, text: str) -> None:
+        if threading.get_ident() != self._loop_thread:
+            self._from_thread(self._on_chunk, attempt, text)
+        elif attempt.outcome is None:
+            chunk = TaskChunk(token=attempt.token, index=len(attempt.chunks), chunk_json=text)
+            attempt.chunks.append(chunk)
+            self._outbox.put(chunk, _size_bytes(text))
+
+    def _report_again(self, attempt: Attempt) -> None:
+        for chunk in attempt.chunks:
+            self._outbox.put(chunk, chunk.ByteSize())
+        if attempt.outcome is not None:
+            self._outbox.put(attempt, _size_bytes(attempt.outcome))
+
+    def _from_thread(self, callback: Callable[..., None], *arguments: object) -> None:
+        with suppress(RuntimeError):  # an abandoned node can outlive the loop
+            self._loop.call_soon_threadsafe(callback, *arguments)
+
+
+def _size_bytes(outcome: Outcome) -> int:
+    if isinstance(outcome, str):
+        return len(outcome) if outcome.isascii() else len(outcome.encode())
+    return outcome.ByteSize()

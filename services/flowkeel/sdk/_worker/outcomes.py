@@ -1,0 +1,88 @@
+"""What a function returned or raised, as the report of its attempt."""
+
+import traceback
+from typing import Final
+
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.ids import tenant_of
+from flowkeel.sdk._connection import MAX_VALUE_BYTES, too_large
+from flowkeel.sdk._json import json_text
+from flowkeel.sdk._task import NodeError
+from flowkeel.sdk._worker.log import log
+from flowkeel.v1.worker_pb2 import Task, TaskFailure
+
+STOPPED: Final = TaskFailure(
+    code="flowkeel.task_stopped", message="the attempt was asked to stop before it finished", retryable=True
+)
+
+_MESSAGE_CHARACTERS: Final = 4000
+
+
+class Unsendable(Exception):
+    """A result or chunk cannot be carried, and would be no different on another attempt."""
+
+    def __init__(self, refusal: FlowkeelError) -> None:
+        super().__init__(refusal.message)
+        self.refusal = refusal
+
+
+def sendable(value: object, what: str) -> str:
+    try:
+        text = json_text(value, what)
+    except FlowkeelError as refusal:
+        raise Unsendable(FlowkeelError("flowkeel.invalid_output", refusal.message)) from None
+    if len(text) > MAX_VALUE_BYTES // 4 and (size_bytes := len(text.encode())) > MAX_VALUE_BYTES:
+        raise Unsendable(too_large(what, size_bytes))
+    return text
+
+
+def failure_of(error: BaseException, task: Task, sensitive: bool) -> TaskFailure:
+    if isinstance(error, NodeError):
+        return _declared(error)
+    if isinstance(error, Unsendable):
+        refusal = error.refusal
+        details = json_text(refusal.details, "details") if refusal.details else ""
+        return TaskFailure(code=refusal.code, message=refusal.message, details_json=details)
+    # An exception can quote a value in part, or escaped, where no masking would find it. So the text of
+    # one from a node with a sensitive parameter goes nowhere, and neither do those chained to it.
+    name = type(error).__name__
+    if sensitive:
+        message = f"{name} (its message is withheld, since the node has sensitive parameters)"
+        trace = "".join(
+            ["Traceback (most recent call last):\n", *traceback.format_tb(error.__traceback__), message]
+        )
+    else:
+        message = traceback.format_exception_only(error)[0].strip()
+        trace = "".join(traceback.format_exception(error)).rstrip()
+    log().error(
+        "node raised",
+        tenant=tenant_of(task.run_id),
+        run_id=task.run_id,
+        node_id=task.node_id,
+        type_id=task.type_id,
+        attempt=task.attempt,
+        exception=_carriable(trace, None),  # as text: a renderer given the exception may print its locals
+    )
+    return TaskFailure(code="flowkeel.node_exception", message=_carriable(message), retryable=True)
+
+
+def _declared(error: NodeError) -> TaskFailure:
+    message, details = str(error.message), ""
+    try:
+        if error.details is not None:
+            details = sendable(error.details, "its details")
+    except Unsendable as dropped:  # the node's word that it had no effect still holds
+        message = f"{message} ({dropped})"
+    return TaskFailure(
+        code=_carriable(str(error.code)),
+        message=_carriable(message),
+        details_json=details,
+        retryable=bool(error.retryable),
+        declared=True,
+    )
+
+
+def _carriable(text: str, characters: int | None = _MESSAGE_CHARACTERS) -> str:
+    if characters is not None and len(text) > characters:
+        text = f"{text[:characters]}…"
+    return text.encode(errors="backslashreplace").decode()
