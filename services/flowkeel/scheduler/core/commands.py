@@ -24,7 +24,6 @@ class Start(Command):
     tags: tuple[str, ...] = ()
     metadata_json: str = ""
     fingerprint: str = ""  # of a keyed request, to tell its repeat from another use of the key
-    scope_id: str = ""
     parent_id: str = ""
     depth: int = 0
     unset: tuple[str, ...] = ()  # variables that arrive unset, whatever their default
@@ -113,11 +112,12 @@ class TaskInterrupted(Command):
 
     `timeout` and `lost`: a worker had it. `orphaned`: a scheduler that may have handed it out is
     gone, which does not count against redeliveries. `withdrawn`: stopped before any worker saw it.
-    `circuit_open`: refused without a call.
+    `circuit_open`: refused without a call. `shelved` ends nothing: at a hand-over, the token had not
+    been given to a worker, so the `orphaned` that follows leaves no doubt about an effect.
     """
 
     token: str
-    cause: Literal["timeout", "lost", "orphaned", "withdrawn", "circuit_open"]
+    cause: Literal["timeout", "lost", "orphaned", "withdrawn", "circuit_open", "shelved"]
 
 
 class ChildOutcome(Struct, array_like=True):
@@ -176,6 +176,7 @@ class UnwindDecided(Command):
     """The compensation service's answer to a question asked at the log's current length."""
 
     decision: bytes
+    action: OperatorAction | None = None  # of the `Consult` that it answers
 
 
 class CedeEffect(Command):

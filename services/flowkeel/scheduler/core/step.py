@@ -1,0 +1,58 @@
+"""What one command does to a run. A record is applied as it is written, so decisions see its result."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Final
+
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.records import PRIVATE, Record
+from flowkeel.model.values import JsonObject
+from flowkeel.scheduler.core.effects import Effect
+from flowkeel.scheduler.core.state import RunState
+
+Applier = Callable[[RunState, Record], None]
+
+_NO_PAYLOAD: Final[JsonObject] = {}
+
+
+class Step:
+    """`private` must be plain JSON (lists, never tuples), since a rebuild sees it decoded."""
+
+    __slots__ = ("_appliers", "effects", "now_ms", "records", "refusal", "reply", "state")
+
+    def __init__(self, state: RunState, now_ms: int, appliers: Mapping[str, Applier]) -> None:
+        self.state = state
+        self.now_ms = now_ms
+        self.records: list[Record] = []
+        self.effects: list[Effect] = []
+        self.reply: Any = None
+        self.refusal: FlowkeelError | None = None  # one that was audited, and so has records
+        self._appliers = appliers
+
+    def emit(self, type: str, payload: JsonObject, node_id: str | None = None, private: Any = None) -> None:
+        """Write an event."""
+        state = self.state
+        record = Record(type, state.next_sequence, self.now_ms, node_id, payload, private)
+        state.next_sequence += 1
+        state.record_count += 1
+        self.records.append(record)
+        self._appliers[type](state, record)
+
+    def note(self, type: str, private: Any = None, node_id: str | None = None) -> None:
+        """Write a record that never leaves the scheduler."""
+        self.append(Record(type, PRIVATE, self.now_ms, node_id, _NO_PAYLOAD, private))
+
+    def append(self, record: Record) -> None:
+        """Write a finished record, whose sequence is `PRIVATE` or the next."""
+        self.records.append(record)
+        count(self.state, record)
+        self._appliers[record.type](self.state, record)
+
+
+def count(state: RunState, record: Record) -> None:
+    state.record_count += 1
+    if record.sequence != PRIVATE:
+        state.next_sequence = record.sequence + 1
+
+
+def no_change(state: RunState, record: Record) -> None:
+    """The applier of an event that only informs."""
