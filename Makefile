@@ -1,6 +1,63 @@
+# Every target installs what it needs into .venv. Set PYTHON to choose the interpreter.
 BIN := .venv/bin
+RUNTIME := .venv/.runtime-installed
+DEV := .venv/.dev-installed
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PROTOC := PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos protos/flowkeel/v1/*.proto
+generate_into = $(PROTOC) --python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1)
 
-.PHONY: gen
-gen:
-	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos --python_out=gen --grpc_python_out=gen \
-		--mypy_out=quiet:gen --mypy_grpc_out=quiet:gen protos/flowkeel/v1/*.proto
+.PHONY: help install demo test servers lint format gen gen-check conformance constraints
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+install: $(RUNTIME) ## Install Flowkeel into .venv
+
+demo: $(RUNTIME) ## Run an order that ships, then one that fails and is undone
+	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/order/demo.sh
+
+test: $(DEV) servers ## Run the tests; ARGS goes to pytest
+	$(BIN)/python -m pytest $(ARGS)
+
+servers:
+	@sh tools/install-servers.sh
+
+lint: $(DEV) gen-check ## Check style, types, layers, protos and gen/
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint protos
+
+format: $(DEV) ## Format the code and sort its imports
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+
+gen: $(DEV) ## Generate gen/ from protos/
+	$(call generate_into,gen)
+
+gen-check: $(DEV)
+	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(call generate_into,"$$fresh") && \
+		{ diff -rq -x __pycache__ gen "$$fresh" || { echo "gen/ is stale: run make gen" >&2; exit 1; }; }
+
+conformance: $(DEV) ## Run the public conformance cases in FIXTURES=DIR
+	@test -d "$(FIXTURES)" || { echo "expected a folder of cases: make conformance FIXTURES=DIR" >&2; exit 2; }
+	FIXTURES="$$(cd "$(FIXTURES)" && pwd)" $(BIN)/python -m pytest tests/conformance/*_cases.py $(ARGS)
+
+constraints: $(DEV) ## Pin constraints.txt to what is installed
+	$(BIN)/python tools/pin.py > constraints.txt
+
+$(BIN)/pip:
+	@PYTHON="$(PYTHON)" sh tools/make-venv.sh
+
+$(RUNTIME): pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Flowkeel into .venv"
+	@$(PIP) --editable .
+	@$(BIN)/python -m compileall -q services gen
+	@touch $@
+
+$(DEV): pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Flowkeel and its development tools into .venv"
+	@$(PIP) --editable '.[dev]'
+	@$(BIN)/python -m compileall -q services gen
+	@touch $@ $(RUNTIME)

@@ -1,0 +1,74 @@
+"""A service's life as a process: logs, the event loop, the collector and signals."""
+
+import asyncio
+import gc
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Final, Protocol
+
+import structlog
+
+from flowkeel.cli.hosting.options import ProcessOptions
+from flowkeel.serving.logs import configure_logging
+
+# Runs and messages are freed by reference counts, so frequent collections would find nothing.
+_GC_THRESHOLDS: Final = (50_000, 20, 100)
+
+log = structlog.get_logger()
+
+
+class Running(Protocol):
+    @property
+    def address(self) -> str: ...
+
+    async def mark_leaving(self) -> None: ...
+
+
+def run_until_signalled(
+    name: str, service: AbstractAsyncContextManager[Running], options: ProcessOptions
+) -> None:
+    configure_logging(options.log_level)
+    structlog.contextvars.bind_contextvars(service=name)
+    with asyncio.Runner(loop_factory=_loop_factory()) as runner:
+        runner.run(_serve(service, options))
+
+
+def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop]:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop
+    import uvloop
+
+    return uvloop.new_event_loop
+
+
+async def _serve(service: AbstractAsyncContextManager[Running], options: ProcessOptions) -> None:
+    loop = asyncio.get_running_loop()
+    stopping = asyncio.Event()
+    starting = asyncio.current_task()
+
+    def on_signal(number: int) -> None:
+        if stopping.is_set():
+            os._exit(128 + number)  # asked twice; nothing is lost, as after any crash
+        stopping.set()
+        if starting is not None:
+            starting.cancel()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda received, _: loop.call_soon_threadsafe(on_signal, received))
+    try:
+        async with service as running:
+            starting = None
+            gc.freeze()
+            gc.set_threshold(*_GC_THRESHOLDS)
+            log.info("serving", address=running.address)
+            await stopping.wait()
+            log.info("stopping")
+            await running.mark_leaving()
+            await asyncio.sleep(options.shutdown_delay_ms / 1000)
+    except asyncio.CancelledError:
+        if not stopping.is_set():
+            raise
+    log.info("stopped")
