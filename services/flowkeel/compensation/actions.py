@@ -1,0 +1,168 @@
+"""What operators and approvers may do to an unwind. Each action checks all before it changes anything."""
+
+from collections.abc import Callable
+from typing import Final, Literal
+
+from flowkeel.compensation.attempts import give_up
+from flowkeel.compensation.draft import Draft
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.unwind import ACTIVE, DISCHARGED, FAILED, STUCK, Entry, Request
+
+MAX_OPEN_WAIVERS: Final = 100
+
+
+def act(draft: Draft, request: Request) -> None:
+    """Take the action, or raise its refusal."""
+    version = draft.change.plan_version
+    if request.plan_version not in (None, version):
+        raise FlowkeelError(
+            "version_conflict",
+            f"expected plan version {request.plan_version}, found {version}: look at the plan again",
+            details={"planVersion": version},
+        )
+    if draft.change.terminated and request.approval is None:
+        raise _conflict("expected an open plan, found one that an operator terminated")
+    _ACTIONS[request.kind](draft, request)
+
+
+def _retry(draft: Draft, request: Request) -> None:
+    if request.ordinal is None and draft.change.hold:
+        draft.change.hold = ""
+        return
+    entry = _named(draft, request)
+    if entry.kind == "irreversible":
+        raise _conflict(f"entry {entry.ordinal} is irreversible, so it can only be skipped")
+    if entry.unresolved:
+        raise _conflict(f"the inputs of entry {entry.ordinal} did not resolve: substitute or skip it")
+    if entry.state in STUCK:
+        _reopen(draft, entry)
+    elif not draft.change.hold:
+        raise _conflict(f"expected entry {entry.ordinal} to be held or failed, found it {_word(entry)}")
+    draft.change.hold = ""
+
+
+def _substitute(draft: Draft, request: Request) -> None:
+    entry = _named(draft, request)
+    if entry.kind != "inverse":
+        found = "is irreversible" if entry.kind == "irreversible" else "unwinds a child run: act on that run"
+        raise _conflict(f"expected an entry with an inverse, but entry {entry.ordinal} {found}")
+    draft.raise_version()
+    draft.change.hold = ""
+    entry.unresolved = False
+    entry.failures = entry.losses = 0
+    if entry.state == "pending":  # it keeps its place in the order
+        entry.doubt = ""
+        draft.move(entry, "pending")
+    else:
+        _reopen(draft, entry)
+
+
+def _reopen(draft: Draft, entry: Entry) -> None:
+    entry.doubt = ""
+    draft.make_due(entry)
+
+
+def _skip(draft: Draft, request: Request) -> None:
+    if not request.justified:
+        raise FlowkeelError("validation_error", "expected a justification for the skip, found none")
+    entry = _named(draft, request)
+    if entry.guards_waiver or draft.approves_all:
+        _ask_waiver(draft, "skip", entry.ordinal)
+    else:
+        _waive(draft, entry)
+
+
+def _waive(draft: Draft, entry: Entry) -> None:
+    draft.move(entry, "skipped", entry.reason)
+    if entry.kind != "irreversible":
+        draft.announce(FAILED, entry.ordinal, "operator-terminated")
+
+
+def _terminate(draft: Draft, _request: Request) -> None:
+    if not draft.tally.owed:
+        raise _conflict("expected a plan with something still owed, found nothing left to terminate")
+    if draft.tally.guarded or draft.approves_all:
+        _ask_waiver(draft, "terminate", None)
+    else:
+        _close_plan(draft)
+
+
+def _close_plan(draft: Draft) -> None:
+    for entry in draft.entries.values():
+        if entry.state in ACTIVE:
+            draft.move(entry, "terminated", "operator-terminated")
+            draft.announce(FAILED, entry.ordinal, "operator-terminated")
+    draft.close(draft.approvals)
+    draft.change.terminated = True
+    draft.change.hold = ""
+    draft.announce(FAILED, None, "operator-terminated")
+
+
+def _ask_waiver(draft: Draft, subject: Literal["skip", "terminate"], ordinal: int | None) -> None:
+    waivers = [(other.subject, other.ordinal) for other in draft.approvals if other.subject != "inverse"]
+    if (subject, ordinal) in waivers:
+        raise _conflict(f"this {subject} already awaits approval")
+    if subject == "skip" and len(waivers) >= MAX_OPEN_WAIVERS:
+        raise _conflict(f"at most {MAX_OPEN_WAIVERS} waivers may await approval: answer some first")
+    draft.ask(subject, ordinal)
+
+
+def _answer(draft: Draft, request: Request) -> None:
+    approval = next((each for each in draft.approvals if each.number == request.approval), None)
+    if approval is None:
+        raise FlowkeelError(
+            "interrupt_already_resolved", "expected an open approval, found one that is answered or void"
+        )
+    draft.close([approval])
+    granted = request.kind == "approve"
+    if approval.ordinal is None:
+        if granted:
+            _close_plan(draft)
+        return
+    entry = draft.entries[approval.ordinal]
+    if approval.subject == "skip":
+        if granted:
+            _waive(draft, entry)
+    elif granted:
+        entry.approved_version = approval.plan_version
+        draft.make_due(entry)
+    else:
+        give_up(draft, entry, "approval-denied")
+
+
+def _named(draft: Draft, request: Request) -> Entry:
+    """The entry that the action is about, provided that it is still owed and no attempt is out."""
+    if request.ordinal is None:
+        stuck = draft.tally.held + draft.tally.failed
+        raise FlowkeelError(
+            "validation_error" if stuck else "run_state_conflict",
+            f"expected an ordinal or exactly one held or failed entry, found {stuck} such entries",
+        )
+    entry = draft.entries.get(request.ordinal)
+    if entry is None:
+        raise FlowkeelError(
+            "not_found", f"expected an ordinal below {draft.tally.total}, found {request.ordinal}"
+        )
+    if entry.state in DISCHARGED:
+        raise _conflict(f"expected entry {entry.ordinal} to be still owed, found it {entry.state}")
+    if entry.state == "running":
+        raise _conflict(f"an attempt at entry {entry.ordinal} is out: wait for its outcome")
+    return entry
+
+
+def _word(entry: Entry) -> str:
+    return "between attempts" if entry.state == "waiting" else entry.state
+
+
+def _conflict(message: str) -> FlowkeelError:
+    return FlowkeelError("run_state_conflict", message)
+
+
+_ACTIONS: Final[dict[str, Callable[[Draft, Request], None]]] = {
+    "retry": _retry,
+    "skip": _skip,
+    "substitute": _substitute,
+    "terminate": _terminate,
+    "approve": _answer,
+    "reject": _answer,
+}

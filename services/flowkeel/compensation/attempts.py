@@ -1,0 +1,72 @@
+"""An entry's way from its turn to its outcome: holds, approval, attempts, backoff and giving up."""
+
+from typing import Final
+
+from flowkeel.compensation.draft import Draft
+from flowkeel.model.unwind import FAILED, STARTED, Entry
+
+MAX_REDELIVERIES: Final = 3
+EVENT_REASONS: Final = frozenset(
+    {"retries-exhausted", "approval-denied", "authority-denied", "dead-lettered", "operator-terminated"}
+)
+
+
+def judge(draft: Draft, entry: Entry) -> None:
+    """Deal with an attempt that did not succeed."""
+    setback = entry.setback
+    if setback == "orphaned":
+        draft.make_due(entry)
+    elif setback == "lost" and entry.losses < MAX_REDELIVERIES:
+        entry.losses += 1
+        draft.make_due(entry)
+    elif setback == "claimed":
+        give_up(draft, entry, "authority-denied")
+    elif setback in ("child-held", "child-incomplete"):
+        give_up(draft, entry, setback)
+    else:
+        entry.failures += 1
+        entry.losses = 0
+        if setback == "fatal" or entry.failures >= entry.retry.max_attempts:
+            give_up(draft, entry, "retries-exhausted")
+        else:
+            draft.make_due(entry, entry.retry.delay_ms(entry.failures))
+
+
+def give_up(draft: Draft, entry: Entry, reason: str) -> None:
+    holds = draft.question.policy.exhausted_disposition == "manual-intervention" or reason == "child-held"
+    draft.move(entry, "held" if holds else "failed", reason)
+    draft.announce(FAILED, entry.ordinal, reason if reason in EVENT_REASONS else "dead-lettered")
+    if draft.change.dead_letter is None:
+        draft.change.dead_letter = draft.decision.events[-1]
+
+
+def advance(draft: Draft) -> None:
+    """Start all that is due, and all whose turn has come."""
+    if draft.change.hold:
+        return
+    now_ms = draft.question.now_ms
+    for entry in draft.entries.values():
+        if entry.state == "waiting" and entry.due_at_ms <= now_ms:
+            _attempt(draft, entry)
+    for ordinal in draft.question.ready:
+        # An entry that an operator reopened has no outcome again, so those after it wait for it again.
+        if draft.is_blocked or draft.tally.out_of_turn:
+            return
+        entry = draft.entries[ordinal]
+        if entry.state != "pending":
+            continue
+        if entry.doubt or entry.unresolved:
+            draft.move(entry, "held", entry.doubt or "unresolved-input")
+        else:
+            _attempt(draft, entry)
+
+
+def _attempt(draft: Draft, entry: Entry) -> None:
+    if (entry.needs_approval or draft.approves_all) and entry.approved_version != draft.change.plan_version:
+        draft.move(entry, "awaiting-approval")
+        draft.ask("inverse", entry.ordinal)
+        return
+    entry.attempts += 1
+    entry.due_at_ms = 0
+    draft.move(entry, "running")
+    draft.announce(STARTED, entry.ordinal)

@@ -1,0 +1,46 @@
+"""One question in, one decision out. The same question always gets the same decision."""
+
+from flowkeel.compensation.actions import act
+from flowkeel.compensation.attempts import advance, judge
+from flowkeel.compensation.draft import Draft
+from flowkeel.compensation.ordering import plan
+from flowkeel.compensation.rollup import conclude
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.unwind import PAUSED, Decision, decode_question, encode_message
+
+
+def answer(question: bytes) -> bytes:
+    return encode_message(_decide(Draft(decode_question(question))))
+
+
+def _decide(draft: Draft) -> Decision:
+    question = draft.question
+    if question.unplanned is not None:
+        plan(draft, question.unplanned)
+    if question.cancelled:
+        _take_cancel(draft)
+    for entry in question.entries:
+        if entry.setback:
+            judge(draft, entry)
+    if question.request is not None:
+        try:
+            act(draft, question.request)
+        except FlowkeelError as refusal:
+            return Decision(question.position, draft.change, [], refusal.as_failure())
+    if draft.change.terminated:
+        draft.change.resting = True
+    else:
+        advance(draft)
+        conclude(draft)
+    draft.change.entries = list(draft.changed.values())
+    return draft.decision
+
+
+def _take_cancel(draft: Draft) -> None:
+    """Attempts that are out finish, and open approvals stay open, whatever the policy."""
+    policy = draft.question.policy.on_parent_cancel
+    if policy == "continue" or not (draft.tally.pending or draft.tally.active):
+        return
+    draft.change.hold = policy
+    if policy == "pause":
+        draft.announce(PAUSED)

@@ -1,0 +1,58 @@
+"""The plan: which effect gets which ordinal, and what each must wait for."""
+
+from graphlib import CycleError, TopologicalSorter
+
+from flowkeel.compensation.draft import Draft
+from flowkeel.model.turns import Stage, Turns
+from flowkeel.model.unwind import REQUESTED, Graph, Planned, Unplanned
+
+
+def plan(draft: Draft, unplanned: Unplanned) -> None:
+    """Ordinals follow reverse completion in both models. Effects that join a plan come after those in it."""
+    first = draft.tally.total
+    earlier_unfinished = draft.tally.pending or draft.tally.active
+    order = sorted(range(len(unplanned.entries)), key=unplanned.settled.__getitem__, reverse=True)
+    entries = [unplanned.entries[place] for place in order]
+    for ordinal, entry in enumerate(entries, first):
+        entry.ordinal = ordinal
+        draft.tally.count(entry, 1)
+
+    stages = None
+    if unplanned.graph is not None:
+        stages = _by_dependency(unplanned.graph, [unplanned.nodes[place] for place in order], first)
+    stages = stages or [Stage(list(range(first, first + len(order))), [], 1)]
+    draft.change.planned = Planned(order, stages)
+    draft.raise_version()
+    draft.announce(REQUESTED)
+    draft.question.status = "pending"
+
+    if not earlier_unfinished:
+        turns = Turns()
+        turns.add(stages)
+        draft.question.ready = turns.admit(lambda ordinal: entries[ordinal - first].state == "pending")
+        for ordinal in draft.question.ready:
+            draft.entries[ordinal] = entries[ordinal - first]
+
+
+def _by_dependency(graph: Graph, node_of_entry: list[int], first: int) -> list[Stage] | None:
+    """A stage for each node, after those of its followers; one with no effects only passes the order on.
+
+    Each visit of a loop depends on the one before, so a whole loop is one stage, undone an entry at a
+    time. None if that leaves a cycle, and then plain reverse completion is the order that is safe.
+    """
+    stage_of = list(range(len(graph.followers)))
+    stages = [Stage([], [], width) for width in graph.widths]
+    for body in sorted(graph.loops, key=len):  # an outer loop takes over those inside it
+        stages[body[0]].width = 1
+        for node in body:
+            stage_of[node] = body[0]
+    for ordinal, node in enumerate(node_of_entry, first):
+        stages[stage_of[node]].ordinals.append(ordinal)
+    for node, followers in enumerate(graph.followers):
+        own = stage_of[node]
+        stages[own].after += [stage_of[follower] for follower in followers if stage_of[follower] != own]
+    try:
+        TopologicalSorter({index: stage.after for index, stage in enumerate(stages)}).prepare()
+    except CycleError:
+        return None
+    return stages

@@ -1,0 +1,123 @@
+"""Approvals of an inverse or a waiver, as the interrupts that people see and answer."""
+
+from itertools import islice
+
+from msgspec.structs import replace
+
+from flowkeel.model import ids
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.operator import OperatorAction
+from flowkeel.model.owner import subject_of
+from flowkeel.model.values import JsonObject, admit
+from flowkeel.scheduler.core.commands import ResolveInterrupt
+from flowkeel.scheduler.core.effects import Consult
+from flowkeel.scheduler.core.state import RunState
+from flowkeel.scheduler.core.step import Step
+from flowkeel.scheduler.core.unwind.audit import audit_action
+from flowkeel.scheduler.core.unwind.records import (
+    APPROVAL_REQUESTED,
+    APPROVAL_RESOLVED,
+    APPROVAL_VOIDED,
+    MARK,
+)
+from flowkeel.scheduler.core.unwind.state import Asked, Unwind
+
+
+def node_of(unwind: Unwind, asked: Asked) -> str | None:
+    ordinal = asked.approval.ordinal
+    return None if ordinal is None else unwind.undos[ordinal].node_id
+
+
+def payload_of(state: RunState, unwind: Unwind, asked: Asked) -> JsonObject:
+    """It shows ids, the compensator's type and the plan version, and never a value."""
+    approval = asked.approval
+    shown: JsonObject = {
+        "interruptId": asked.interrupt_id,
+        "subject": approval.subject,
+        "planVersion": approval.plan_version,
+    }
+    title = "Abandon all that is still to be undone"
+    if approval.ordinal is not None:
+        undo = unwind.undos[approval.ordinal]
+        shown |= {
+            "ordinal": approval.ordinal,
+            "nodeId": undo.node_id,
+            "effectId": unwind.effect_ids[approval.ordinal],
+            "forwardEffectId": undo.forward_effect_id,
+        }
+        if undo.type_id:
+            shown["nodeTypeId"] = undo.type_id
+        title = f"Undo {undo.node_id}" if approval.subject == "inverse" else f"Leave {undo.node_id} as it is"
+    data = {
+        "artifactId": shown.get("effectId", state.run_id),
+        "artifactType": f"compensation-{approval.subject}",
+        "title": title,
+        "actions": ["accept", "reject"],
+        "artifactData": shown,
+    }
+    return {"kind": "approval", "key": f"{asked.interrupt_id}:{approval.plan_version}", "data": data}
+
+
+def announce_opened(step: Step, unwind: Unwind, asked: Asked) -> None:
+    """`interrupt.*` may not follow the terminal event."""
+    event_type = "interrupt.requested" if step.state.ended_at_ms is None else APPROVAL_REQUESTED
+    step.emit(event_type, payload_of(step.state, unwind, asked), node_of(unwind, asked), MARK)
+
+
+def announce_closed(step: Step, unwind: Unwind, asked: Asked, action: OperatorAction | None) -> None:
+    node_id = node_of(unwind, asked)
+    payload: JsonObject = {"nodeId": node_id or "", "interruptId": asked.interrupt_id, "kind": "approval"}
+    if action is None or action.interrupt_id != asked.interrupt_id:
+        step.emit(APPROVAL_VOIDED, payload, node_id, MARK)
+        return
+    word, decision = ("accept", "granted") if action.kind == "approve" else ("reject", "rejected")
+    payload |= {
+        "action": word,
+        "decision": decision,
+        "resumeValue": {"action": word},
+        "resolvedBy": subject_of(ids.tenant_of(step.state.run_id), action.principal),
+    }
+    event_type = "interrupt.resolved" if step.state.ended_at_ms is None else APPROVAL_RESOLVED
+    step.emit(event_type, payload, node_id, MARK)
+
+
+def resolve(step: Step, command: ResolveInterrupt) -> bool:
+    """True if the answer is to an approval of the unwind. The compensation service then judges it."""
+    unwind = step.state.unwind
+    if unwind is None or unwind.replayed_id:
+        return False
+    if command.interrupt_id:
+        meant = [unwind.asked[command.interrupt_id]] if command.interrupt_id in unwind.asked else []
+    else:
+        meant = [each for each in unwind.open_approvals.values() if node_of(unwind, each) == command.node_id]
+        closed = (
+            each for each in reversed(unwind.asked.values()) if node_of(unwind, each) == command.node_id
+        )
+        meant = meant or list(islice(closed, 1))
+    if not meant:
+        return False
+    asked = meant[0]
+    action = OperatorAction(
+        "approve", command.principal, asked.approval.ordinal, interrupt_id=asked.interrupt_id
+    )
+    try:
+        if len(meant) > 1:
+            message = f"expected an interrupt id, since {len(meant)} approvals of this node's undo are open"
+            raise FlowkeelError("validation_error", message)
+        step.effects.append(Consult(_with_answer(step.state, action, command.resume_json)))
+    except FlowkeelError as refusal:
+        audit_action(step, action, refusal)
+    return True
+
+
+def _with_answer(state: RunState, action: OperatorAction, resume_json: str) -> OperatorAction:
+    answer = admit(resume_json or "{}", "the answer", state.program.limits)
+    word = answer.get("action") if isinstance(answer, dict) else None
+    if word not in ("accept", "reject"):
+        raise FlowkeelError("validation_error", "the answer's action: expected accept or reject")
+    feedback = answer.get("feedback")
+    return replace(
+        action,
+        kind="approve" if word == "accept" else "reject",
+        justification=feedback if isinstance(feedback, str) else "",
+    )

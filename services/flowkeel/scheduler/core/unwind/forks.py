@@ -1,0 +1,92 @@
+"""Effects that a fork inherits. Whatever forks there are, only one run may undo each effect."""
+
+from collections.abc import Iterable
+
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.values import Json
+from flowkeel.scheduler.core.commands import CedeEffect
+from flowkeel.scheduler.core.effects import Consult
+from flowkeel.scheduler.core.state import RunState
+from flowkeel.scheduler.core.step import Step
+from flowkeel.scheduler.core.unwind.audit import audit
+from flowkeel.scheduler.core.unwind.records import CEDED, HANDED_OVER
+from flowkeel.scheduler.core.unwind.state import PARENT_PREFIX, Unwind, unwind_of
+
+
+def inherit(state: RunState, source_id: str, mode: str, recorded: Json = None) -> None:
+    """The facts so far are the source's. A resumed source has handed over those that it held."""
+    unwind = unwind_of(state)
+    unwind.inherited = len(state.effect_facts)
+    unwind.visit_cursors = {}
+    unwind.replayed_id, unwind.recorded = (recorded or (source_id, [])) if mode == "replay" else ("", [])
+    if mode == "branch":
+        for fact in state.effect_facts:
+            unwind.holders.setdefault(fact.effect_id, source_id)
+
+
+def check_reusable(source: RunState, effect_ids: Iterable[str] | None, fork_id: str) -> None:
+    """Refuse a fork that would build on effects that may no longer stand."""
+    unwind = source.unwind
+    if unwind is None or unwind.heir_id == fork_id:
+        return
+    wanted = None if effect_ids is None else set(effect_ids)
+    touched = _touched(unwind)
+    for fact in source.effect_facts:
+        if (wanted is None or fact.effect_id in wanted) and (
+            why := _why_not(unwind, fact.effect_id, touched)
+        ):
+            message = f"expected effects that still stand, but that of {fact.node_id} {why}"
+            raise FlowkeelError("run_state_conflict", message, details={"nodeId": fact.node_id})
+
+
+def _touched(unwind: Unwind) -> set[int]:
+    """Entries whose inverse took effect, or may have."""
+    return {delivery.ordinal for delivery in unwind.deliveries if delivery.state != "released"}
+
+
+def _why_not(unwind: Unwind, effect_id: str, touched: set[int]) -> str:
+    if holder := unwind.ceded.get(effect_id) or unwind.heir_id:
+        return f"now belongs to {holder}"
+    ordinal = unwind.ordinals.get(effect_id)
+    if ordinal is None:
+        return "is being undone" if unwind.unplanned or (unwind.requested and not unwind.entries) else ""
+    entry = unwind.entries[ordinal]
+    if entry.state == "completed":
+        return "was undone"
+    if ordinal in unwind.active or (entry.state == "pending" and not unwind.resting):
+        return "is being undone"
+    return "may have been undone" if ordinal in touched else ""
+
+
+def hand_over(step: Step, fork_id: str) -> None:
+    unwind = step.state.unwind
+    if step.state.effect_facts and (unwind is None or not unwind.heir_id):
+        step.note(HANDED_OVER, fork_id)
+        _consult_if_changed(step)
+
+
+def cede(step: Step, command: CedeEffect) -> None:
+    state, effect_id = step.state, command.effect_id
+    unwind = state.unwind or Unwind()
+    if unwind.ceded.get(effect_id) == command.fork_id:
+        return
+    if effect_id in unwind.holders or unwind.replayed_id:
+        why = f"belongs to {unwind.holders.get(effect_id, unwind.replayed_id)}"
+    elif all(fact.effect_id != effect_id for fact in state.effect_facts):
+        why = "is not one of this run's"
+    else:
+        why = _why_not(unwind, effect_id, _touched(unwind))
+    principal, resource = PARENT_PREFIX + command.fork_id, f"{state.run_id}/effects/{effect_id}"
+    if why:
+        step.refusal = FlowkeelError("run_state_conflict", f"{state.run_id} cannot cede the effect: it {why}")
+        private = {"message": step.refusal.message}
+        audit(step, principal, "compensation.cede", resource, False, step.refusal.code, private)
+        return
+    audit(step, principal, "compensation.cede", resource, True)
+    step.note(CEDED, [effect_id, command.fork_id])
+    _consult_if_changed(step)
+
+
+def _consult_if_changed(step: Step) -> None:
+    if unwind_of(step.state).undecided:
+        step.effects.append(Consult())
