@@ -17,4 +17,8 @@ class CommitRefused(Exception):
         super().__init__("the commit was refused")
         self.lost_partitions = lost_partitions
         self.stale_tenants = stale_tenants
-        self.existing_runs = existing_runs  # the run, or one of its log rows, is already there
+        self.existing_runs = existing_runs  # the run or a log row is already there, or it was purged
+
+
+class RevisionConflict(Exception):
+    """The tenant's catalogue changed since it was read, so nothing was registered."""

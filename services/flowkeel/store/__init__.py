@@ -1,0 +1,1 @@
+"""The durable record of everything, on PostgreSQL or SQLite. Start at `open.open_store`."""

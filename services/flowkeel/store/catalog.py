@@ -1,0 +1,181 @@
+"""Each tenant's definitions, node types and compiled bundles. Their contents are opaque bytes here."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Final
+
+from msgspec import Struct
+
+from flowkeel.model.plan import Schedule
+from flowkeel.store.database import Database, Row, Script
+from flowkeel.store.errors import RevisionConflict
+from flowkeel.store.paging import key_in, page_of
+from flowkeel.store.schedules import replace_schedules
+
+_VERSION: Final = "workflow_id, digest, name, label, registered_at_ms, revision"
+_SNAPSHOT: Final = """
+SELECT 'workflow', workflow_id, digest, definition, 0 FROM versions WHERE tenant = $1 AND latest
+UNION ALL SELECT 'type', type_id, NULL, declaration, 0 FROM node_types WHERE tenant = $1
+UNION ALL SELECT 'revision', NULL, NULL, NULL, revision FROM catalogues WHERE tenant = $1
+ORDER BY 2
+"""
+_LOCK: Final = """
+INSERT INTO catalogues VALUES ($1, 0) ON CONFLICT (tenant) DO UPDATE SET revision = catalogues.revision
+RETURNING revision
+"""
+_PUT_VERSION: Final = f"""
+INSERT INTO versions VALUES ($1, $2, $3, $4, $5, now_ms(), $6, true, $7)
+ON CONFLICT (tenant, workflow_id, digest) DO UPDATE
+SET registered_at_ms = excluded.registered_at_ms, revision = excluded.revision, latest = true
+RETURNING {_VERSION}
+"""
+_PUT_NODE_TYPE: Final = """
+INSERT INTO node_types VALUES ($1, $2, $3)
+ON CONFLICT (tenant, type_id) DO UPDATE SET declaration = excluded.declaration
+WHERE node_types.declaration <> excluded.declaration RETURNING 1
+"""
+
+
+class NewVersion(Struct, frozen=True):
+    workflow_id: str
+    digest: str
+    definition: bytes
+    name: str = ""
+    label: str = ""  # the definition's own `version`
+    schedules: tuple[Schedule, ...] = ()
+
+
+class Version(Struct, frozen=True):
+    workflow_id: str
+    digest: str
+    name: str
+    label: str
+    registered_at_ms: int  # when it last became the latest
+    revision: int  # the catalogue's, at that moment
+
+
+class Snapshot(Struct):
+    """A tenant's whole catalogue at one revision."""
+
+    revision: int
+    definitions: dict[str, bytes]  # the latest of each workflow
+    digests: dict[str, str]
+    node_types: dict[str, bytes]
+
+
+class Catalog:
+    def __init__(self, database: Database) -> None:
+        self._session = database.general
+        self._fetch = database.general.fetch
+
+    async def revision(self, tenant: str) -> int:
+        found = await self._fetch("SELECT revision FROM catalogues WHERE tenant = $1", tenant)
+        return int(found[0][0]) if found else 0
+
+    async def snapshot(self, tenant: str) -> Snapshot:
+        snapshot = Snapshot(0, {}, {}, {})
+        for kind, name, digest, data, revision in await self._fetch(_SNAPSHOT, tenant):
+            if kind == "workflow":
+                snapshot.definitions[name] = data
+                snapshot.digests[name] = digest
+            elif kind == "type":
+                snapshot.node_types[name] = data
+            else:
+                snapshot.revision = revision
+        return snapshot
+
+    async def register(
+        self,
+        tenant: str,
+        expected_revision: int | None,
+        versions: Iterable[NewVersion],
+        node_types: Mapping[str, bytes],
+    ) -> tuple[int, list[Version]]:
+        """Store all or nothing. Returns the revision, which rises only if something changed, and the
+        versions in order. Raises RevisionConflict unless `expected_revision` is current or None.
+        """
+        stored = await self._session.transact(
+            _register(tenant, expected_revision, list(versions), node_types)
+        )
+        if stored is None:
+            raise RevisionConflict
+        return stored
+
+    async def version(self, tenant: str, workflow_id: str, digest: str = "") -> tuple[Version, bytes] | None:
+        """A version with its definition: the latest, when `digest` is empty."""
+        sql = f"SELECT {_VERSION}, definition FROM versions WHERE tenant = $1 AND workflow_id = $2 AND "
+        if digest:
+            found = await self._fetch(sql + "digest = $3", tenant, workflow_id, digest)
+        else:
+            found = await self._fetch(sql + "latest", tenant, workflow_id)
+        return (_version(found[0]), found[0][-1]) if found else None
+
+    async def latest(self, tenant: str, page_token: str, limit: int) -> tuple[list[Version], str]:
+        """A page of each workflow's latest version, by id."""
+        found = await self._fetch(
+            f"""SELECT {_VERSION} FROM versions WHERE tenant = $1 AND latest AND workflow_id > $2
+                ORDER BY workflow_id LIMIT $3""",
+            tenant,
+            key_in(page_token, str) if page_token else "",
+            limit + 1,
+        )
+        return page_of(list(map(_version, found)), limit, lambda version: version.workflow_id)
+
+    async def history(
+        self, tenant: str, workflow_id: str, page_token: str, limit: int
+    ) -> tuple[list[Version], str]:
+        """A page of one workflow's versions, newest first."""
+        found = await self._fetch(
+            f"""SELECT {_VERSION} FROM versions WHERE tenant = $1 AND workflow_id = $2 AND revision < $3
+                ORDER BY revision DESC LIMIT $4""",
+            tenant,
+            workflow_id,
+            key_in(page_token, int) if page_token else 2**63 - 1,
+            limit + 1,
+        )
+        return page_of(list(map(_version, found)), limit, lambda version: version.revision)
+
+    async def put_bundle(self, tenant: str, digest: str, data: bytes) -> None:
+        await self._fetch(
+            "INSERT INTO bundles VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", tenant, digest, data
+        )
+
+    async def bundle(self, tenant: str, digest: str) -> bytes | None:
+        found = await self._fetch(
+            "SELECT data FROM bundles WHERE tenant = $1 AND digest = $2", tenant, digest
+        )
+        return found[0][0] if found else None
+
+
+def _register(
+    tenant: str,
+    expected_revision: int | None,
+    versions: Sequence[NewVersion],
+    node_types: Mapping[str, bytes],
+) -> Script[tuple[int, list[Version]] | None]:
+    [(revision,)] = yield _LOCK, tenant
+    if expected_revision not in (None, revision):
+        return None
+    changed = False
+    for type_id, declaration in node_types.items():
+        changed |= bool((yield _PUT_NODE_TYPE, tenant, type_id, declaration))
+    stored = []
+    for new in versions:
+        current = "tenant = $1 AND workflow_id = $2 AND latest"
+        key = tenant, new.workflow_id
+        found = yield f"SELECT {_VERSION} FROM versions WHERE {current} AND digest = $3", *key, new.digest
+        if not found:
+            changed = True
+            yield f"UPDATE versions SET latest = false WHERE {current}", *key
+            names = new.name.encode(), new.label.encode()  # as bytes, since they may hold NUL
+            found = yield _PUT_VERSION, *key, new.digest, *names, revision + 1, new.definition
+            yield from replace_schedules(*key, new.schedules)
+        stored.append(_version(found[0]))
+    if changed:
+        revision += 1
+        yield "UPDATE catalogues SET revision = $2 WHERE tenant = $1", tenant, revision
+    return revision, stored
+
+
+def _version(row: Row) -> Version:
+    workflow_id, digest, name, label, registered_at_ms, revision, *_ = row
+    return Version(workflow_id, digest, name.decode(), label.decode(), registered_at_ms, revision)

@@ -1,0 +1,189 @@
+"""Runs and their logs."""
+
+import builtins
+from collections.abc import Iterable
+from typing import Any, Final
+
+import msgspec
+from msgspec import Struct
+
+from flowkeel.store.database import Database, Row
+from flowkeel.store.errors import CommitRefused, StoreUnavailable
+from flowkeel.store.paging import key_in, page_of
+from flowkeel.store.rows import BUSY, ChildWait, Commit, RunFilter, RunRow, Standing
+from flowkeel.store.writes import RUN_COLUMNS, tag_key
+
+_ROWS_PER_READ: Final = 1000
+_decode_tags: Final = msgspec.json.Decoder(tuple[str, ...]).decode
+
+_LOAD: Final = f"""
+SELECT run_id, -1, tenant, partition, workflow_id, plan_digest, created_at_ms, parent_id, source_id, tags,
+       status, compensation_status, attention, wake_at_ms, ended_at_ms
+FROM runs WHERE run_id = ANY($1)
+UNION ALL
+SELECT run_id, first_record, {"NULL, " * 7} data {", NULL" * 5} FROM log WHERE run_id = ANY($1)
+ORDER BY 1, 2
+"""
+# A run has at least as many records as events, which tells the scan where it may begin.
+_READ_LOG: Final = f"""
+SELECT CASE WHEN sum(size) OVER (ORDER BY first_record) - size < $3::bigint
+            THEN (SELECT data FROM log WHERE run_id = $1 AND first_record = sized.first_record) END
+FROM (SELECT first_record, length(data) AS size FROM log
+      WHERE run_id = $1 AND next_sequence > $2 AND first_record >= coalesce(
+          (SELECT max(first_record) FROM log WHERE run_id = $1 AND first_record <= $2), 0)
+      ORDER BY first_record LIMIT {_ROWS_PER_READ}) AS sized
+ORDER BY first_record
+"""
+_WAITS: Final = "SELECT child_id, parent_id, partition, workflow_id FROM waits WHERE partition = ANY($1)"
+_UNSETTLED_WAITS: Final = f"""
+SELECT *, EXISTS (SELECT 1 FROM runs WHERE run_id = child_id) FROM ({_WAITS}) AS waiting
+WHERE coalesce((SELECT ended_at_ms IS NOT NULL FROM runs WHERE run_id = child_id), true)
+"""
+
+
+class StoredRun(Struct):
+    row: RunRow
+    chunks: list[bytes]
+
+
+class Runs:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._fetch = database.general.fetch
+
+    async def commit(self, commit: Commit) -> None:
+        """Write all of it durably, or raise CommitRefused. Safe to repeat after StoreUnavailable."""
+        if not await self._database.write(commit):
+            await self._explain(commit)
+
+    async def load(self, run_ids: Iterable[str]) -> dict[str, StoredRun]:
+        runs: dict[str, StoredRun] = {}
+        for run_id, first_record, *columns in await self._fetch(_LOAD, list(run_ids)):
+            if first_record < 0:
+                runs[run_id] = StoredRun(run_row((run_id, *columns)), [])
+            elif run_id in runs:
+                runs[run_id].chunks.append(columns[7])
+        return runs
+
+    async def rows(self, run_ids: Iterable[str]) -> dict[str, RunRow]:
+        found = await self._fetch(f"SELECT {RUN_COLUMNS} FROM runs WHERE run_id = ANY($1)", list(run_ids))
+        return {row[0]: run_row(row) for row in found}
+
+    async def read_log(self, run_id: str, from_sequence: int, max_bytes: int) -> tuple[list[bytes], bool]:
+        """The chunks that hold events from `from_sequence` on, and whether there may be more.
+
+        It stops with the chunk that reaches `max_bytes`.
+        """
+        found = await self._fetch(_READ_LOG, run_id, from_sequence, max(max_bytes, 1))
+        chunks = [data for (data,) in found if data is not None]
+        return chunks, len(chunks) < len(found) or len(found) == _ROWS_PER_READ
+
+    async def busy(self, partitions: Iterable[int]) -> list[str]:
+        sql = f"SELECT run_id FROM runs WHERE partition = ANY($1) AND wake_at_ms = {BUSY}"
+        return [run_id for (run_id,) in await self._fetch(sql, list(partitions))]
+
+    async def due(self, partitions: Iterable[int], until_ms: int, limit: int) -> list[str]:
+        # Each partition's soonest come straight off the index, so a backlog is never sorted whole.
+        soonest = " UNION ALL ".join(
+            f"""SELECT * FROM (SELECT wake_at_ms, run_id FROM runs
+                WHERE partition = {partition:d} AND wake_at_ms > {BUSY} AND wake_at_ms <= $1
+                ORDER BY wake_at_ms LIMIT $2) AS soonest"""
+            for partition in sorted(partitions)
+        )
+        found = await self._fetch(f"{soonest} ORDER BY 1, 2 LIMIT $2", until_ms, limit) if soonest else ()
+        return [run_id for _, run_id in found]
+
+    async def waits(self, partitions: Iterable[int]) -> list[ChildWait]:
+        return [ChildWait(*row) for row in await self._fetch(_WAITS, list(partitions))]
+
+    async def unsettled_waits(self, partitions: Iterable[int]) -> list[tuple[ChildWait, bool]]:
+        """Waits whose child has ended (True) or does not exist (False)."""
+        found = await self._fetch(_UNSETTLED_WAITS, list(partitions))
+        return [(ChildWait(*wait), bool(exists)) for *wait, exists in found]
+
+    async def _explain(self, commit: Commit) -> None:
+        """Raise why the commit was not written, unless it is because an earlier attempt was."""
+        logged = await self._logged(commit)
+        if commit.log and all(
+            logged.get((row.run_id, row.first_record)) == (row.position, row.data) for row in commit.log
+        ):
+            return
+        epochs = dict(map(tuple, await self._fetch("SELECT partition, epoch FROM partitions")))
+        sql = "SELECT tenant, revision FROM catalogues WHERE tenant = ANY($1)"
+        revisions = dict(map(tuple, await self._fetch(sql, list(commit.revisions))))
+        created = {run.run_id for run in commit.created}
+        changed = {run_id for run_id, _ in commit.changed}
+        present = set(await self.rows(created | changed))
+        lost = {partition for partition, epoch in commit.epochs.items() if epochs.get(partition) != epoch}
+        stale = {tenant for tenant, seen in commit.revisions.items() if revisions.get(tenant, 0) != seen}
+        existing = (created & present) | (changed - present) | {run_id for run_id, _ in logged}
+        if lost or stale or existing:
+            raise CommitRefused(lost, stale, existing)
+        raise StoreUnavailable("the commit met a conflict that is no longer there")
+
+    async def _logged(self, commit: Commit) -> dict[tuple[str, int], tuple[int, bytes]]:
+        """What the log already holds where the commit would write."""
+        wanted = {(row.run_id, row.first_record) for row in commit.log}
+        found = await self._fetch(
+            """SELECT run_id, first_record, position, data FROM log
+               WHERE run_id = ANY($1) AND first_record = ANY($2)""",
+            [run_id for run_id, _ in wanted],
+            list({first_record for _, first_record in wanted}),
+        )
+        return {(row[0], row[1]): (row[2], row[3]) for row in found if (row[0], row[1]) in wanted}
+
+    async def list(self, wanted: RunFilter, page_token: str, limit: int) -> tuple[builtins.list[RunRow], str]:
+        """A page of runs, newest first, and the token for the next."""
+        found = await self._fetch(*listing(wanted, page_token, limit + 1))
+        return page_of([run_row(row) for row in found], limit, lambda run: (run.created_at_ms, run.run_id))
+
+
+def listing(wanted: RunFilter, page_token: str, limit: int) -> tuple[Any, ...]:
+    arguments: list[Any] = []
+
+    def bound(value: Any) -> str:
+        arguments.append(value)
+        return f"${len(arguments)}"
+
+    source, conditions = "runs", [f"tenant = {bound(wanted.tenant)}"]
+    if wanted.tag is not None:
+        source = "run_tags JOIN runs USING (created_at_ms, run_id)"
+        conditions.append(f"tag = {bound(tag_key(wanted.tenant, wanted.tag))}")
+    for column in ("workflow_id", "status", "compensation_status", "parent_id", "source_id"):
+        if (value := getattr(wanted, column)) is not None:
+            conditions.append(f"{column} = {bound(value)}")
+    # SQLite uses a partial index only when the query repeats its condition.
+    if wanted.status not in (None, "completed"):
+        conditions.append("status <> 'completed'")
+    if wanted.compensation_status not in (None, "none"):
+        conditions.append("compensation_status <> 'none'")
+    if wanted.attention:
+        conditions.append(f"attention <> 0 AND attention & {bound(wanted.attention)} <> 0")
+    if wanted.created_from_ms is not None:
+        conditions.append(f"created_at_ms >= {bound(wanted.created_from_ms)}")
+    if wanted.created_before_ms is not None:
+        conditions.append(f"created_at_ms < {bound(wanted.created_before_ms)}")
+    if page_token:
+        at_ms, run_id = map(bound, key_in(page_token, tuple[int, str]))
+        conditions.append(f"created_at_ms <= {at_ms} AND (created_at_ms < {at_ms} OR run_id < {run_id})")
+    return (
+        f"""SELECT {RUN_COLUMNS} FROM {source} WHERE {" AND ".join(conditions)}
+            ORDER BY created_at_ms DESC, run_id DESC LIMIT {bound(limit)}""",
+        *arguments,
+    )
+
+
+def run_row(columns: Row) -> RunRow:
+    run_id, tenant, partition, workflow_id, digest, created_at_ms, parent, source, tags, *standing = columns
+    return RunRow(
+        run_id,
+        tenant,
+        partition,
+        workflow_id,
+        digest,
+        created_at_ms,
+        Standing(*standing),
+        parent,
+        source,
+        _decode_tags(tags) if tags else (),
+    )

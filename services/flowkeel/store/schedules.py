@@ -1,0 +1,112 @@
+"""Where each schedule has got to. A trigger that a new version drops keeps its row, and so its pause."""
+
+from collections.abc import Iterable
+from typing import Final
+
+import msgspec
+from msgspec import Struct
+
+from flowkeel.model.ids import partition_of
+from flowkeel.model.plan import Schedule
+from flowkeel.model.values import encode, exact_number
+from flowkeel.store.database import Database, Row, Script
+
+_decode: Final = msgspec.json.Decoder(Schedule, float_hook=exact_number).decode
+
+_COLUMNS: Final = (
+    "tenant, workflow_id, declaration, paused, settled_until_ms, look_at_ms, last_run_id, starting, edition"
+)
+_ONE: Final = "tenant = $1 AND workflow_id = $2 AND trigger_id = $3"
+_DECLARE: Final = """
+INSERT INTO schedules (
+    tenant, workflow_id, trigger_id, partition, declaration, timing, settled_until_ms, look_at_ms)
+VALUES ($1, $2, $3, $4, $5, $6, now_ms(), 0)
+ON CONFLICT (tenant, workflow_id, trigger_id) DO UPDATE SET
+    declaration = excluded.declaration, timing = excluded.timing, edition = schedules.edition + 1,
+    look_at_ms = CASE WHEN NOT schedules.paused THEN 0 END,
+    settled_until_ms = CASE WHEN schedules.timing = excluded.timing THEN schedules.settled_until_ms
+                            ELSE excluded.settled_until_ms END
+"""
+_WITHDRAW: Final = """
+UPDATE schedules SET declaration = NULL, timing = '', look_at_ms = NULL, starting = false, edition = edition + 1
+WHERE tenant = $1 AND workflow_id = $2 AND NOT (trigger_id = ANY($3))
+"""
+
+
+class StoredSchedule(Struct, frozen=True):
+    tenant: str
+    workflow_id: str
+    declared: Schedule
+    paused: bool
+    settled_until_ms: int  # every slot up to here has been claimed or passed over
+    look_at_ms: int | None  # when it next needs its owner; None if it never will
+    last_run_id: str
+    starting: bool  # `last_run_id` is claimed, and may not exist yet
+    edition: int  # rises with every change
+
+
+class Schedules:
+    def __init__(self, database: Database) -> None:
+        self._fetch = database.general.fetch
+
+    async def of(self, tenant: str, workflow_id: str = "") -> list[StoredSchedule]:
+        found = await self._fetch(
+            f"""SELECT {_COLUMNS} FROM schedules
+                WHERE tenant = $1 AND ($2 = '' OR workflow_id = $2) AND declaration IS NOT NULL
+                ORDER BY workflow_id, trigger_id""",
+            tenant,
+            workflow_id,
+        )
+        return list(map(_stored, found))
+
+    async def due(self, partitions: Iterable[int], until_ms: int, limit: int) -> list[StoredSchedule]:
+        found = await self._fetch(
+            f"""SELECT {_COLUMNS} FROM schedules WHERE look_at_ms <= $2 AND partition = ANY($1)
+                ORDER BY look_at_ms LIMIT $3""",
+            list(partitions),
+            until_ms,
+            limit,
+        )
+        return list(map(_stored, found))
+
+    async def save(self, schedule: StoredSchedule) -> StoredSchedule | None:
+        """Store its progress and pause, unless someone else has changed it since it was read."""
+        found = await self._fetch(
+            f"""UPDATE schedules SET paused = $5, settled_until_ms = $6, look_at_ms = $7, last_run_id = $8,
+                                     starting = $9, edition = edition + 1
+                WHERE {_ONE} AND edition = $4 RETURNING {_COLUMNS}""",
+            schedule.tenant,
+            schedule.workflow_id,
+            schedule.declared.trigger_id,
+            schedule.edition,
+            schedule.paused,
+            schedule.settled_until_ms,
+            schedule.look_at_ms,
+            schedule.last_run_id,
+            schedule.starting,
+        )
+        return _stored(found[0]) if found else None
+
+
+def replace_schedules(tenant: str, workflow_id: str, schedules: tuple[Schedule, ...]) -> Script[None]:
+    """Part of a registration. A trigger whose timing is unchanged keeps its place."""
+    yield _WITHDRAW, tenant, workflow_id, [schedule.trigger_id for schedule in schedules]
+    for schedule in schedules:
+        key = tenant, workflow_id, schedule.trigger_id
+        timing = f"{schedule.cron} {schedule.timezone}"
+        yield _DECLARE, *key, partition_of("/".join(key)), encode(schedule), timing
+
+
+def _stored(row: Row) -> StoredSchedule:
+    tenant, workflow_id, declaration, paused, settled_until_ms, look_at_ms, run_id, starting, edition = row
+    return StoredSchedule(
+        tenant,
+        workflow_id,
+        _decode(declaration),
+        bool(paused),
+        settled_until_ms,
+        look_at_ms,
+        run_id,
+        bool(starting),
+        edition,
+    )
