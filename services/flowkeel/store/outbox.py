@@ -1,21 +1,25 @@
 """The log as the publisher reads it: by partition and position, behind a durable cursor."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import Final
 
-from flowkeel.store.database import Database
+from flowkeel.store.database import Database, Row
 from flowkeel.store.rows import LogRow
 from flowkeel.store.writes import LOG_COLUMNS
 
+_ROWS_PER_READ: Final = 1000
 _READ: Final = f"""
-SELECT {LOG_COLUMNS} FROM log WHERE partition = $1 AND position > $2 AND position <= (
-    SELECT max(position) FROM (
-        SELECT position, sum(size) OVER (ORDER BY position) - size AS earlier
-        FROM (SELECT position, length(data) AS size FROM log
-              WHERE partition = $1 AND position > $2 AND position <= $3 ORDER BY position LIMIT 500) AS sized
+SELECT {LOG_COLUMNS} FROM log WHERE {{key}} = $1 AND {{place}} > $2 AND {{place}} <= (
+    SELECT max(place) FROM (
+        SELECT place, sum(size) OVER (ORDER BY place) - size AS earlier FROM (
+            SELECT {{place}} AS place, length(data) AS size FROM log
+            WHERE {{key}} = $1 AND {{place}} > $2 AND {{place}} <= $3 ORDER BY 1 LIMIT {_ROWS_PER_READ}
+        ) AS sized
     ) AS summed WHERE earlier < $4::bigint)
-ORDER BY position
+ORDER BY {{place}}
 """
+_READ_PARTITION: Final = _READ.format(key="partition", place="position")
+_READ_RUN: Final = _READ.format(key="run_id", place="first_record")
 
 
 class Outbox:
@@ -24,11 +28,18 @@ class Outbox:
 
     async def read(self, partition: int, after: int, until: int, max_bytes: int) -> list[LogRow]:
         """The first rows with `after < position <= until`, up to the one that reaches `max_bytes`."""
-        found = await self._fetch(_READ, partition, after, until, max_bytes)
-        return [
-            LogRow(run_id, first, sequence, partition, position, workflow_id, bool(published), data)
-            for run_id, first, sequence, _, position, workflow_id, published, data in found
-        ]
+        return list(map(_log_row, await self._fetch(_READ_PARTITION, partition, after, until, max_bytes)))
+
+    async def of_run(self, run_id: str, max_bytes: int) -> AsyncIterator[LogRow]:
+        """All of a run's rows, read `max_bytes` at a time."""
+        after = -1
+        while True:
+            rows = list(map(_log_row, await self._fetch(_READ_RUN, run_id, after, 2**63 - 1, max_bytes)))
+            for row in rows:
+                yield row
+            if len(rows) < _ROWS_PER_READ and sum(len(row.data) for row in rows) < max_bytes:
+                return
+            after = rows[-1].first_record
 
     async def cursors(self) -> dict[int, int]:
         return dict(map(tuple, await self._fetch("SELECT partition, position FROM cursors ORDER BY 1")))
@@ -42,3 +53,9 @@ class Outbox:
                 f"UPDATE cursors SET position = {reached} WHERE position < {reached}",
                 *(cursors[partition] for partition in sorted(cursors)),
             )
+
+
+def _log_row(columns: Row) -> LogRow:
+    row = LogRow(*columns)
+    row.published = bool(row.published)  # SQLite has no booleans
+    return row

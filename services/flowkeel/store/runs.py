@@ -132,13 +132,16 @@ class Runs:
         )
         return {(row[0], row[1]): (row[2], row[3]) for row in found if (row[0], row[1]) in wanted}
 
-    async def list(self, wanted: RunFilter, page_token: str, limit: int) -> tuple[builtins.list[RunRow], str]:
-        """A page of runs, newest first, and the token for the next."""
-        found = await self._fetch(*listing(wanted, page_token, limit + 1))
+    async def list(
+        self, wanted: RunFilter, page_token: str, limit: int, *, oldest_first: bool = False
+    ) -> tuple[builtins.list[RunRow], str]:
+        """A page of runs, newest first unless told otherwise, and the token for the next."""
+        found = await self._fetch(*listing(wanted, page_token, limit + 1, oldest_first))
         return page_of([run_row(row) for row in found], limit, lambda run: (run.created_at_ms, run.run_id))
 
 
-def listing(wanted: RunFilter, page_token: str, limit: int) -> tuple[Any, ...]:
+def listing(wanted: RunFilter, page_token: str, limit: int, oldest_first: bool = False) -> tuple[Any, ...]:
+    past, order = (">", "ASC") if oldest_first else ("<", "DESC")
     arguments: list[Any] = []
 
     def bound(value: Any) -> str:
@@ -165,10 +168,12 @@ def listing(wanted: RunFilter, page_token: str, limit: int) -> tuple[Any, ...]:
         conditions.append(f"created_at_ms < {bound(wanted.created_before_ms)}")
     if page_token:
         at_ms, run_id = map(bound, key_in(page_token, tuple[int, str]))
-        conditions.append(f"created_at_ms <= {at_ms} AND (created_at_ms < {at_ms} OR run_id < {run_id})")
+        conditions.append(
+            f"created_at_ms {past}= {at_ms} AND (created_at_ms <> {at_ms} OR run_id {past} {run_id})"
+        )
     return (
         f"""SELECT {RUN_COLUMNS} FROM {source} WHERE {" AND ".join(conditions)}
-            ORDER BY created_at_ms DESC, run_id DESC LIMIT {bound(limit)}""",
+            ORDER BY created_at_ms {order}, run_id {order} LIMIT {bound(limit)}""",
         *arguments,
     )
 

@@ -28,7 +28,8 @@ ON CONFLICT (tenant, workflow_id, trigger_id) DO UPDATE SET
                             ELSE excluded.settled_until_ms END
 """
 _WITHDRAW: Final = """
-UPDATE schedules SET declaration = NULL, timing = '', look_at_ms = NULL, starting = false, edition = edition + 1
+UPDATE schedules
+SET declaration = NULL, timing = '', look_at_ms = NULL, starting = false, edition = edition + 1
 WHERE tenant = $1 AND workflow_id = $2 AND NOT (trigger_id = ANY($3))
 """
 

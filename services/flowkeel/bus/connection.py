@@ -1,0 +1,175 @@
+"""One connection to NATS, which publishes a window of messages in a single write.
+
+It never reconnects. nats-py's reconnection would send what it had buffered, past messages that were
+lost, and so break a run's order.
+"""
+
+import asyncio
+import re
+import ssl
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import Any, Final
+
+import nats.errors
+from nats.aio.client import Client
+from nats.js.api import StorageType, StreamConfig
+from nats.js.errors import NotFoundError
+
+from flowkeel.bus.cloudevents import MAX_EVENT_BYTES
+from flowkeel.bus.settings import BusSettings
+from flowkeel.model.errors import FlowkeelError
+
+STREAM: Final = "FLOWKEEL"
+FAILURES: Final = (OSError, nats.errors.Error)
+
+Message = tuple[bytes, bytes, bytes]  # subject, header block, body
+
+_HEADER_ROOM: Final = 512
+_STORED: Final = b'{"stream"'  # a refusal starts with its error, and "no responders" has no body
+_URL: Final = re.compile(r"((nats|tls)://)?([^@/?#\s]+@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:(?P<port>\d+))?/?")
+
+
+class Window:
+    """Messages in flight, and which of them the stream has stored."""
+
+    def __init__(self, first: int, size: int) -> None:
+        self.first = first
+        self.stored = bytearray(size)
+        self.unanswered = size
+        self.refusal = ""
+        self.settled = asyncio.Event()
+
+
+class Connection(Client):
+    """Through nats-py's public calls a message and its acknowledgement cost several times what
+    rendering the event does. So this writes to `_transport` and reads in `_process_msg`.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lost = asyncio.Event()
+        self.max_event_bytes = MAX_EVENT_BYTES
+        self._ack_prefix = b"?"
+        self._window = Window(0, 0)
+
+    async def open(self, url: str, options: dict[str, Any], settings: BusSettings) -> None:
+        await self.connect(url, closed_cb=self._on_closed, error_cb=self._on_error, **options)
+        inbox = self.new_inbox()
+        self._ack_prefix = f"{inbox}.".encode()
+        await self.subscribe(f"{inbox}.*")
+        config = await self._stream(settings)
+        limits = [limit for limit in (self.max_payload, config.max_msg_size) if limit and limit > 0]
+        self.max_event_bytes = min(MAX_EVENT_BYTES, min(limits) - _HEADER_ROOM)
+
+    async def send(self, messages: Sequence[Message], timeout_s: float) -> Window:
+        """Returns when all are answered, the connection is lost, or the time is up."""
+        first = self._window.first + len(self._window.stored)
+        window = self._window = Window(first, len(messages))
+        if not self.is_connected or not self._transport:
+            return window
+        frame = b"HPUB %b " + self._ack_prefix + b"%d %d %d\r\n%b%b\r\n"
+        frames = [
+            frame % (subject, number, len(headers), len(headers) + len(body), headers, body)
+            for number, (subject, headers, body) in enumerate(messages, first)
+        ]
+        # uvloop raises RuntimeError for a socket that has just closed.
+        with suppress(OSError, RuntimeError):
+            self._transport.write(b"".join(frames))
+            async with asyncio.timeout(timeout_s):
+                await window.settled.wait()
+        return window
+
+    async def abandon(self) -> None:
+        """Close without waiting on a server that may be frozen, and send nothing more."""
+        self.lost.set()
+        self._window.settled.set()
+        self._pending.clear()
+        self._pending_data_size = 0
+        if writer := getattr(self._transport, "_io_writer", None):
+            writer.transport.abort()
+        else:
+            self._transport = None
+        with suppress(*FAILURES):
+            await self.close()
+
+    async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
+        if not subject.startswith(self._ack_prefix):
+            await super()._process_msg(sid, subject, reply, data, headers)
+            return
+        window = self._window
+        index = int(subject[len(self._ack_prefix) :]) - window.first
+        if index < 0 or window.stored[index]:
+            return
+        if data.startswith(_STORED):
+            window.stored[index] = 1
+        else:
+            window.refusal = data.decode() or "there is no stream"
+        window.unanswered -= 1
+        if not window.unanswered:
+            window.settled.set()
+
+    async def _stream(self, settings: BusSettings) -> StreamConfig:
+        manager = self.jsm(timeout=settings.ack_timeout_s)
+        try:
+            return (await manager.stream_info(STREAM)).config
+        except NotFoundError:
+            config = StreamConfig(
+                name=STREAM,
+                subjects=["flowkeel.>"],
+                storage=StorageType.FILE,
+                max_age=settings.max_age_s,
+                max_bytes=settings.max_bytes,
+                num_replicas=settings.replicas,
+                duplicate_window=min(120, settings.max_age_s),
+            )
+            return (await manager.add_stream(config)).config
+
+    async def _on_closed(self) -> None:
+        self.lost.set()
+        self._window.settled.set()
+
+    async def _on_error(self, error: Exception) -> None:
+        self._window.refusal = str(error)  # such as a permission that is missing
+
+
+def server_urls(settings: BusSettings) -> list[str]:
+    urls = [url.strip() for url in (settings.url or "").split(",")]
+    for url in urls:
+        match = _URL.fullmatch(url)
+        if not match or int(match["port"] or 0) > 65535:
+            raise _unusable("expected NATS URLs like nats://host:4222, found one that cannot be read")
+    return urls
+
+
+def connect_options(settings: BusSettings) -> dict[str, Any]:
+    if settings.max_age_s < 1 or settings.max_bytes < MAX_EVENT_BYTES:
+        raise _unusable("expected the stream to keep at least 1 s and 256 KiB, found less")
+    options: dict[str, Any] = {
+        "name": "flowkeel",
+        "allow_reconnect": False,
+        "ping_interval": 2,
+        "max_outstanding_pings": 3,
+        "user": settings.user,
+        "password": settings.password,
+        "token": settings.token,
+    }
+    if path := settings.credentials_file:
+        if not path.is_file():
+            raise _unusable(f"expected a NATS credentials file at {path}, found none")
+        if not find_spec("nkeys"):
+            raise _unusable("a NATS credentials file needs the nkeys package: pip install nkeys")
+        options["user_credentials"] = str(path)
+    if settings.tls_ca or settings.tls_cert or settings.tls_key:
+        try:
+            context = options["tls"] = ssl.create_default_context(cafile=settings.tls_ca)
+            if settings.tls_cert or settings.tls_key:
+                context.load_cert_chain(settings.tls_cert or "", settings.tls_key)
+        except OSError as error:
+            raise _unusable(f"expected readable PEM files for TLS to NATS, but: {error}") from None
+    return options
+
+
+def _unusable(message: str) -> FlowkeelError:
+    return FlowkeelError("validation_error", message)
