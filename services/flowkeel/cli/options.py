@@ -17,6 +17,7 @@ Nodes = Annotated[
     list[Path] | None, Option("--nodes", metavar="FILE.py", help="A file of @node functions. Repeatable.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Mermaid = Annotated[bool, Option("--mermaid", help="Print a Mermaid flowchart.")]
 Inputs = Annotated[
     str | None, Option("--input", metavar="JSON", help="The run's inputs: an object, @FILE, or - for stdin.")
 ]
@@ -26,11 +27,15 @@ HttpAllow = Annotated[
 ]
 RunId = Annotated[str, Argument(metavar="RUN", help="A run id, such as default/r0195...")]
 WorkflowId = Annotated[str, Argument(metavar="WORKFLOW", help="A workflow's id.")]
-OfWorkflow = Annotated[str, Option("--workflow", metavar="ID", help="Only this workflow's.")]
+OfWorkflow = Annotated[str | None, Option("--workflow", metavar="ID", help="Only this workflow's.")]
 Limit = Annotated[int, Option("--limit", metavar="N", min=0, help="The most to list; 0 for all.")]
 Reason = Annotated[str, Option("--reason", metavar="TEXT", help="Recorded in the run's log.")]
 IdempotencyKey = Annotated[
-    str, Option("--idempotency-key", metavar="KEY", help="A repeat with this key gets the same run.")
+    str | None, Option("--idempotency-key", metavar="KEY", help="A repeat with this key gets the same run.")
+]
+Every = Annotated[bool, Option("--all", help="List every node and entry, however many, and whole outputs.")]
+InterruptId = Annotated[
+    str | None, Option("--interrupt", metavar="ID", help="Which question, when several are open.")
 ]
 Wait = Annotated[bool, Option("--wait", help="Follow the run to its end, and exit with its status.")]
 

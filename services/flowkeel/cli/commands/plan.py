@@ -1,13 +1,7 @@
-from typing import Annotated
-
-from typer import Option
-
 from flowkeel.cli import terminal
 from flowkeel.cli.definitions import compile_offline, read_documents, refuse
-from flowkeel.cli.options import AsJson, Files, Nodes, invalid
+from flowkeel.cli.options import AsJson, Files, Mermaid, Nodes, invalid
 from flowkeel.cli.views.plan import mermaid_lines, plan_lines
-
-Mermaid = Annotated[bool, Option("--mermaid", help="Print a Mermaid flowchart.")]
 
 
 def plan(files: Files, nodes: Nodes = None, as_json: AsJson = False, mermaid: Mermaid = False) -> None:

@@ -38,7 +38,7 @@ def validate(files: Files, nodes: Nodes = None, as_json: AsJson = False) -> None
 
 def _say_deferred(deferred: Sequence[Issue], advise_nodes: bool) -> None:
     messages = list(dict.fromkeys(issue.message for issue in deferred))
-    terminal.say("", ("Deferred until registration:"), *(f"  {text}" for text in messages[:_MOST_DEFERRED]))
+    terminal.say("", "Deferred until registration:", *(f"  {text}" for text in messages[:_MOST_DEFERRED]))
     if len(messages) > _MOST_DEFERRED:
         terminal.say(f"  and {len(messages) - _MOST_DEFERRED:,} more, which --json lists")
     advice = "--nodes FILE.py and the files of child workflows" if advise_nodes else "the children's files"

@@ -1,47 +1,37 @@
-"""A run as it stands: each node and why, what it waits for, and how it ended."""
+"""A run as it stands: each node and why, and how the run ended."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Final
 
 from flowkeel.cli.terminal import Line, Span, columns
-from flowkeel.cli.views.words import clipped, count, duration, mark, moment, state
-from flowkeel.model.values import JsonObject, decode, to_text
-from flowkeel.v1 import common_pb2, run_pb2
-from flowkeel.wire.enums import ATTENTION, COMPENSATION_STATUS, NODE_STATUS, RUN_STATUS
+from flowkeel.cli.views.words import clipped, count, elapsed, facts, mark, moment, state, value_text
+from flowkeel.model.values import to_text
+from flowkeel.sdk import Failure, NodeState, Run, RunResult, RunSummary
 
-SMALL_RUN: Final = 60  # a run with more nodes is summarised
-_MOST_OF_A_STATE: Final = 10
+SMALL_RUN: Final = 60  # more nodes, or entries of an unwind, than this are summarised
+MOST_OF_A_STATE: Final = 10
 _STATE_ORDER: Final = (
-    "completed",
-    "failed",
-    "cancelled",
-    "skipped",
-    "running",
-    "waiting",
-    "retrying",
-    "pending",
+    *("completed", "undone", "undoing", "failed", "cancelled", "skipped"),
+    *("running", "retrying", "waiting", "pending"),
 )
+_LONGEST_REASON: Final = 600
+_LONGEST_OUTPUTS: Final = 4000
 
 
-def failure_text(error: common_pb2.Error) -> str:
-    return clipped(f"{error.code}: {error.message}", 600) if error.code else ""
+def failure_text(error: Failure | None) -> str:
+    return clipped(f"{error.code}: {error.message}", _LONGEST_REASON) if error else ""
 
 
-def undo_word(status: int) -> str:
-    word = COMPENSATION_STATUS.word.get(status, "none")
-    return "" if word == "none" else word
-
-
-def summary_lines(runs: Iterable[run_pb2.RunSummary], indent: str = "") -> list[Line]:
+def summary_lines(runs: Iterable[RunSummary], indent: str = "") -> list[Line]:
     rows: list[list[Span]] = [
         [
             run.run_id,
             run.workflow_id,
-            state(RUN_STATUS.word[run.status]),
-            state(undo_word(run.compensation_status)),
-            moment(run.created_at.ToMilliseconds()),
-            (", ".join(ATTENTION.word[each] for each in run.attention), "yellow"),
+            state(run.status),
+            state(run.compensation_status) if run.compensation_status != "none" else "",
+            moment(run.created_at),
+            (", ".join(run.attention), "yellow"),
             clipped(", ".join(run.tags), 60),
         ]
         for run in runs
@@ -49,127 +39,88 @@ def summary_lines(runs: Iterable[run_pb2.RunSummary], indent: str = "") -> list[
     return columns(rows, ("run", "workflow", "status", "undo", "created", "attention", "tags"), indent)
 
 
-def heading(summary: run_pb2.RunSummary) -> Line:
-    status = RUN_STATUS.word[summary.status]
-    line: list[Span] = [mark(status), " ", (summary.workflow_id, "bold"), " ", state(status)]
-    if summary.HasField("ended_at"):
-        line.append(
-            f" after {duration(summary.ended_at.ToMilliseconds() - summary.created_at.ToMilliseconds())}"
-        )
-    return [*line, (f"  {summary.run_id}", "dim")]
+def heading(run: RunSummary) -> Line:
+    took = f" after {elapsed(run.created_at, run.ended_at)}" if run.ended_at else ""
+    return [
+        mark(run.status),
+        " ",
+        (run.workflow_id, "bold"),
+        " ",
+        state(run.status),
+        took,
+        (f"  {run.run_id}", "dim"),
+    ]
 
 
-def fact_lines(run: run_pb2.Run) -> list[Line]:
+def fact_lines(run: Run) -> list[Line]:
     summary = run.summary
-    by = f" by {run.principal}" if run.principal else ""
-    facts = {
-        "Started": moment(summary.created_at.ToMilliseconds()) + by,
-        "Inputs": clipped(run.inputs_json),
-        "Variables": clipped(run.variables_json) if run.variables_json != run.inputs_json else "",
+    named = {
+        "Started": moment(summary.created_at) + (f" by {run.principal}" if run.principal else ""),
+        "Inputs": clipped(value_text(run.inputs)),
+        "Variables": clipped(value_text(run.variables)) if run.variables != run.inputs else "",
         "Tags": ", ".join(summary.tags),
         "Parent": summary.parent_run_id,
         "Forked from": summary.source_run_id,
     }
-    return columns(
-        ([(name, "dim"), text] for name, text in facts.items() if text not in ("", "{}")), indent="  "
-    )
+    return facts(named, "  ")
 
 
 def tally(counts: Counter[str]) -> str:
     return ", ".join(f"{counts[word]:,} {word}" for word in _STATE_ORDER if counts[word])
 
 
-def node_lines(nodes: Sequence[run_pb2.NodeState], undone: dict[str, str], every: bool) -> list[Line]:
+def node_lines(nodes: Sequence[NodeState], undone: dict[str, str], every: bool) -> list[Line]:
     """A large run shows only the first few nodes of each state that needs explaining."""
     every = every or len(nodes) <= SMALL_RUN
     counts: Counter[str] = Counter()
     rows = []
     for node in nodes:
-        word = NODE_STATUS.word[node.status]
-        counts[word] += 1
-        if every or (word != "completed" and counts[word] <= _MOST_OF_A_STATE):
-            rows.append(_node_row(node, word, undone.get(node.node_id, "")))
+        counts[node.status] += 1
+        if every or (node.status != "completed" and counts[node.status] <= MOST_OF_A_STATE):
+            rows.append(_node_row(node, undone.get(node.node_id, "")))
     total = f"{count(len(nodes), 'node')}: {tally(counts)}"
     if len(rows) < len(nodes):
         total += f" ({len(nodes) - len(rows):,} not listed)"
     return [*columns(rows, indent="  "), [(f"  {total}", "dim")]]
 
 
-def _node_row(node: run_pb2.NodeState, word: str, undone: str) -> list[Span]:
-    took = ""
-    if node.HasField("started_at") and node.HasField("ended_at"):
-        took = duration(node.ended_at.ToMilliseconds() - node.started_at.ToMilliseconds())
-    notes = [undone, clipped(node.reason, 600) or (failure_text(node.error) if word != "completed" else "")]
+def _node_row(node: NodeState, undone: str) -> list[Span]:
+    reason = clipped(node.reason or "", _LONGEST_REASON)
+    notes = [undone, reason or (failure_text(node.error) if node.status != "completed" else "")]
     if node.items:
         notes.append(f"{node.items_settled:,} of {count(node.items, 'item')}")
-    if node.attempts > 1 and not node.items:
+    elif node.attempts > 1:
         notes.append(count(node.attempts, "attempt"))
     if node.visit:
         notes.append(f"visit {node.visit + 1}")
-    if len(node.child_run_ids) == 1 and node.child_run_ids[0] not in node.reason:
+    if len(node.child_run_ids) == 1 and node.child_run_ids[0] not in reason:
         notes.append(f"child {node.child_run_ids[0]}")
-    return [mark(word), (node.node_id, "bold"), state(word), (took, "dim"), "; ".join(filter(None, notes))]
+    took = elapsed(node.started_at, node.ended_at)
+    name = (node.node_id, "bold")
+    return [mark(node.status), name, state(node.status), (took, "dim"), "; ".join(filter(None, notes))]
 
 
-def node_detail_lines(node: run_pb2.NodeState) -> list[Line]:
-    facts = {
+def node_detail_lines(node: NodeState) -> list[Line]:
+    named = {
         "Type": node.type_id,
-        "Inputs": node.inputs_json,
-        "Outputs": node.outputs_json,
-        "Error": f"{node.error.code}: {node.error.message}" if node.error.code else "",
-        "Details": node.error.details_json,
+        "Inputs": value_text(node.inputs),
+        "Outputs": value_text(node.outputs),
+        "Error": node.error and f"{node.error.code}: {node.error.message}",
+        "Details": node.error and value_text(node.error.details),
         "Children": " ".join(node.child_run_ids),
     }
-    row = _node_row(node, NODE_STATUS.word[node.status], "")
-    rows: list[list[Span]] = [[(name, "dim"), text] for name, text in facts.items() if text]
-    return [*columns([row], indent="  "), *columns(rows, indent="    ")]
+    return [*columns([_node_row(node, "")], indent="  "), *facts(named, "     ")]
 
 
-def result_lines(result: run_pb2.RunResult, most: int) -> list[Line]:
+def result_lines(result: RunResult, whole: bool = False) -> list[Line]:
     lines: list[Line] = []
-    if result.error.code:
+    if result.error:
         where = f" at {result.failed_node_id}" if result.failed_node_id else ""
         lines.append([(f"Failed{where}", "bold red"), f": {failure_text(result.error)}"])
     if result.skipped_terminals:
         names = clipped(", ".join(result.skipped_terminals))
         lines.append([("Every terminal node was skipped", "yellow"), f": {names}"])
-    if result.status == common_pb2.RUN_STATUS_COMPLETED:
-        lines.append([("Outputs", "bold"), f": {clipped(result.outputs_json or '{}', most)}"])
+    if result.status == "completed":
+        outputs = to_text(result.outputs)
+        lines.append([("Outputs", "bold"), f": {outputs if whole else clipped(outputs, _LONGEST_OUTPUTS)}"])
     return lines
-
-
-def interrupt_data(interrupt: run_pb2.Interrupt) -> JsonObject:
-    data = decode(interrupt.payload_json).get("data")
-    return data if isinstance(data, dict) else {}
-
-
-def question_text(interrupt: run_pb2.Interrupt) -> str:
-    data = interrupt_data(interrupt)
-    match interrupt.kind:
-        case "approval":
-            text = f"approval: {data.get('title', '')}"
-            if data.get("requiredApprovals", 1) != 1:
-                text += f" ({data['requiredApprovals']} approvals needed)"
-            if data.get("approversList"):
-                text += f" (from {', '.join(map(str, data['approversList']))})"
-        case "clarification":
-            asked = (f"{each.get('id')}: {each.get('question')}" for each in data.get("questions", ()))
-            text = "answers: " + "; ".join(asked)
-        case "external-event":
-            text = f"the event {data.get('eventType')}"
-        case _:
-            text = f"an answer to {data.get('customKind', interrupt.kind)}"
-    return f"{'The undo of ' if interrupt.compensation else ''}{interrupt.node_id} waits for {clipped(text)}"
-
-
-def answering_words(run_id: str, interrupt: run_pb2.Interrupt) -> list[str]:
-    """The arguments of the command that answers it."""
-    if interrupt.kind == "external-event":
-        data = interrupt_data(interrupt)
-        payload = ["--payload", to_text(data["correlation"])] if data.get("correlation") else []
-        return ["runs", "signal", run_id, str(data.get("eventType")), *payload]
-    named = [run_id, "--interrupt", interrupt.interrupt_id]
-    if interrupt.kind == "approval":
-        return ["compensation" if interrupt.compensation else "runs", "approve", *named]
-    blank = {each.get("id"): "..." for each in interrupt_data(interrupt).get("questions", ())}
-    return ["runs", "resolve", *named, "--value", to_text({"answers": blank} if blank else {})]

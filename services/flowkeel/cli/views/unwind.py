@@ -2,61 +2,66 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import Final
 
 from flowkeel.cli.terminal import Line, Span, columns
-from flowkeel.cli.views.run import SMALL_RUN, failure_text, undo_word
-from flowkeel.cli.views.words import count, mark, moment, state
-from flowkeel.v1.compensation_pb2 import AuditEntry, Compensation, CompensationEntry
-from flowkeel.wire.enums import ENTRY_STATE
-
-_MOST_OF_A_STATE: Final = 10
+from flowkeel.cli.views.run import MOST_OF_A_STATE, SMALL_RUN, failure_text
+from flowkeel.cli.views.words import count, facts, mark, moment, state, value_text
+from flowkeel.sdk import AuditEntry, Compensation, CompensationEntry
 
 
 def entry_word(entry: CompensationEntry) -> str:
-    word = ENTRY_STATE.word[entry.state]
-    return "undone" if word == "completed" else word
+    return {"completed": "undone", "running": "undoing"}.get(entry.state, entry.state)
 
 
 def undone_nodes(unwind: Compensation) -> dict[str, str]:
     """A note for each node whose effects were undone, wholly or in part."""
     outcomes: defaultdict[str, list[bool]] = defaultdict(list)
     for entry in unwind.entries:
-        outcomes[entry.node_id].append(entry_word(entry) == "undone")
+        outcomes[entry.node_id].append(entry.state == "completed")
     return {node: "undone" if all(each) else "partly undone" for node, each in outcomes.items() if any(each)}
 
 
 def unwind_lines(unwind: Compensation, every: bool = False) -> list[Line]:
-    status = undo_word(unwind.status)
+    if unwind.status == "none":
+        return ["No unwind has been planned for this run."]
     every = every or len(unwind.entries) <= SMALL_RUN
     counts: Counter[str] = Counter()
     rows = []
     for entry in unwind.entries:
         word = entry_word(entry)
         counts[word] += 1
-        if every or (word != "undone" and counts[word] <= _MOST_OF_A_STATE):
+        if every or (word != "undone" and counts[word] <= MOST_OF_A_STATE):
             rows.append(_entry_row(entry, word))
     totals = ", ".join(f"{number:,} {word}" for word, number in counts.items())
-    about = f"  plan version {unwind.plan_version}, after {unwind.trigger}, in {unwind.ordering_model} order"
+    about = f"  ({unwind.trigger}, plan version {unwind.plan_version})"
     unlisted = len(unwind.entries) - len(rows)
     return [
-        [mark(status), " ", ("Undo", "bold"), " ", state(status), f": {totals}", (about, "dim")],
+        [
+            mark(unwind.status),
+            " ",
+            ("Undo", "bold"),
+            " ",
+            state(unwind.status),
+            f": {totals}",
+            (about, "dim"),
+        ],
         *columns(rows, ("", "entry", "node", "inverse", "state", "notes"), "  "),
         *([f"  ({unlisted:,} not listed)"] if unlisted else []),
     ]
 
 
 def _entry_row(entry: CompensationEntry, word: str) -> list[Span]:
-    name = entry.node_id + (f"[{entry.item}]" if entry.HasField("item") else "")
+    name = entry.node_id + ("" if entry.item is None else f"[{entry.item}]")
+    open_doubt = entry.outcome_unknown and word != "undone"
     notes = [
         f"visit {entry.visit + 1}" if entry.visit else "",
         entry.reason,
-        "the effect may or may not have happened" if entry.outcome_unknown and word != "undone" else "",
+        "the effect may or may not have happened" if open_doubt else "",
         count(entry.attempts, "attempt") if entry.attempts > 1 else "",
         failure_text(entry.error) if word != "undone" else "",
         "its waiver waits for approval" if entry.interrupt_id and word != "awaiting-approval" else "",
     ]
-    inverse = entry.type_id or (entry.child_run_id and f"child {entry.child_run_id}")
+    inverse = f"child {entry.child_run_id}" if entry.child_run_id else entry.type_id or ""
     return [
         mark(word),
         str(entry.ordinal),
@@ -68,29 +73,28 @@ def _entry_row(entry: CompensationEntry, word: str) -> list[Span]:
 
 
 def entry_detail_lines(entry: CompensationEntry) -> list[Line]:
-    facts = {
-        "Inputs": entry.inputs_json,
+    named = {
+        "Inputs": value_text(entry.inputs),
         "Effect id": entry.effect_id,
-        "Undoes effect": entry.forward_effect_id,
+        "Undoes": entry.forward_effect_id,
     }
-    rows: list[list[Span]] = [[(name, "dim"), text] for name, text in facts.items() if text]
-    return [f"Entry {entry.ordinal}, {entry.node_id}:", *columns(rows, indent="  ")]
+    return [[(f"Entry {entry.ordinal}: {entry.node_id}", "bold")], *facts(named, "  ")]
 
 
 def stuck_entries(unwind: Compensation) -> list[CompensationEntry]:
-    return [entry for entry in unwind.entries if entry_word(entry) in ("held", "failed")]
+    return [entry for entry in unwind.entries if entry.state in ("held", "failed")]
 
 
 def audit_lines(entries: Iterable[AuditEntry]) -> list[Line]:
     rows: list[list[Span]] = [
         [
-            moment(entry.at.ToMilliseconds()),
+            moment(entry.at),
             entry.principal,
             entry.action,
             state("allowed" if entry.allowed else "refused"),
             entry.resource,
-            entry.reason,
-            entry.justification,
+            entry.reason or "",
+            entry.justification or "",
         ]
         for entry in entries
     ]

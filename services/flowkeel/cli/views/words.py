@@ -1,9 +1,11 @@
 """How states, counts, times and values are worded, the same in every command."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Final
 
-from flowkeel.cli.terminal import Span
+from flowkeel.cli.terminal import Line, Span, columns
+from flowkeel.model.values import Json, to_text
 
 _LOOKS: Final = {
     ("✓", "green"): ("completed", "undone", "succeeded", "allowed", "active"),
@@ -40,11 +42,22 @@ def duration(ms: int) -> str:
     return f"{ms} ms"
 
 
-def moment(ms: int, timespec: str = "seconds") -> str:
-    """RFC 3339 in UTC, which `--since` and `--before` take back. Empty for an unset time."""
-    if not ms:
-        return ""
-    return datetime.fromtimestamp(ms / 1000, UTC).isoformat(timespec=timespec).replace("+00:00", "Z")
+def elapsed(start: datetime | None, end: datetime | None) -> str:
+    return duration(round((end - start).total_seconds() * 1000)) if start and end else ""
+
+
+def moment(time: datetime | None, timespec: str = "seconds") -> str:
+    """RFC 3339 in UTC, which `--since` and `--before` take back."""
+    return time.astimezone(UTC).isoformat(timespec=timespec).replace("+00:00", "Z") if time else ""
+
+
+def value_text(value: Json) -> str:
+    return "" if value is None or value == {} else to_text(value)
+
+
+def facts(named: Mapping[str, str | None], indent: str = "") -> list[Line]:
+    """Those that have a value, one a line."""
+    return columns(([(name, "dim"), text] for name, text in named.items() if text), indent=indent)
 
 
 def clipped(text: str, most: int = 300) -> str:

@@ -1,0 +1,235 @@
+"""`flowkeel compensation`: an operator's view of unwinds, and each recovery action."""
+
+import asyncio
+from time import monotonic
+from typing import Annotated, Final
+
+from typer import Argument, Option, Typer
+
+from flowkeel.cli import exits
+from flowkeel.cli.commands.steering import decision
+from flowkeel.cli.options import Every, InterruptId, Limit, OfWorkflow, RunId, invalid, json_object
+from flowkeel.cli.remote import Remote, calls_engine, gather_pages
+from flowkeel.cli.terminal import Line
+from flowkeel.cli.views.run import MOST_OF_A_STATE, summary_lines
+from flowkeel.cli.views.unwind import audit_lines, entry_detail_lines, stuck_entries, unwind_lines
+from flowkeel.sdk import Client, Compensation, FlowkeelError
+
+Entry = Annotated[
+    int | None, Option(metavar="N", min=0, max=2**31, help="The entry, when more than one could be meant.")
+]
+Justification = Annotated[str, Option(metavar="TEXT", help="Why. It is kept in the audit trail.")]
+PlanVersion = Annotated[
+    int | None, Option(metavar="N", min=1, max=2**31, help="Refuse unless the plan is still this version.")
+]
+Wait = Annotated[bool, Option("--wait", help="Return when the unwind has finished or needs a person again.")]
+
+_FASTEST_POLL_S: Final = 0.02
+_SLOWEST_POLL_S: Final = 1.0
+
+app = Typer(help="Inspect and recover unwinds. Every action, and every refusal of one, is audited.")
+
+
+@app.command("list")
+@calls_engine
+async def list_owed(client: Client, remote: Remote, workflow: OfWorkflow = None, limit: Limit = 50) -> None:
+    """List runs whose unwind is unfinished, held or partial."""
+    runs = await gather_pages(client.list_owed, limit, workflow_id=workflow)
+    remote.show({"runs": runs}, lambda: summary_lines(runs), "Nothing is owed.")
+
+
+@app.command()
+@calls_engine
+async def show(
+    client: Client, remote: Remote, run_id: RunId, every: Every = False, wait: Wait = False
+) -> int:
+    """Show a run's unwind, and what can be done about it."""
+    return await _report(client, remote, await client.get_compensation(run_id), wait, every)
+
+
+@app.command()
+@calls_engine
+async def request(
+    client: Client, remote: Remote, run_id: RunId, justification: Justification = "", wait: Wait = False
+) -> int:
+    """Unwind a run, stopping it first if it is live."""
+    unwind = await client.request_compensation(run_id, justification=justification)
+    return await _report(client, remote, unwind, wait)
+
+
+@app.command()
+@calls_engine
+async def retry(
+    client: Client,
+    remote: Remote,
+    run_id: RunId,
+    entry: Entry = None,
+    justification: Justification = "",
+    plan_version: PlanVersion = None,
+    wait: Wait = False,
+) -> int:
+    """Try a held or failed entry again, under the same effect id."""
+    unwind = await client.retry_compensation(
+        run_id, entry, justification=justification, plan_version=plan_version
+    )
+    return await _report(client, remote, unwind, wait)
+
+
+@app.command()
+@calls_engine
+async def skip(
+    client: Client,
+    remote: Remote,
+    run_id: RunId,
+    justification: Justification,
+    entry: Entry = None,
+    plan_version: PlanVersion = None,
+    wait: Wait = False,
+) -> int:
+    """Waive one entry, whose effect then stands."""
+    unwind = await client.skip_compensation(
+        run_id, entry, justification=justification, plan_version=plan_version
+    )
+    return await _report(client, remote, unwind, wait)
+
+
+@app.command()
+@calls_engine
+async def substitute(
+    client: Client,
+    remote: Remote,
+    run_id: RunId,
+    type_id: Annotated[str, Argument(metavar="TYPE", help="The node type to undo it with.")],
+    entry: Entry = None,
+    inputs: Annotated[
+        str | None, Option("--input", metavar="JSON", help="Replaces the entry's inputs.")
+    ] = None,
+    justification: Justification = "",
+    plan_version: PlanVersion = None,
+    wait: Wait = False,
+) -> int:
+    """Retry an entry with another node type, voiding earlier approvals."""
+    unwind = await client.substitute_compensation(
+        run_id,
+        entry,
+        type_id=type_id,
+        inputs=json_object(inputs, "--input"),
+        justification=justification,
+        plan_version=plan_version,
+    )
+    return await _report(client, remote, unwind, wait)
+
+
+@app.command()
+@calls_engine
+async def terminate(
+    client: Client,
+    remote: Remote,
+    run_id: RunId,
+    justification: Justification = "",
+    plan_version: PlanVersion = None,
+) -> int:
+    """Waive all that is left, and close the plan for good."""
+    unwind = await client.terminate_compensation(
+        run_id, justification=justification, plan_version=plan_version
+    )
+    return await _report(client, remote, unwind, wait=False)
+
+
+@app.command()
+@calls_engine
+async def approve(
+    client: Client,
+    remote: Remote,
+    run_id: RunId,
+    entry: Entry = None,
+    interrupt: InterruptId = None,
+    justification: Justification = "",
+    wait: Wait = False,
+) -> int:
+    """Approve an inverse, a skip or a terminate."""
+    await _decide(client, run_id, decision("accept", justification), entry, interrupt)
+    return await _report(client, remote, await client.get_compensation(run_id), wait)
+
+
+@app.command()
+@calls_engine
+async def reject(
+    client: Client,
+    remote: Remote,
+    run_id: RunId,
+    entry: Entry = None,
+    interrupt: InterruptId = None,
+    justification: Justification = "",
+    wait: Wait = False,
+) -> int:
+    """Refuse an inverse, a skip or a terminate."""
+    await _decide(client, run_id, decision("reject", justification), entry, interrupt)
+    return await _report(client, remote, await client.get_compensation(run_id), wait)
+
+
+@app.command()
+@calls_engine
+async def audit(client: Client, remote: Remote, run_id: RunId) -> None:
+    """List who asked for what, and what was decided."""
+    entries = await client.list_audit(run_id)
+    remote.show({"entries": entries}, lambda: audit_lines(entries), "Nobody has acted on this run.")
+
+
+def _open_approvals(unwind: Compensation) -> dict[int | None, str]:
+    """By entry. That of a terminate has none."""
+    approvals = {None: unwind.interrupt_id, **{each.ordinal: each.interrupt_id for each in unwind.entries}}
+    return {ordinal: interrupt_id for ordinal, interrupt_id in approvals.items() if interrupt_id}
+
+
+async def _decide(
+    client: Client, run_id: str, value: object, entry: int | None, interrupt: str | None
+) -> None:
+    if interrupt is None:
+        approvals = _open_approvals(await client.get_compensation(run_id))
+        found = [each for ordinal, each in approvals.items() if entry in (None, ordinal)]
+        if not found:
+            raise FlowkeelError("interrupt_not_found", "expected an open approval in the unwind, found none")
+        if len(found) > 1:
+            raise invalid(f"expected --entry or --interrupt to choose by, found {len(found)} open approvals")
+        interrupt = found[0]
+    await client.resolve(run_id, value, interrupt_id=interrupt)
+
+
+async def _report(
+    client: Client, remote: Remote, unwind: Compensation, wait: bool, every: bool = False
+) -> int:
+    began = monotonic()
+    # No event tells of each inverse's end, so this polls: quickly at first, then ever less often.
+    while wait and await _is_moving(client, unwind):
+        await asyncio.sleep(min(_FASTEST_POLL_S + (monotonic() - began) / 4, _SLOWEST_POLL_S))
+        unwind = await client.get_compensation(unwind.run_id)
+    remote.show(unwind, lambda: [*unwind_lines(unwind, every), *_next_steps(remote, unwind)])
+    return exits.WAITING if wait and (stuck_entries(unwind) or _open_approvals(unwind)) else exits.OK
+
+
+async def _is_moving(client: Client, unwind: Compensation) -> bool:
+    if unwind.status == "none":  # a live run has no plan until it has stopped
+        return (await client.get_run(unwind.run_id, omit_node_values=True)).result is None
+    if any(entry.state == "running" for entry in unwind.entries):
+        return True
+    return unwind.status in ("pending", "running") and not _open_approvals(unwind)
+
+
+def _next_steps(remote: Remote, unwind: Compensation) -> list[Line]:
+    def command(action: str, *words: object) -> str:
+        return "  " + remote.command("compensation", action, unwind.run_id, *words)
+
+    lines: list[Line] = []
+    for entry in stuck_entries(unwind)[:MOST_OF_A_STATE]:
+        which = ("--entry", entry.ordinal, "--plan-version", unwind.plan_version)
+        lines += ["", *entry_detail_lines(entry), command("retry", *which)]
+        lines.append(command("skip", *which, "--justification", "..."))
+    for ordinal, interrupt_id in list(_open_approvals(unwind).items())[:MOST_OF_A_STATE]:
+        subject = "Terminating the plan" if ordinal is None else f"Entry {ordinal}"
+        lines += [
+            "",
+            [(f"{subject} waits for approval", "yellow")],
+            command("approve", "--interrupt", interrupt_id),
+        ]
+    return lines

@@ -1,0 +1,44 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from flowkeel.cli.hosting.options import LogLevel, with_groups
+from flowkeel.cli.nodes import load
+from flowkeel.cli.options import HttpAllow, invalid, seconds
+from flowkeel.cli.process import run_on_fast_loop, tune_collector
+from flowkeel.cli.remote import Connection
+from flowkeel.sdk import Worker
+from flowkeel.serving.logs import configure_logging
+
+
+@with_groups
+def worker(
+    *,
+    files: Annotated[
+        list[Path] | None, Argument(metavar="FILE.py...", help="Files of @node functions.")
+    ] = None,
+    http_allow: HttpAllow = None,
+    capacity: Annotated[int, Option(metavar="N", min=1, help="The most tasks at once.")] = 256,
+    drain_timeout: Annotated[str, Option(metavar="TIME", help="For running tasks, after SIGTERM.")] = "25s",
+    log_level: Annotated[
+        LogLevel, Option(case_sensitive=False, help="The least that is logged.")
+    ] = LogLevel.INFO,
+    connection: Connection,
+) -> None:
+    """Declare the files' node types and serve their tasks.
+
+    It waits for an engine that is away. On SIGTERM or Ctrl-C it takes no more tasks and finishes those
+    that it has; a second signal leaves them to another worker.
+    """
+    if not files and not http_allow:
+        raise invalid("expected a Python file of nodes, or --http-allow HOST, found neither")
+    configure_logging(log_level)
+    serving = Worker(
+        load(files, http_allow),
+        capacity=capacity,
+        drain_timeout_s=seconds(drain_timeout, "--drain-timeout"),
+        **connection.settings(),
+    )
+    tune_collector()
+    run_on_fast_loop(serving.run())
