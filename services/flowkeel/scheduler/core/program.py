@@ -66,6 +66,7 @@ class Vertex(Struct):
     secret_inputs: tuple[str, ...]
     stable_inputs: bool  # a later lookup finds the same values, so the log need not hold them
     has_effect: bool  # compensable or irreversible
+    is_map: bool
     rule: str = ""  # shared by its edges other than `any_failed` ones; empty when there is none
     edge_count: int = 0
     error_edge_count: int = 0
@@ -193,10 +194,7 @@ def _vertex(index: int, node: Node, bundle: Bundle) -> Vertex:
     expression = action.expression if isinstance(action, Transform | Conditional | Merge) else None
     if isinstance(action, Map):
         worker_type, expression = action.type_id, action.items
-    if worker_type is not None:
-        node_type = bundle.node_types[worker_type]
-    else:
-        node_type = core_types.DECLARATIONS.get(node.type_id)  # type: ignore[assignment]
+    node_type = bundle.node_types[worker_type] if worker_type else core_types.DECLARATIONS.get(node.type_id)
     if child_workflow is not None:
         secret_inputs = _secret_variables(bundle.plans[child_workflow])
     else:
@@ -216,6 +214,7 @@ def _vertex(index: int, node: Node, bundle: Bundle) -> Vertex:
         secret_inputs=secret_inputs,
         stable_inputs=worker_type is not None and all(map(_is_stable, node.inputs.values())),
         has_effect=node.compensation is not None or node.irreversible,
+        is_map=isinstance(action, Map),
     )
 
 

@@ -24,6 +24,9 @@ FAILED: Final = "failed"
 SKIPPED: Final = "skipped"
 CANCELLED: Final = "cancelled"
 UNSTARTED: Final = frozenset({PENDING, READY, DOOMED})
+SETTLED: Final = frozenset(
+    {COMPLETED, FAILED, SKIPPED}
+)  # these settle its links; a cancelled node's never do
 
 # What is known of one delivery of a task, in the effect ledger's words.
 CLAIMED: Final = "claimed"
@@ -107,7 +110,8 @@ class NodeRun(Struct):
     cause_detail: str = ""
     open_routes: int = 0  # nodes and loops that may still handle its failure
     handled: bool = False
-    handles: list[int] | None = None  # failed nodes that it handles if it runs
+    streamed: bool = False  # it failed after a chunk, so no route may handle it
+    handles: set[int] | None = None  # failed nodes that it handles if it runs
 
 
 class LoopRun(Struct):
@@ -149,6 +153,7 @@ class Mailbox(Struct):
 
     kept: dict[int, tuple[str, Json, str, int]] = field(default_factory=dict)  # name, body, sender, bytes
     kept_bytes: int = 0
+    received: int = 0
     seen: set[str] = field(default_factory=set)
 
 
@@ -202,7 +207,7 @@ class RunState(Struct):
     unhandled: int | None = None
     loops: list[LoopRun] | None = None
     loop_rounds: int = 0
-    attend: dict[int, None] | None = None  # maps, and loops as `~index`, that may need a decision
+    loops_due: list[int] | None = None  # their bodies have settled
 
     # Work that is out.
     ledger: list[Delivery] = field(default_factory=list)  # a token's number is its place here, from 1

@@ -17,7 +17,7 @@ _NO_PAYLOAD: Final[JsonObject] = {}
 class Step:
     """`private` must be plain JSON (lists, never tuples), since a rebuild sees it decoded."""
 
-    __slots__ = ("_appliers", "effects", "now_ms", "records", "refusal", "reply", "state")
+    __slots__ = ("_appliers", "effects", "now_ms", "records", "refusal", "reply", "state", "stirred")
 
     def __init__(self, state: RunState, now_ms: int, appliers: Mapping[str, Applier]) -> None:
         self.state = state
@@ -26,6 +26,7 @@ class Step:
         self.effects: list[Effect] = []
         self.reply: Any = None
         self.refusal: FlowkeelError | None = None  # one that was audited, and so has records
+        self.stirred: list[int] = []  # maps that this step must look at again
         self._appliers = appliers
 
     def emit(self, type: str, payload: JsonObject, node_id: str | None = None, private: Any = None) -> None:

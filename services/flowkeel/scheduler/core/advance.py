@@ -1,0 +1,117 @@
+"""After every command: do all that the run now can, one record at a time, and end it if that is all."""
+
+from flowkeel.model.errors import Failure
+from flowkeel.scheduler.core import ending, launching, loops, maps, outcomes, tasks
+from flowkeel.scheduler.core import vocabulary as words
+from flowkeel.scheduler.core.appliers import graph
+from flowkeel.scheduler.core.program import Vertex
+from flowkeel.scheduler.core.state import FAILED, RUNNING, SKIPPED, UNSTARTED, RunState
+from flowkeel.scheduler.core.status import deadline_of
+from flowkeel.scheduler.core.step import Step
+from flowkeel.scheduler.core.unwind import hooks
+
+
+def advance(step: Step) -> None:
+    state = step.state
+    if state.ending:
+        return
+    if state.timeout_ms is not None:
+        check_deadline(step)
+    if state.stop is None and (state.paused or not state.admitted or not state.program.trusted):
+        return
+    while _move(step):
+        pass
+    if not state.running:
+        _conclude(step)
+
+
+def _move(step: Step) -> bool:
+    """Take the most urgent decision. Skips come first, so all that they make ready is charged together."""
+    state = step.state
+    vertices = state.program.vertices
+    stopping = state.stop is not None or state.ended_by != ""
+    if state.doomed:
+        vertex = vertices[state.doomed[0]]
+        outcomes.skip(step, vertex, *_skip_cause(state, vertex))
+    elif state.unhandled is not None and state.stop is None:
+        ending.stop_for_node(step, state.unhandled)
+    elif stopping and not state.swept:
+        _sweep(step)
+    elif state.loops_due and not stopping:
+        loops.turn(step, state.program.loops[state.loops_due[0]])
+    elif state.charged > state.budget and not stopping:
+        message = f"the run needs {state.charged} node executions, and its recursionLimit is {state.budget}"
+        error = Failure("recursion_limit_exceeded", message)
+        ending.breach(step, "node-executions", state.budget, state.charged, error)
+    elif step.stirred:
+        maps.proceed(step, vertices[step.stirred.pop()])
+    elif state.parked:
+        for execution in list(state.parked.values()):
+            tasks.attempt_again(step, execution)
+    elif state.ready and _has_room(state):
+        launching.launch(step, vertices[state.ready[0]])
+    else:
+        return False
+    return True
+
+
+def _has_room(state: RunState) -> bool:
+    """An open gate does no work, so it holds no place."""
+    most = state.program.plan.max_parallel
+    return most is None or state.running - (len(state.gates.open) if state.gates else 0) < most
+
+
+def check_deadline(step: Step) -> None:
+    state = step.state
+    deadline = deadline_of(state)
+    if deadline is not None and state.timeout_ms is not None and step.now_ms >= deadline:
+        error = Failure("run_timeout", f"the run passed its deadline of {state.timeout_ms} ms")
+        ending.breach(step, "run-duration", state.timeout_ms, step.now_ms - state.created_at_ms, error)
+
+
+def _skip_cause(state: RunState, vertex: Vertex) -> tuple[str, str]:
+    """Why a doomed node cannot run, and the node that made it so."""
+    run, vertices = state.nodes[vertex.index], state.program.vertices
+    if vertex.node.disabled:
+        return words.DISABLED, ""
+    if run.lost_read is not None:
+        return words.READ_UNAVAILABLE, vertices[run.lost_read].id
+    edges = [link for link in vertex.incoming if link.edge and graph.has_settled(state, link)]
+    # The most telling edge: a failure before a choice, and an ordinary edge before an error route.
+    link = min(edges, key=lambda each: (each.rule == "any_failed", state.nodes[each.source].status != FAILED))
+    status = state.nodes[link.source].status
+    if status == SKIPPED:
+        cause = words.UPSTREAM_SKIPPED
+    elif link.rule == "any_failed":
+        cause = words.CONDITION_FALSE if status == FAILED and link.test else words.NO_FAILURE
+    elif status == FAILED:
+        cause = words.UPSTREAM_FAILED
+    else:
+        cause = words.CONDITION_FALSE if link.edge and link.edge.branches is None else words.BRANCH_NOT_TAKEN
+    return cause, vertices[link.source].id
+
+
+def _sweep(step: Step) -> None:
+    """Nothing new will start: tell all that is open, and skip the rest."""
+    state = step.state
+    spare_tasks = state.stop is None
+    cause, because_of = (words.RUN_ENDED, state.ended_by) if spare_tasks else (words.RUN_STOPPING, "")
+    step.note(words.SWEPT)
+    for vertex, run in zip(state.program.vertices, state.nodes, strict=True):
+        if run.status == RUNNING and run.execution is not None:
+            launching.halt(step, run.execution, spare_tasks)
+        elif run.status in UNSTARTED:
+            outcomes.skip(step, vertex, cause, because_of)
+
+
+def _conclude(step: Step) -> None:
+    state = step.state
+    if state.stop is None:
+        ending.judge(step)
+        if state.unsettled:
+            _sweep(step)
+    if state.effect_facts or state.unwind is not None:
+        step.note(words.ENDING)
+        if hooks.begin(step, state.stop and ending.TRIGGERS[state.stop.cause]):
+            return
+    ending.finish(step)

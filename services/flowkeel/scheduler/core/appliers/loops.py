@@ -1,0 +1,39 @@
+"""Appliers of a loop's two decisions: go back, or end."""
+
+from flowkeel.model.records import Record
+from flowkeel.scheduler.core.appliers import graph
+from flowkeel.scheduler.core.state import FAILED, RunState
+from flowkeel.scheduler.core.unwind import hooks
+from flowkeel.scheduler.core.vocabulary import value_of
+
+
+def repeated(state: RunState, record: Record) -> None:
+    assert state.loops is not None and state.loops_due is not None
+    loop = state.program.loops[record.private["loop"]]
+    state.loops_due.remove(loop.index)
+    state.loop_rounds += 1
+    rounds = state.loops[loop.index].rounds
+    outputs = state.nodes[loop.link.source].shown_outputs
+    rounds.append(value_of(outputs) if outputs and loop.declared.history_input else None)
+    if state.effect_facts:
+        hooks.visit_ends(state, loop.declared.body)
+    restarting = [loop]
+    for each in restarting:
+        state.loops[each.index] = graph.fresh_loop(each)
+        restarting.extend(state.program.loops[inner] for inner in each.inner)
+    state.loops[loop.index].rounds = rounds
+    graph.reopen(state, sorted(loop.body), next_visit=True)
+
+
+def ended(state: RunState, record: Record) -> None:
+    assert state.loops is not None and state.loops_due is not None
+    loop = state.program.loops[record.private["loop"]]
+    state.loops_due.remove(loop.index)
+    state.loops[loop.index].ended = True
+    source = state.nodes[loop.link.source]
+    if source.status == FAILED and graph.fires(loop.link, source):
+        graph.lose_route(state, loop.link.source)
+    for link in loop.exits:
+        graph.deliver(state, link)
+    if loop.parent is not None:
+        graph.leave_loop(state, loop.parent)

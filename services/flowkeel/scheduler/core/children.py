@@ -1,0 +1,118 @@
+"""A child run, started by `core.subWorkflow` or by one item of a map."""
+
+from flowkeel.model.errors import Failure
+from flowkeel.model.limits import exceeded
+from flowkeel.model.plan import SubWorkflow
+from flowkeel.model.values import JsonObject, decode, encode_within
+from flowkeel.scheduler.core import inputs, outcomes
+from flowkeel.scheduler.core import vocabulary as words
+from flowkeel.scheduler.core.commands import Cancel, ChildEnded, ChildOutcome, ChildRefused, Start
+from flowkeel.scheduler.core.effects import ForgetChild, Send, StartChild
+from flowkeel.scheduler.core.program import Vertex
+from flowkeel.scheduler.core.state import ESCAPED, Execution, RunState
+from flowkeel.scheduler.core.step import Step
+
+
+def launch(step: Step, vertex: Vertex, item: int | None) -> int:
+    """Start a child and return the size of its inputs."""
+    state = step.state
+    limits = state.program.limits
+    if state.depth >= limits.child_depth:
+        raise exceeded("the depth of child runs", "child_depth", limits.child_depth, state.depth + 1)
+    mapped = {
+        name: state.variables[variable]
+        for name, variable in _settings(vertex).input_mapping.items()
+        if variable in state.variables
+    }
+    text = encode_within(mapped | inputs.bound(state, vertex, item), "the child's inputs", limits)
+    step.effects.append(start_child(state, outcomes.begin(step, vertex, item, text)))
+    return len(text)
+
+
+def _settings(vertex: Vertex) -> SubWorkflow:
+    action = vertex.node.action
+    return action if isinstance(action, SubWorkflow) else SubWorkflow(vertex.child_workflow or "")
+
+
+def start_child(state: RunState, execution: Execution) -> StartChild:
+    settings, text = _settings(execution.vertex), execution.inputs_json or ""
+    given = decode(text) if settings.input_mapping else {}
+    start = Start(
+        settings.workflow_id,
+        text,
+        state.principal,
+        state.program.digest,
+        parent_id=state.run_id,
+        depth=state.depth + 1,
+        unset=tuple(name for name in settings.input_mapping if name not in given),
+        traceparent=state.traceparent,
+    )
+    return StartChild(execution.child_id, start)
+
+
+def cancel_child(state: RunState, execution: Execution) -> Send:
+    return Send(execution.child_id, Cancel("parent-cancelled", parent_id=state.run_id))
+
+
+def halt(step: Step, execution: Execution) -> None:
+    """A cancelled child is awaited, so that its effects are known. One that is let go may yet have some."""
+    if _settings(execution.vertex).propagate_cancellation:
+        outcomes.note(step, words.HALTED, execution)
+        step.effects.append(cancel_child(step.state, execution))
+    else:
+        step.effects.append(ForgetChild(execution.child_id))
+        outcomes.cancel(step, execution, {"effect": ESCAPED})
+
+
+def _release(step: Step, child_id: str) -> Execution | None:
+    execution = (step.state.children or {}).get(child_id)
+    if execution is not None:
+        step.effects.append(ForgetChild(child_id))
+    return execution
+
+
+def refused(step: Step, command: ChildRefused) -> None:
+    if (execution := _release(step, command.child_id)) is not None:
+        failure = command.failure
+        message = f"{execution.vertex.child_workflow} could not start: {failure.message}"
+        outcomes.fail(step, execution, Failure(failure.code, message, failure.details, retryable=False))
+
+
+def ended(step: Step, command: ChildEnded) -> None:
+    execution, outcome = _release(step, command.child_id), command.outcome
+    if execution is None:
+        return
+    child = {
+        "status": outcome.status,
+        "rollup": outcome.compensation_status,
+        "hasEffects": outcome.has_effects,
+    }
+    private = {"child": child}
+    outputs: JsonObject = {"childRunId": command.child_id, "childStatus": outcome.status}
+    if outcome.status == "completed" and execution.item is not None:
+        outcomes.complete(step, execution, {"output": outcome.outputs}, private)
+    elif outcome.status == "completed":
+        for name, variable in _settings(execution.vertex).output_mapping.items():
+            if variable in outcome.variables:
+                outcomes.assign(step, execution, name, outcome.variables[variable])
+        outputs["childOutputs"] = outcome.outputs
+        if outcome.skipped_terminals:
+            outputs["childSkippedTerminals"] = list(outcome.skipped_terminals)
+        outcomes.complete(step, execution, outputs, private)
+    elif execution.halted:
+        outcomes.cancel(step, execution, private)
+    elif _settings(execution.vertex).absorb_failure:
+        if outcome.error is not None:
+            outputs["childError"] = words.error_payload(outcome.error)
+        outcomes.complete(step, execution, outputs, private)
+    else:
+        outcomes.fail(step, execution, _failure(execution, outcome), private)
+
+
+def _failure(execution: Execution, outcome: ChildOutcome) -> Failure:
+    details = {"childRunId": execution.child_id, "childStatus": outcome.status}
+    child = f"the child run of {execution.vertex.child_workflow}"
+    if outcome.error is None:
+        return Failure("flowkeel.child_cancelled", f"{child} was cancelled", details, retryable=False)
+    details["childErrorCode"] = outcome.error.code
+    return Failure("flowkeel.child_failed", f"{child} failed: {outcome.error.message}", details, False)

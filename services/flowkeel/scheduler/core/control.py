@@ -1,0 +1,90 @@
+"""Commands that steer a whole run, and the passing of time."""
+
+from typing import Final
+
+from flowkeel.model import core_types
+from flowkeel.scheduler.core import builtin, ending, gates, tasks
+from flowkeel.scheduler.core import vocabulary as words
+from flowkeel.scheduler.core.advance import advance
+from flowkeel.scheduler.core.appliers.executions import timer_owner
+from flowkeel.scheduler.core.checks import require_unended, wrong_state
+from flowkeel.scheduler.core.commands import Abort, Admit, Cancel, Pause, Resume, Tick
+from flowkeel.scheduler.core.state import Execution, Stop
+from flowkeel.scheduler.core.step import Step
+from flowkeel.scheduler.core.unwind import hooks
+
+_REASON_CHARACTERS: Final = 4096
+
+
+def admit(step: Step, command: Admit) -> None:
+    if not step.state.admitted and step.state.stop is None:
+        step.note(words.ADMITTED)
+
+
+def cancel(step: Step, command: Cancel) -> None:
+    require_unended(step.state)
+    if not step.state.ending:
+        reason = command.reason[:_REASON_CHARACTERS]
+        ending.stop(
+            step, Stop("cancel", reason=reason, principal=command.principal, parent_id=command.parent_id)
+        )
+    elif step.state.unwind is not None:
+        hooks.cancel(step)
+
+
+def abort(step: Step, command: Abort) -> None:
+    if step.state.ending:
+        ending.finish(step)
+    else:
+        ending.stop(step, Stop("abort", command.failure, resumable=False))
+
+
+def pause(step: Step, command: Pause) -> None:
+    state = step.state
+    if state.paused or state.stop or state.ending or state.ended_by or not state.admitted:
+        raise wrong_state(state, "a run that is under way")
+    # A task that has streamed cannot start again, so it is left to finish.
+    running = [delivery.execution for delivery in state.tasks.values()] if command.immediate else []
+    cut = [execution for execution in running if not execution.chunks and not execution.halted]
+    payload: dict[str, str | int] = {
+        "drainPolicy": "immediate" if command.immediate else "drain-current-node"
+    }
+    if command.reason:
+        payload["reason"] = command.reason[:_REASON_CHARACTERS]
+    if cut:
+        payload |= {"interruptedNodeId": cut[0].vertex.id, "interruptedAttempt": cut[0].attempts}
+    step.emit("run.paused", payload)
+    for execution in cut:
+        tasks.cut(step, execution)
+
+
+def resume(step: Step, command: Resume) -> None:
+    state = step.state
+    if not state.paused:
+        raise wrong_state(state, "a paused run")
+    step.emit("run.resumed", {"reason": command.reason[:_REASON_CHARACTERS]} if command.reason else {})
+    step.stirred.extend(vertex.index for vertex in reversed(state.program.vertices) if vertex.is_map)
+
+
+def tick(step: Step, command: Tick) -> None:
+    """The run moves on before each timer, so that none starts work which an earlier one has ruled out."""
+    state = step.state
+    if state.unwind is not None:
+        hooks.tick(step)
+    advance(step)
+    while state.timers and state.timers[0][0] <= step.now_ms:
+        execution = timer_owner(state, state.timers[0])
+        assert execution is not None
+        _fire(step, execution)
+        advance(step)
+
+
+def _fire(step: Step, execution: Execution) -> None:
+    if execution.halted:
+        tasks.abandon(step, execution)
+    elif execution.interrupt is not None:
+        gates.time_out(step, execution)
+    elif execution.vertex.type_id == core_types.DELAY:
+        builtin.end_delay(step, execution)
+    else:
+        tasks.attempt_again(step, execution)

@@ -1,0 +1,116 @@
+"""One sentence on why a node waits, was skipped or failed."""
+
+from itertools import islice
+from typing import Final
+
+from flowkeel.model import core_types
+from flowkeel.scheduler.core import vocabulary as words
+from flowkeel.scheduler.core.appliers import graph
+from flowkeel.scheduler.core.program import Vertex
+from flowkeel.scheduler.core.state import (
+    COMPLETED,
+    FAILED,
+    PENDING,
+    RUNNING,
+    Execution,
+    MapRun,
+    NodeRun,
+    RunState,
+)
+
+_NAMES_SHOWN: Final = 5
+_CAUSES: Final = {
+    words.DISABLED: "it is disabled",
+    words.PARAMETER_MISSING: "nothing supplied a parameter that skips it when missing",
+    words.READ_UNAVAILABLE: "it reads {}, which did not complete",
+    words.UPSTREAM_FAILED: "{} failed",
+    words.UPSTREAM_SKIPPED: "{} was skipped",
+    words.BRANCH_NOT_TAKEN: "{} did not choose this branch",
+    words.CONDITION_FALSE: "the condition on its edge from {} did not hold",
+    words.NO_FAILURE: "it is the error route of {}, which left no failure to route",
+}
+
+
+def explain(state: RunState, vertex: Vertex) -> tuple[str, str]:
+    """A node's status as users see it, and the reason for it."""
+    run = state.nodes[vertex.index]
+    if run.status == COMPLETED:
+        return COMPLETED, ""
+    if run.status == FAILED:
+        return FAILED, _why_failed(run)
+    if run.status == RUNNING and run.execution is not None:
+        return _map_progress(run.map) if run.map else _progress(state, run.execution)
+    if run.cause:
+        return run.status, _why_dropped(state, run)
+    return PENDING, _why_pending(state, vertex, run)
+
+
+def _why_failed(run: NodeRun) -> str:
+    assert run.error is not None and run.execution is not None
+    reason = run.error.message or run.error.code
+    if run.execution.attempts > 1:
+        reason += f" (after {run.execution.attempts} attempts)"
+    if run.execution.uncertain and run.execution.vertex.has_effect:
+        reason += "; it may have taken effect"
+    if run.streamed:
+        return f"{reason}; it had streamed, so it was neither retried nor routed"
+    return f"{reason}; a route handled it" if run.handled else reason
+
+
+def _why_dropped(state: RunState, run: NodeRun) -> str:
+    if run.cause == words.RUN_ENDED:
+        return f"{state.ended_by} ended the run"
+    if run.cause != words.RUN_STOPPING or state.stop is None:
+        return _CAUSES.get(run.cause, run.cause).format(run.cause_detail)
+    if state.stop.error is None:
+        return "the run was cancelled"
+    if state.stop.cause == "failure" and state.stop.node_id:
+        return f"the run stopped at the failure of {state.stop.node_id}"
+    return f"the run stopped with {state.stop.error.code}"
+
+
+def _why_pending(state: RunState, vertex: Vertex, run: NodeRun) -> str:
+    if not state.admitted:
+        return "the run waits for a concurrency slot"
+    if run.status != PENDING:
+        full = f"the run is at its maxParallel of {state.program.plan.max_parallel}"
+        return "the run is paused" if state.paused else full
+    sources = dict.fromkeys(
+        state.program.vertices[link.source].id + ("" if link.held_by is None else " (in a loop)")
+        for link in vertex.incoming
+        if not graph.has_settled(state, link)
+    )
+    more = f" and {len(sources) - _NAMES_SHOWN} more" if len(sources) > _NAMES_SHOWN else ""
+    return f"waits for {', '.join(islice(sources, _NAMES_SHOWN))}{more}"
+
+
+def _map_progress(items: MapRun) -> tuple[str, str]:
+    return RUNNING, f"{len(items.results)} of {len(items.items)} items have settled"
+
+
+def _progress(state: RunState, execution: Execution) -> tuple[str, str]:
+    if execution.token:
+        return RUNNING, "it was asked to stop" if execution.halted else ""
+    if execution.child_id:
+        return "waiting", f"waits for its child run {execution.child_id}"
+    if execution.interrupt is not None:
+        return "waiting", _awaited_answer(execution)
+    if execution.due_at_ms is None:
+        return "waiting", "its next attempt starts when the run is resumed"
+    if execution.vertex.type_id == core_types.DELAY:
+        return "waiting", f"waits out a delay of {execution.due_at_ms - execution.started_at_ms} ms"
+    return "waiting", f"waits out a backoff before attempt {execution.attempts + 1}"
+
+
+def _awaited_answer(execution: Execution) -> str:
+    assert execution.interrupt is not None
+    kind, data = execution.interrupt.payload["kind"], execution.interrupt.payload["data"]
+    if kind == "external-event":
+        return f"waits for the signal {data['eventType']}"
+    if kind != "approval":
+        return "waits for an answer"
+    given, needed = (
+        sum(vote != "reject" for vote in execution.interrupt.votes.values()),
+        data.get("requiredApprovals", 1),
+    )
+    return f"waits for approval ({given} of {needed})" if needed > 1 else "waits for approval"

@@ -1,0 +1,163 @@
+"""Making a run from another's log. The fork's own log holds a copy, so it outlives its source."""
+
+from typing import Final
+
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.records import PRIVATE, TERMINAL_TYPES, Record
+from flowkeel.model.values import JsonObject, to_text
+from flowkeel.scheduler.core import replay
+from flowkeel.scheduler.core import vocabulary as words
+from flowkeel.scheduler.core.appliers.table import APPLIERS, rebuild
+from flowkeel.scheduler.core.commands import ConfirmResume, Fork, ReserveResume
+from flowkeel.scheduler.core.start import admit_object, checked_options
+from flowkeel.scheduler.core.state import COMPLETED, RunState
+from flowkeel.scheduler.core.status import status_of
+from flowkeel.scheduler.core.step import Step
+from flowkeel.scheduler.core.unwind import hooks
+
+# How the source stopped is its own affair: a fork decides that again.
+_NOT_COPIED: Final = TERMINAL_TYPES | {
+    "run.dead-lettered",
+    words.STOPPING,
+    words.SWEPT,
+    words.ENDING,
+    words.RESUME_RESERVED,
+    words.RESUME_CONFIRMED,
+}
+
+
+def fork(step: Step, command: Fork) -> None:
+    state = step.state
+    if state.record_count:
+        return
+    source = rebuild(command.source_id, state.program, command.source_records)
+    if not state.program.trusted or (not source.publishes and command.mode != "replay"):
+        found = (
+            "a replay, whose effects never happened" if state.program.trusted else "one whose plan is damaged"
+        )
+        raise FlowkeelError("fork_point_invalid", f"expected a run that can be built on, found {found}")
+    seam: JsonObject = {
+        "run": state.run_id,
+        "source": source.run_id,
+        "mode": command.mode,
+        "fingerprint": command.fingerprint,
+        "options": _options(source, command),
+    }
+    if command.mode == "resume":
+        seam["retry"] = _failures_to_retry(source, state.run_id)
+        copied = command.source_records
+    else:
+        copied = _prefix(command)
+    if command.mode == "replay":
+        _replay(step, source, command.source_records, copied, seam)
+        return
+    if command.mode == "branch":
+        inherited = rebuild(source.run_id, state.program, copied).effect_facts
+        hooks.check_reusable(source, [fact.effect_id for fact in inherited], state.run_id)
+    _copy(step, copied, seam | {"slot": source.slot and list(source.slot)})
+
+
+def _options(source: RunState, command: Fork) -> JsonObject | None:
+    overlay = admit_object(command.overlay_json, "runOptionsOverlay", source.program.limits)
+    if not overlay:
+        return source.options
+    if command.mode == "replay":
+        raise FlowkeelError("validation_error", "expected no runOptionsOverlay for a replay, found one")
+    if overlay.keys() == {"configurable"}:  # OpenWOP's run options hold ours under this key
+        overlay = overlay["configurable"]
+    return checked_options(source.program, to_text(overlay))
+
+
+def _prefix(command: Fork) -> list[Record]:
+    """The records before the fork point. The start is always among them: it holds the inputs."""
+    if command.from_sequence is None and command.mode == "branch":
+        raise FlowkeelError("validation_error", "expected fromSeq for a branch, found none")
+    point, last = command.from_sequence or 0, 0
+    if point < 0:
+        raise FlowkeelError("validation_error", f"fromSeq: expected 0 or more, found {point}")
+    for place, record in enumerate(command.source_records):
+        if record.sequence == point:
+            return command.source_records[: place + (record.type == "run.started")]
+        last = max(last, record.sequence)
+        if record.type in TERMINAL_TYPES:
+            break
+    raise FlowkeelError("fork_point_invalid", f"fromSeq: expected 0 to {last}, found {point}")
+
+
+def _copy(step: Step, records: list[Record], seam: JsonObject) -> None:
+    step.note(words.COPIED_FROM, {"run": seam["source"]})
+    for record in records:
+        if record.type not in _NOT_COPIED and not hooks.owns(record):
+            sequence = PRIVATE if record.sequence == PRIVATE else step.state.next_sequence
+            step.append(
+                Record(record.type, sequence, record.at_ms, record.node_id, record.payload, record.private)
+            )
+    step.note(words.FORKED, seam)
+
+
+def _replay(
+    step: Step, source: RunState, records: list[Record], copied: list[Record], seam: JsonObject
+) -> None:
+    if source.unwind is not None:
+        # The recorded unwind is repeated only if a trial shows that the same effects lead up to it.
+        trial = Step(RunState(step.state.run_id, source.program), step.now_ms, APPLIERS)
+        _copy(trial, copied, seam)
+        replay.play(trial, source, records)
+        if _lead_up(trial.state) == _lead_up(source):
+            seam = seam | {"recorded": hooks.recorded(source, records)}
+    _copy(step, copied, seam)
+    replay.play(step, source, records)
+
+
+def _lead_up(state: RunState) -> tuple[bool, list[tuple[str, int, int | None]]]:
+    return state.stop is None, [(fact.node_id, fact.visit, fact.item) for fact in state.effect_facts]
+
+
+def _failures_to_retry(source: RunState, fork_id: str) -> list[str]:
+    """Raises unless `fork_id` may resume the run."""
+
+    def refusal(found: str) -> FlowkeelError:
+        message = f"expected a failed run that can be resumed, found {found}"
+        return FlowkeelError("run_state_conflict", message, details={"runStatus": status_of(source)})
+
+    if source.terminal_status != "failed" or source.stop is None or source.stop.error is None:
+        raise refusal(f"it {status_of(source)}")
+    if not source.publishes:
+        raise refusal("a replay")
+    if source.resumed_by not in ("", fork_id):
+        raise refusal(f"it already resumed as {source.resumed_by}")
+    if not source.stop.resumable or not source.program.trusted:
+        raise refusal(f"a failure ({source.stop.error.code}) that running a node again would not cure")
+    hooks.check_reusable(source, None, fork_id)
+
+    by_id = source.program.by_id
+    failed = {source.program.vertices[index].id: source.nodes[index] for index in source.failed or ()}
+    # When a handled failure left no terminal to complete, it is the handled ones that must be tried again.
+    every = source.stop.node_id in failed and failed[source.stop.node_id].handled
+    retried = [node_id for node_id, run in failed.items() if every or not run.handled]
+    for fact in source.effect_facts:
+        run = source.nodes[by_id[fact.node_id].index]
+        starts_again = run.status != COMPLETED and (fact.node_id in retried or fact.node_id not in failed)
+        if starts_again and fact.visit == run.visit and fact.outputs is None and fact.child_has_effects:
+            raise refusal(f"that the child of {fact.node_id} would repeat effects that still stand")
+    return retried
+
+
+def reserve_resume(step: Step, command: ReserveResume) -> None:
+    state = step.state
+    if state.resumed_by == command.fork_id:
+        return
+    try:
+        _failures_to_retry(state, command.fork_id)
+    except FlowkeelError as error:
+        hooks.audit(step, command.principal, "run.resume", state.run_id, False, error.code)
+        step.refusal = error
+        return
+    hooks.audit(step, command.principal, "run.resume", state.run_id, True)
+    step.note(words.RESUME_RESERVED, {"fork": command.fork_id})
+    hooks.hand_over(step, command.fork_id)
+
+
+def confirm_resume(step: Step, command: ConfirmResume) -> None:
+    if step.state.dead_letter and step.state.resumed_by == command.fork_id:
+        step.note(words.RESUME_CONFIRMED)

@@ -1,0 +1,81 @@
+"""Starting one execution, and stopping one, whatever its kind."""
+
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.limits import exceeded
+from flowkeel.model.parameters import SKIP
+from flowkeel.model.values import encode_within
+from flowkeel.scheduler.core import builtin, children, gates, inputs, outcomes, tasks
+from flowkeel.scheduler.core import vocabulary as words
+from flowkeel.scheduler.core.checks import json_type
+from flowkeel.scheduler.core.program import Vertex
+from flowkeel.scheduler.core.state import Execution
+from flowkeel.scheduler.core.step import Step
+
+
+def launch(step: Step, vertex: Vertex, item: int | None = None) -> int:
+    """Start a node or an item, or else skip or fail it. Returns the size of the inputs that it sent out."""
+    size: int | None
+    try:
+        if vertex.is_map and item is None:
+            size = _open_map(step, vertex)
+        elif vertex.worker_type is not None:
+            size = tasks.launch(step, vertex, item)
+        elif vertex.child_workflow is not None:
+            size = children.launch(step, vertex, item)
+        else:
+            size = _run_builtin(step, vertex)
+    except FlowkeelError as error:
+        execution = step.state.execution_at(vertex.index, item)
+        outcomes.fail(
+            step, execution or outcomes.begin(step, vertex, item, words.NOT_LAUNCHED), error.as_failure()
+        )
+        return 0
+    if size is None and item is None:
+        outcomes.skip(step, vertex, words.PARAMETER_MISSING)
+    elif size is None:
+        step.emit(words.ITEM_SKIPPED, {"nodeId": vertex.id, "item": item}, vertex.id)
+    return size or 0
+
+
+def _run_builtin(step: Step, vertex: Vertex) -> int | None:
+    parameters = inputs.resolved(step.state, vertex, None)
+    if parameters is SKIP:
+        return None
+    behave = builtin.BEHAVIOURS.get(vertex.type_id, gates.open_gate)
+    behave(step, outcomes.begin(step, vertex, None), parameters)
+    return 0
+
+
+def _open_map(step: Step, vertex: Vertex) -> int:
+    state = step.state
+    limits, items = state.program.limits, None
+    if state.nodes[vertex.index].map is None:
+        items = builtin.evaluated(vertex, state.scope())
+        if not isinstance(items, list):
+            raise FlowkeelError("validation_error", f"items: expected an array, found {json_type(items)}")
+        if len(items) > limits.map_items:
+            raise exceeded("the map's items", "map_items", limits.map_items, len(items))
+        encode_within(items, "the map's items", limits)
+    outcomes.begin(step, vertex, None, items)
+    step.stirred.append(vertex.index)
+    return 0
+
+
+def halt(step: Step, execution: Execution, spare_tasks: bool) -> None:
+    """Cancel what only waits, and ask what is at work to stop. `core.end` lets tasks settle."""
+    if execution.halted:
+        return
+    items = step.state.nodes[execution.vertex.index].map
+    if items is not None and execution.item is None:
+        if not spare_tasks:
+            outcomes.note(step, words.HALTED, execution)
+        for each in list(items.open.values()):
+            halt(step, each, spare_tasks)
+        step.stirred.append(execution.vertex.index)
+    elif execution.token:
+        if not spare_tasks:
+            tasks.halt(step, execution)
+    elif execution.child_id:
+        children.halt(step, execution)
+    else:
+        outcomes.cancel(step, execution)

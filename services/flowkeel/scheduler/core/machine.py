@@ -1,0 +1,89 @@
+"""The core's entry points: decide on a command, rebuild from a log, and say what is still owed."""
+
+from collections.abc import Callable
+from typing import Any, Final
+
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.operator import OperatorAction
+from flowkeel.scheduler.core import answers, children, commands, control, forks, start, tasks
+from flowkeel.scheduler.core.advance import advance
+from flowkeel.scheduler.core.appliers.table import APPLIERS, rebuild
+from flowkeel.scheduler.core.effects import Effect, StopTask
+from flowkeel.scheduler.core.state import Delivery, RunState
+from flowkeel.scheduler.core.status import standing, status_of
+from flowkeel.scheduler.core.step import Step
+from flowkeel.scheduler.core.unwind import hooks
+
+__all__ = ["decide", "outstanding", "question", "rebuild", "standing"]
+
+
+def _report(ours: Callable[[Step, Any, Delivery], None]) -> Callable[[Step, Any], None]:
+    """A token that is not a forward task's is an inverse's, or stale."""
+
+    def handle(step: Step, command: Any) -> None:
+        delivery = step.state.tasks.get(command.token)
+        if delivery is not None:
+            ours(step, command, delivery)
+        elif step.state.unwind is not None:
+            hooks.task_reported(step, command)
+
+    return handle
+
+
+_HANDLERS: Final[dict[type, Callable[[Step, Any], None]]] = {
+    commands.Start: start.start,
+    commands.Fork: forks.fork,
+    commands.ReserveResume: forks.reserve_resume,
+    commands.ConfirmResume: forks.confirm_resume,
+    commands.Admit: control.admit,
+    commands.Tick: control.tick,
+    commands.Cancel: control.cancel,
+    commands.Pause: control.pause,
+    commands.Resume: control.resume,
+    commands.Abort: control.abort,
+    commands.TaskSucceeded: _report(tasks.succeeded),
+    commands.TaskFailed: _report(tasks.failed),
+    commands.TaskStreamed: _report(tasks.streamed),
+    commands.TaskInterrupted: _report(tasks.interrupted),
+    commands.ChildEnded: children.ended,
+    commands.ChildRefused: children.refused,
+    commands.ResolveInterrupt: answers.resolve,
+    commands.Signal: answers.signal,
+    commands.Answered: hooks.answered,
+    **hooks.COMMANDS,
+}
+_REPLY_WITH_STATUS: Final = frozenset(
+    {commands.Cancel, commands.Pause, commands.Resume, commands.ResolveInterrupt, commands.UnwindDecided}
+)
+
+
+def decide(state: RunState, command: commands.AnyCommand, now_ms: int) -> Step:
+    """The step's records are already applied. A refusal that is raised has changed nothing."""
+    kind = type(command)
+    if not state.record_count and kind is not commands.Start and kind is not commands.Fork:
+        raise FlowkeelError("not_found", f"expected a run that exists, found no {state.run_id}")
+    step = Step(state, now_ms, APPLIERS)
+    _HANDLERS[kind](step, command)
+    if step.records:
+        advance(step)
+    if kind in _REPLY_WITH_STATUS and step.reply is None:
+        step.reply = status_of(state)
+    return step
+
+
+def outstanding(state: RunState) -> list[Effect]:
+    """Every effect that has been asked for and not yet answered."""
+    effects: list[Effect] = []
+    for token, delivery in state.tasks.items():
+        effects.append(tasks.run_task(state, delivery.execution))
+        if delivery.execution.halted:
+            effects.append(StopTask(token))
+    for execution in (state.children or {}).values():
+        effects.append(children.start_child(state, execution))
+        if execution.halted:
+            effects.append(children.cancel_child(state, execution))
+    return effects if state.unwind is None else effects + hooks.outstanding(state)
+
+
+def question(state: RunState, action: OperatorAction | None, now_ms: int) -> bytes:
+    return hooks.question(state, action, now_ms)

@@ -1,0 +1,53 @@
+"""`core.map`: keeping its window of items full, and joining them once."""
+
+from typing import Final
+
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.plan import Map
+from flowkeel.model.values import encode_within
+from flowkeel.scheduler.core import launching, outcomes
+from flowkeel.scheduler.core.program import Vertex
+from flowkeel.scheduler.core.state import Execution, MapRun
+from flowkeel.scheduler.core.step import Step
+
+# Items that share a large input must not hold a copy each, so the window also closes at this many
+# times the limit on one value.
+_WINDOW_VALUES: Final = 16
+
+
+def proceed(step: Step, vertex: Vertex) -> None:
+    state = step.state
+    execution, items = state.execution_at(vertex.index, None), state.nodes[vertex.index].map
+    if execution is None or items is None:
+        return
+    if state.stop is None and not state.ended_by:
+        _fill_window(step, vertex, items)
+    if items.verdict is not None and items.open:
+        launching.halt(step, execution, spare_tasks=False)
+    if not items.open:
+        _join(step, execution, items)
+
+
+def _fill_window(step: Step, vertex: Vertex, items: MapRun) -> None:
+    program, action = step.state.program, vertex.node.action
+    assert isinstance(action, Map)
+    width = action.max_parallel or program.plan.max_parallel or len(items.items)
+    while items.unstarted and items.verdict is None and len(items.open) < width:
+        size = launching.launch(step, vertex, items.unstarted[-1])
+        if size * len(items.open) >= _WINDOW_VALUES * program.limits.value_bytes:
+            return
+
+
+def _join(step: Step, execution: Execution, items: MapRun) -> None:
+    if items.verdict is not None:
+        outcomes.fail(step, execution, items.verdict, {"streamed": True} if items.streamed else None)
+    elif len(items.results) < len(items.items):
+        outcomes.cancel(step, execution)
+    else:
+        results = [items.results[item] for item in range(len(items.items))]
+        try:
+            encode_within(results, f"the result of map {execution.vertex.id}", step.state.program.limits)
+        except FlowkeelError as error:
+            outcomes.fail(step, execution, error.as_failure())
+        else:
+            outcomes.complete(step, execution, {"output": results})

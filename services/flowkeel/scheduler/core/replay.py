@@ -1,0 +1,178 @@
+"""A replay, from its fork point to its end, in one step.
+
+The ordinary core decides everything. Whatever would wait on the world (a task, a child, a gate, a
+delay) is given its recorded outcome, in the order in which the source got them, and no effect leaves.
+"""
+
+from collections import deque
+from heapq import heappop, heappush
+from typing import Any, Final
+
+from flowkeel.model import core_types
+from flowkeel.model.errors import Failure
+from flowkeel.model.records import PRIVATE, TERMINAL_TYPES, Record, event_id
+from flowkeel.model.values import JsonObject, json_equal
+from flowkeel.scheduler.core import builtin, outcomes
+from flowkeel.scheduler.core import vocabulary as words
+from flowkeel.scheduler.core.advance import advance
+from flowkeel.scheduler.core.appliers.nodes import real_outputs
+from flowkeel.scheduler.core.appliers.table import APPLIERS
+from flowkeel.scheduler.core.state import Execution, RunState
+from flowkeel.scheduler.core.step import Step
+from flowkeel.scheduler.core.unwind import hooks
+
+Key = tuple[str, int, int | None]  # node, visit, item
+
+_STARTS: Final = frozenset({"node.started", words.ITEM_STARTED})
+_COMPLETIONS: Final = frozenset({"node.completed", words.ITEM_COMPLETED})
+_FAILURES: Final = frozenset({"node.failed", words.ITEM_FAILED})
+_CANCELLATIONS: Final = frozenset({"node.cancelled", words.ITEM_CANCELLED})
+_ENDS: Final = _COMPLETIONS | _FAILURES | _CANCELLATIONS
+_ON_THE_WAY: Final = _STARTS | {
+    "node.retried",
+    "node.resumed",
+    "interrupt.resolved",
+    "variable.changed",
+    words.ITEM_RETRIED,
+    words.CHUNK,
+    words.REDELIVERED,
+    words.PARKED,
+    words.VOTED,
+    words.APPROVER_ASKED,
+}
+_COMPARED: Final = TERMINAL_TYPES | {"node.completed", "node.failed", "node.skipped", "node.cancelled"}
+_WHOLE_RUN: Final[Key] = ("", 0, None)
+
+
+def _key(node_id: str | None, payload: JsonObject) -> Key:
+    return node_id or "", payload.get("x-visit", 0), payload.get("item")
+
+
+class _Recording:
+    """What the source's log says of each execution. In a source that was itself a fork, the last word stands."""
+
+    def __init__(self, records: list[Record]) -> None:
+        self.on_the_way: dict[Key, list[Record]] = {}
+        self.ends: dict[Key, tuple[int, Record]] = {}
+        self.outcomes: dict[Key, Record] = {}
+        visits: dict[str, int] = {}
+        for place, record in enumerate(records):
+            if hooks.owns(record):
+                continue
+            key = _key(record.node_id, record.payload)
+            if record.type == words.PARKED:
+                key = (key[0], visits[key[0]], record.private["item"])
+            if record.type in _STARTS and not record.payload["attempt"]:
+                visits[key[0]], self.on_the_way[key] = key[1], []
+                self.ends.pop(key, None)
+                self.outcomes.pop(key, None)
+            elif record.type in _ON_THE_WAY:
+                self.on_the_way[key].append(record)
+            elif record.type in _ENDS:
+                self.ends[key] = (place, record)
+            if record.type in _COMPARED:
+                self.outcomes[key] = record
+
+
+class _ReplayStep(Step):
+    """Notes each execution as it opens, and says so before any outcome that differs from the source's."""
+
+    __slots__ = ("opened", "recording", "source_id", "unrecorded", "unseen")
+
+    def __init__(self, step: Step, source: RunState, recording: _Recording) -> None:
+        super().__init__(step.state, step.now_ms, APPLIERS)
+        self.records = step.records
+        self.source_id = source.run_id
+        self.recording = recording
+        self.opened: list[tuple[int, Key]] = []  # a heap, by the place of each one's recorded end
+        self.unrecorded: deque[Key] = deque()
+        copied = {_key(each.node_id, each.payload) for each in step.records if each.type in _COMPARED}
+        self.unseen = {key: record for key, record in recording.outcomes.items() if key not in copied}
+
+    def emit(self, type: str, payload: JsonObject, node_id: str | None = None, private: Any = None) -> None:
+        key = _key(node_id, payload)
+        if type in _COMPARED:
+            self._compare(key, type, payload)
+        elif type in _STARTS and not payload["attempt"]:
+            if key in self.recording.ends:
+                heappush(self.opened, (self.recording.ends[key][0], key))
+            else:
+                self.unrecorded.append(key)
+        super().emit(type, payload, node_id, private)
+
+    def _compare(self, key: Key, type: str, payload: JsonObject) -> None:
+        self.unseen.pop(key, None)
+        if key == _WHOLE_RUN and self.unseen:
+            missed = next(iter(self.unseen.values()))
+            self._diverge("missing", missed.type, missed)
+        original = self.recording.outcomes.get(key)
+        if original is None:
+            self._diverge("extra", type, None)
+        elif original.type != type:
+            self._diverge("type-mismatch", type, original)
+        elif not all(
+            json_equal(original.payload.get(name), payload.get(name)) for name in ("outputs", "error")
+        ):
+            self._diverge("output", type, original)
+
+    def _diverge(self, kind: str, type: str, original: Record | None) -> None:
+        sequence = self.state.next_sequence if original is None else original.sequence
+        payload = {
+            "sourceRunId": self.source_id,
+            "atSequence": sequence,
+            "divergenceKind": kind,
+            "divergencePoint": type,
+        }
+        if original is not None:
+            payload["originalEventId"] = event_id(self.source_id, sequence)
+        super().emit("replay.diverged", payload)
+
+
+def play(outer: Step, source: RunState, source_records: list[Record]) -> None:
+    step = _ReplayStep(outer, source, _Recording(source_records))
+    state = step.state
+    advance(step)
+    while not state.ending:
+        recorded = bool(step.opened)
+        key = heappop(step.opened)[1] if recorded else step.unrecorded.popleft()
+        vertex = state.program.by_id[key[0]]
+        execution = state.execution_at(vertex.index, key[2])
+        if execution is None or execution.visit != key[1] or (vertex.is_map and key[2] is None):
+            continue
+        if not recorded:
+            _end_unrecorded(step, execution)
+        elif step.recording.ends[key][1].type in _CANCELLATIONS and not execution.halted:
+            step.unrecorded.append(key)  # what cancelled it, such as a caller's cancel, is not replayed
+        else:
+            _feed(step, execution, step.recording.on_the_way[key], step.recording.ends[key][1])
+        advance(step)
+        step.effects.clear()
+
+
+def _feed(step: Step, execution: Execution, on_the_way: list[Record], end: Record) -> None:
+    asked = {} if execution.interrupt is None else {"interruptId": execution.interrupt.id}
+    for record in on_the_way:
+        if record.sequence == PRIVATE:
+            step.note(record.type, record.private, record.node_id)
+        elif "interruptId" in record.payload:
+            step.emit(record.type, record.payload | asked, record.node_id)
+        else:
+            step.emit(record.type, record.payload, record.node_id, record.private)
+    # Edge conditions are pure, so they are evaluated again.
+    private = {name: value for name, value in (end.private or {}).items() if name != "dead"} or None
+    if end.type in _COMPLETIONS:
+        outcomes.complete(step, execution, real_outputs(end), private)
+    elif end.type in _FAILURES:
+        outcomes.fail(step, execution, Failure(**end.payload["error"]), private)
+    else:
+        outcomes.cancel(step, execution, private)
+
+
+def _end_unrecorded(step: Step, execution: Execution) -> None:
+    if execution.halted:
+        outcomes.cancel(step, execution)
+    elif execution.vertex.type_id == core_types.DELAY:
+        builtin.end_delay(step, execution)
+    else:
+        message = f"expected an outcome of {execution.vertex.id} in the source's log, found none"
+        outcomes.fail(step, execution, Failure("replay_source_missing", message, retryable=False))

@@ -1,0 +1,193 @@
+"""A worker's task: handing it out, and what each report on it means."""
+
+from typing import Final
+
+from flowkeel.model.errors import Failure, FlowkeelError
+from flowkeel.model.masking import MASK, Secrets
+from flowkeel.model.parameters import SKIP
+from flowkeel.model.values import JsonObject, admit, decode, encode_within
+from flowkeel.scheduler.core import inputs, outcomes
+from flowkeel.scheduler.core import vocabulary as words
+from flowkeel.scheduler.core.commands import TaskFailed, TaskInterrupted, TaskStreamed, TaskSucceeded
+from flowkeel.scheduler.core.effects import RunTask, StopTask
+from flowkeel.scheduler.core.program import Vertex
+from flowkeel.scheduler.core.state import ESCAPED, RELEASED, Delivery, Execution, RunState
+from flowkeel.scheduler.core.step import Step
+
+MAX_REDELIVERIES: Final = 3
+STOP_GRACE_MS: Final = 30_000
+_CODE_CHARACTERS: Final = 256
+_MESSAGE_CHARACTERS: Final = 4096
+
+
+def launch(step: Step, vertex: Vertex, item: int | None) -> int | None:
+    """Start a task and return the size of its inputs, or None if a missing parameter skips it."""
+    state = step.state
+    parameters = inputs.resolved(state, vertex, item)
+    if parameters is SKIP:
+        return None
+    text = encode_within(parameters, "the node's inputs", state.program.limits)
+    execution = outcomes.begin(step, vertex, item, None if vertex.stable_inputs else text)
+    step.effects.append(run_task(state, execution, text))
+    return len(text)
+
+
+def run_task(state: RunState, execution: Execution, inputs_json: str | None = None) -> RunTask:
+    vertex = execution.vertex
+    return RunTask(
+        execution.token,
+        vertex.worker_type or "",
+        state.program.workflow_id,
+        vertex.id,
+        execution.visit,
+        execution.item,
+        execution.attempts,
+        execution.effect_id,
+        inputs_json or inputs.inputs_json(state, execution),
+        vertex.node.timeout_ms,
+        vertex.throttle,
+        "",
+        state.traceparent,
+    )
+
+
+def attempt_again(step: Step, execution: Execution) -> None:
+    if step.state.paused:
+        outcomes.note(step, words.PARKED, execution)
+    else:
+        outcomes.begin(step, execution.vertex, execution.item, attempt=execution.attempts)
+        step.effects.append(run_task(step.state, execution))
+
+
+def succeeded(step: Step, command: TaskSucceeded, delivery: Delivery) -> None:
+    execution = delivery.execution
+    try:
+        outputs = admit(command.outputs_json or "{}", "the node's outputs", step.state.program.limits)
+    except FlowkeelError as error:
+        # The task did its work, and only its result is lost.
+        _give_up(step, execution, error.as_failure(), ESCAPED)
+        return
+    if type(outputs) is not dict:
+        outputs = {"output": outputs}
+    vertex = execution.vertex
+    if vertex.secret_inputs or vertex.node.sensitive_outputs:
+        kept = outcomes.secret_ports(vertex, outputs) if vertex.node.sensitive_outputs else {}
+        outputs = _scrubbed(outputs, kept, _secrets(step.state, execution, kept))
+    outcomes.complete(step, execution, outputs)
+
+
+def _scrubbed(outputs: JsonObject, kept: JsonObject, secrets: Secrets) -> JsonObject:
+    """Later nodes see the mask as well: only a sensitive port may pass a secret on."""
+    return {
+        port if port in kept else secrets.scrub_text(port): value if port in kept else secrets.scrub(value)
+        for port, value in outputs.items()
+    }
+
+
+def _secrets(state: RunState, execution: Execution, ports: JsonObject | None = None) -> Secrets:
+    values = list((ports or {}).values())
+    if names := execution.vertex.secret_inputs:
+        given = decode(inputs.inputs_json(state, execution))
+        values += [given[name] for name in names if name in given]
+    return Secrets(values)
+
+
+def failed(step: Step, command: TaskFailed, delivery: Delivery) -> None:
+    execution = delivery.execution
+    secrets = _secrets(step.state, execution)
+    message, details = secrets.scrub_text(command.message)[:_MESSAGE_CHARACTERS], None
+    try:
+        if command.details_json:
+            details = secrets.scrub(admit(command.details_json, "its details", step.state.program.limits))
+    except FlowkeelError as error:
+        message += f" (left out: {error.message})"
+    code = secrets.scrub_text(command.code)[:_CODE_CHARACTERS] or "flowkeel.node_failed"
+    if execution.halted and not command.declared:
+        outcomes.cancel(step, execution, {"effect": ESCAPED})
+    else:
+        failure = Failure(code, message, details, command.retryable)
+        _attempt_failed(step, execution, failure, RELEASED if command.declared else ESCAPED)
+
+
+def streamed(step: Step, command: TaskStreamed, delivery: Delivery) -> None:
+    execution = delivery.execution
+    if command.index < execution.chunks:
+        return
+    try:
+        chunk = admit(command.chunk_json, "a chunk", step.state.program.limits)
+    except FlowkeelError as error:
+        step.effects.append(StopTask(command.token, abandon=True))
+        _give_up(step, execution, error.as_failure(), ESCAPED)
+        return
+    # A chunk has no ports, so any part of it may be a sensitive output.
+    shown = MASK if execution.vertex.node.sensitive_outputs else _secrets(step.state, execution).scrub(chunk)
+    payload = {"nodeId": execution.vertex.id, "index": command.index, "chunk": shown}
+    step.emit(words.CHUNK, outcomes.about(execution, payload), execution.vertex.id)
+
+
+def interrupted(step: Step, command: TaskInterrupted, delivery: Delivery) -> None:
+    execution, cause = delivery.execution, command.cause
+    vertex = execution.vertex
+    unseen = cause in ("withdrawn", "circuit_open") or (cause == "orphaned" and delivery.shelved)
+    effect = RELEASED if unseen else ESCAPED
+    if cause == "shelved":
+        if not delivery.shelved:
+            outcomes.note(step, words.SHELVED, execution)
+    elif execution.halted:
+        outcomes.cancel(step, execution, {"effect": effect})
+    elif cause == "circuit_open":
+        message = f"the circuit breaker of {vertex.worker_type} is open, so it was not called"
+        _give_up(step, execution, Failure("flowkeel.circuit_open", message, retryable=False), effect)
+    elif cause == "timeout":
+        limit = vertex.node.timeout_ms
+        message = f"attempt {execution.attempts} passed the node's timeoutMs of {limit} ms"
+        _attempt_failed(step, execution, Failure("flowkeel.attempt_timeout", message, None, True), effect)
+    elif execution.chunks or (cause == "lost" and execution.losses >= MAX_REDELIVERIES):
+        when = "after its first chunk" if execution.chunks else f"{execution.losses + 1} times"
+        failure = Failure("flowkeel.worker_lost", f"the task's worker was lost {when}", None, True)
+        _attempt_failed(step, execution, failure, effect)
+    else:
+        payload = outcomes.about(execution, {"nodeId": vertex.id, "cause": cause})
+        step.emit(words.REDELIVERED, payload, vertex.id, {"effect": effect})
+        step.effects.append(run_task(step.state, execution))
+
+
+def _attempt_failed(step: Step, execution: Execution, failure: Failure, effect: str) -> None:
+    retry = execution.vertex.node.retry
+    may_retry = failure.retryable and not (execution.chunks or execution.halted or step.state.ended_by)
+    if retry is None or not may_retry or execution.failures + 1 >= retry.max_attempts:
+        _give_up(step, execution, failure, effect)
+        return
+    delay_ms = retry.delay_ms(execution.failures + 1)
+    payload = {
+        "nodeId": execution.vertex.id,
+        "attempt": execution.attempts,
+        "delayMs": delay_ms,
+        "lastError": words.error_payload(failure),
+    }
+    type = "node.retried" if execution.item is None else words.ITEM_RETRIED
+    step.emit(type, outcomes.about(execution, payload), execution.vertex.id, {"effect": effect})
+    if not delay_ms:
+        attempt_again(step, execution)
+
+
+def _give_up(step: Step, execution: Execution, failure: Failure, effect: str) -> None:
+    private = {"effect": effect, "streamed": True} if execution.chunks else {"effect": effect}
+    outcomes.fail(step, execution, failure, private)
+
+
+def halt(step: Step, execution: Execution) -> None:
+    """Ask a task to stop, and wait a while to learn whether it had its effect."""
+    outcomes.note(step, words.HALTED, execution, due=step.now_ms + STOP_GRACE_MS)
+    step.effects.append(StopTask(execution.token))
+
+
+def abandon(step: Step, execution: Execution) -> None:
+    step.effects.append(StopTask(execution.token, abandon=True))
+    outcomes.cancel(step, execution, {"effect": ESCAPED})
+
+
+def cut(step: Step, execution: Execution) -> None:
+    """End an attempt for an immediate pause. It is not a failure, and a resume makes the next."""
+    step.effects.append(StopTask(execution.token, abandon=True))
+    outcomes.note(step, words.PARKED, execution, effect=ESCAPED)
