@@ -266,8 +266,11 @@ class WorkRequest(_message.Message):
     RESULTS_FIELD_NUMBER: _builtins.int
     CHUNKS_FIELD_NUMBER: _builtins.int
     DRAINING_FIELD_NUMBER: _builtins.int
+    DISCONNECTED_FIELD_NUMBER: _builtins.int
     draining: _builtins.bool
     """Send no more tasks. Those that are held may still be reported."""
+    disconnected: _builtins.bool
+    """Set only by a replica that relays the stream: the worker's own connection has ended."""
     @_builtins.property
     def hello(self) -> Global___Hello:
         """In the first message only."""
@@ -287,10 +290,11 @@ class WorkRequest(_message.Message):
         results: _abc.Iterable[Global___TaskResult] | None = ...,
         chunks: _abc.Iterable[Global___TaskChunk] | None = ...,
         draining: _builtins.bool = ...,
+        disconnected: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunks", b"chunks", "draining", b"draining", "hello", b"hello", "results", b"results"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunks", b"chunks", "disconnected", b"disconnected", "draining", b"draining", "hello", b"hello", "results", b"results"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -306,8 +310,11 @@ class WorkResponse(_message.Message):
     ACKNOWLEDGED_FIELD_NUMBER: _builtins.int
     STOP_FIELD_NUMBER: _builtins.int
     HEARTBEAT_MS_FIELD_NUMBER: _builtins.int
+    DRAINING_FIELD_NUMBER: _builtins.int
     heartbeat_ms: _builtins.int
     """In the first message: a worker that sends nothing for three times this long counts as lost."""
+    draining: _builtins.bool
+    """Answers `draining`: no task follows this message."""
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Task]:
         """New attempts."""
@@ -327,10 +334,11 @@ class WorkResponse(_message.Message):
         acknowledged: _abc.Iterable[_builtins.str] | None = ...,
         stop: _abc.Iterable[_builtins.str] | None = ...,
         heartbeat_ms: _builtins.int = ...,
+        draining: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "heartbeat_ms", b"heartbeat_ms", "stop", b"stop", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "draining", b"draining", "heartbeat_ms", b"heartbeat_ms", "stop", b"stop", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -17,6 +17,7 @@ class Outbox(Generic[Item]):
     def __init__(self) -> None:
         self._items: deque[tuple[Item, int]] = deque()
         self._filled = asyncio.Event()
+        self._closed = False
 
     def __len__(self) -> int:
         return len(self._items)
@@ -26,10 +27,14 @@ class Outbox(Generic[Item]):
             self._filled.set()
         self._items.append((item, size_bytes))
 
+    def close(self) -> None:
+        self._closed = True
+        self._filled.set()
+
     async def take(self) -> list[Item]:
-        """Wait for an item, then take as many as fit one message."""
+        """Wait for an item, then take as many as fit one message. Empty once it is closed and drained."""
         items = self._items
-        while not items:
+        while not items and not self._closed:
             self._filled.clear()
             await self._filled.wait()
         batch: list[Item] = []

@@ -1,0 +1,1 @@
+"""The scheduler's gRPC services, and its gRPC links to the other services and replicas."""

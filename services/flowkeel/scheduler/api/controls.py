@@ -1,0 +1,149 @@
+"""Steering runs: cancel, pause, resume, fork, answer and signal."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any, Final
+
+from flowkeel.model import ids
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.scheduler.api.starts import Starts, fingerprint, keyed_run_id
+from flowkeel.scheduler.core import commands
+from flowkeel.scheduler.reader import no_such_run, records_of
+from flowkeel.scheduler.replica import Replica
+from flowkeel.scheduler.requests import Begin, Progress, Tell
+from flowkeel.serving.auth import Caller
+from flowkeel.v1 import run_pb2
+from flowkeel.wire.enums import FORK_MODE, RUN_STATUS
+from flowkeel.wire.errors import error_message
+
+_BULK_RUNS: Final = 100
+_TEXT_LENGTH: Final = 4096
+
+
+def brief(text: str, name: str) -> str:
+    if len(text) > _TEXT_LENGTH:
+        raise FlowkeelError(
+            "payload_too_large", f"expected a {name} of up to {_TEXT_LENGTH} characters, found {len(text)}"
+        )
+    return text
+
+
+class Controls:
+    def __init__(self, replica: Replica, starts: Starts) -> None:
+        self._router = replica.router
+        self._reader = replica.reader
+        self._now_ms = replica.world.now_ms
+        self._starts = starts
+
+    def unique_id(self) -> str:
+        """For a request that has none of its own, so that relaying it again cannot act twice."""
+        return ids.new_request_id(self._now_ms())
+
+    async def tell(self, run_id: str, command: commands.AnyCommand, caller: Caller) -> Any:
+        caller.check_run_id(run_id)
+        return await self._router.ask(run_id, Tell([command]))
+
+    async def note_refusal(self, run_id: str, action: str, caller: Caller, refusal: FlowkeelError) -> None:
+        with suppress(FlowkeelError):
+            await self.tell(run_id, commands.NoteRefusal(caller.principal, action, refusal.code), caller)
+
+    async def refused(self, method_name: str, request: Any, caller: Caller, error: FlowkeelError) -> None:
+        if method_name == "resolve_interrupt":
+            await self.note_refusal(request.run_id, "interrupt.resolve", caller, error)
+
+    async def cancel_run(
+        self, request: run_pb2.CancelRunRequest, caller: Caller
+    ) -> run_pb2.CancelRunResponse:
+        cancel = commands.Cancel(brief(request.reason, "reason"), caller.principal)
+        return run_pb2.CancelRunResponse(status=await self._steer(request.run_id, cancel, caller))
+
+    async def bulk_cancel_runs(
+        self, request: run_pb2.BulkCancelRunsRequest, caller: Caller
+    ) -> run_pb2.BulkCancelRunsResponse:
+        if not 1 <= len(request.run_ids) <= _BULK_RUNS:
+            found = len(request.run_ids)
+            raise FlowkeelError("validation_error", f"expected 1 to {_BULK_RUNS} run ids, found {found}")
+        cancel = commands.Cancel(brief(request.reason, "reason"), caller.principal)
+        outcome = run_pb2.BulkCancelRunsResponse.Outcome
+
+        async def cancel_one(run_id: str) -> run_pb2.BulkCancelRunsResponse.Outcome:
+            try:
+                return outcome(run_id=run_id, status=await self._steer(run_id, cancel, caller))
+            except FlowkeelError as refusal:
+                return outcome(run_id=run_id, error=error_message(refusal))
+
+        return run_pb2.BulkCancelRunsResponse(
+            outcomes=await asyncio.gather(*map(cancel_one, request.run_ids))
+        )
+
+    async def pause_run(self, request: run_pb2.PauseRunRequest, caller: Caller) -> run_pb2.PauseRunResponse:
+        pause = commands.Pause(brief(request.reason, "reason"), request.immediate)
+        return run_pb2.PauseRunResponse(status=await self._steer(request.run_id, pause, caller))
+
+    async def resume_run(
+        self, request: run_pb2.ResumeRunRequest, caller: Caller
+    ) -> run_pb2.ResumeRunResponse:
+        resume = commands.Resume(brief(request.reason, "reason"))
+        return run_pb2.ResumeRunResponse(status=await self._steer(request.run_id, resume, caller))
+
+    async def resolve_interrupt(
+        self, request: run_pb2.ResolveInterruptRequest, caller: Caller
+    ) -> run_pb2.ResolveInterruptResponse:
+        node_id, interrupt_id = brief(request.node_id, "node id"), brief(request.interrupt_id, "interrupt id")
+        resolve = commands.ResolveInterrupt(node_id, interrupt_id, request.resume_json, caller.principal)
+        return run_pb2.ResolveInterruptResponse(status=await self._steer(request.run_id, resolve, caller))
+
+    async def signal_run(
+        self, request: run_pb2.SignalRunRequest, caller: Caller
+    ) -> run_pb2.SignalRunResponse:
+        signal_id = brief(request.signal_id, "signal id") or self.unique_id()
+        name = brief(request.name, "signal name")
+        signal = commands.Signal(name, request.payload_json or "{}", signal_id, caller.principal)
+        is_new = await self.tell(request.run_id, signal, caller)
+        return run_pb2.SignalRunResponse(duplicate=bool(request.signal_id) and not is_new)
+
+    async def fork_run(self, request: run_pb2.ForkRunRequest, caller: Caller) -> run_pb2.ForkRunResponse:
+        source_id = request.run_id
+        caller.check_run_id(source_id)
+        mode: Any = FORK_MODE.word.get(request.mode)
+        if mode is None:
+            raise FlowkeelError("validation_error", "expected a fork mode of replay, branch or resume")
+        from_sequence = request.from_sequence if request.HasField("from_sequence") else None
+        fork = commands.Fork(source_id, [], mode, from_sequence, request.overlay_json, caller.principal)
+        if mode == "resume":
+            fork_id, progress = await self._resume(fork, caller)
+        else:
+            caller.require("run")
+            if key := request.idempotency_key:
+                fork_id = keyed_run_id(caller.tenant, key)
+                fork.fingerprint = fingerprint(source_id, mode, from_sequence, request.overlay_json)
+            else:
+                fork_id = self._starts.mint(caller.tenant)
+            progress = await self._begin_fork(fork_id, fork)
+        return run_pb2.ForkRunResponse(
+            run_id=fork_id, status=RUN_STATUS.number[progress.status], already_existed=progress.existed
+        )
+
+    async def _resume(self, fork: commands.Fork, caller: Caller) -> tuple[str, Progress]:
+        """Each step can be repeated, so a resume that a crash cut short is finished by asking again."""
+        if refusal := caller.refusal(frozenset({"operate"})):
+            await self.note_refusal(fork.source_id, "run.resume-dead-letter", caller, refusal)
+            raise refusal
+        fork_id = ids.resumed_run_id(fork.source_id)
+        await self.tell(fork.source_id, commands.ReserveResume(fork_id, caller.principal), caller)
+        progress = await self._begin_fork(fork_id, fork)
+        await self.tell(fork.source_id, commands.ConfirmResume(fork_id), caller)
+        return fork_id, progress
+
+    async def _begin_fork(self, fork_id: str, fork: commands.Fork) -> Progress:
+        source = await self._reader.stored(fork.source_id)
+        if source is None:
+            raise no_such_run(fork.source_id)
+        fork.source_records = records_of(source)
+        progress: Progress = await self._router.ask(
+            fork_id, Begin(fork, source.row.workflow_id, source.row.plan_digest)
+        )
+        return progress
+
+    async def _steer(self, run_id: str, command: commands.AnyCommand, caller: Caller) -> Any:
+        return RUN_STATUS.number[await self.tell(run_id, command, caller)]

@@ -1,0 +1,102 @@
+"""Looking at runs. Any replica answers from the store, so these see only what is durable."""
+
+from typing import Final
+
+from flowkeel.model import attention
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.scheduler.core import views
+from flowkeel.scheduler.reader import Rebuilt, no_such_run
+from flowkeel.scheduler.replica import Replica
+from flowkeel.serving.auth import Caller
+from flowkeel.store.rows import RunFilter, RunRow
+from flowkeel.v1 import run_pb2
+from flowkeel.wire.enums import COMPENSATION_STATUS, RUN_STATUS, Words
+from flowkeel.wire.times import milliseconds, timestamp
+
+_PAGE_SIZE: Final = 100
+_LARGEST_PAGE: Final = 1000
+_ATTENTION_BITS: Final = {
+    run_pb2.ATTENTION_WAITS_FOR_INPUT: attention.WAITS_FOR_INPUT,
+    run_pb2.ATTENTION_OWES_UNDO: attention.OWES_UNDO,
+    run_pb2.ATTENTION_DEAD_LETTER: attention.DEAD_LETTER,
+}
+
+
+class Queries:
+    def __init__(self, replica: Replica) -> None:
+        self._reader = replica.reader
+        self._runs = replica.world.store.runs
+
+    async def rebuilt(self, run_id: str, caller: Caller) -> Rebuilt:
+        caller.check_run_id(run_id)
+        return await self._reader.existing(run_id)
+
+    async def page(self, wanted: RunFilter, size: int, token: str) -> tuple[list[run_pb2.RunSummary], str]:
+        if "\0" in f"{wanted.workflow_id}{wanted.tag}":
+            raise FlowkeelError("validation_error", "expected a workflow id and a tag with no NUL character")
+        rows, next_token = await self._runs.list(wanted, token, min(size or _PAGE_SIZE, _LARGEST_PAGE))
+        return [_summary(row) for row in rows], next_token
+
+    async def get_run(self, request: run_pb2.GetRunRequest, caller: Caller) -> run_pb2.GetRunResponse:
+        rebuilt = await self.rebuilt(request.run_id, caller)
+        run = views.run_message(rebuilt.state, request.omit_node_values, request.node_id)
+        run.summary.CopyFrom(_summary(rebuilt.row))
+        return run_pb2.GetRunResponse(run=run)
+
+    async def list_runs(self, request: run_pb2.ListRunsRequest, caller: Caller) -> run_pb2.ListRunsResponse:
+        if not _ATTENTION_BITS.keys() >= set(request.attention):
+            raise FlowkeelError("validation_error", "expected each attention to be one that the API defines")
+        wanted = RunFilter(
+            caller.tenant,
+            workflow_id=request.workflow_id or None,
+            status=_word(RUN_STATUS, request.status),
+            compensation_status=_word(COMPENSATION_STATUS, request.compensation_status),
+            attention=sum(_ATTENTION_BITS[reason] for reason in set(request.attention)),
+            tag=request.tag or None,
+            created_from_ms=milliseconds(request, "created_from"),
+            created_before_ms=milliseconds(request, "created_before"),
+        )
+        runs, next_token = await self.page(wanted, request.page_size, request.page_token)
+        return run_pb2.ListRunsResponse(runs=runs, next_page_token=next_token)
+
+    async def get_run_effects(
+        self, request: run_pb2.GetRunEffectsRequest, caller: Caller
+    ) -> run_pb2.GetRunEffectsResponse:
+        return views.effects_message((await self.rebuilt(request.run_id, caller)).state)
+
+    async def get_run_ancestry(
+        self, request: run_pb2.GetRunAncestryRequest, caller: Caller
+    ) -> run_pb2.GetRunAncestryResponse:
+        run_id = request.run_id
+        caller.check_run_id(run_id)
+        row = (await self._runs.rows([run_id])).get(run_id)
+        if row is None:
+            raise no_such_run(run_id)
+        children, _ = await self.page(RunFilter(caller.tenant, parent_id=run_id), _LARGEST_PAGE, "")
+        forks, _ = await self.page(RunFilter(caller.tenant, source_id=run_id), _LARGEST_PAGE, "")
+        return run_pb2.GetRunAncestryResponse(
+            parent_run_id=row.parent_id, source_run_id=row.source_id, children=children, forks=forks
+        )
+
+
+def _word(words: Words, number: int) -> str | None:
+    if number and number not in words.word:
+        raise FlowkeelError("validation_error", f"expected a status that the API defines, found {number}")
+    return words.word.get(number)
+
+
+def _summary(row: RunRow) -> run_pb2.RunSummary:
+    standing = row.standing
+    return run_pb2.RunSummary(
+        run_id=row.run_id,
+        workflow_id=row.workflow_id,
+        plan_digest=row.plan_digest,
+        status=RUN_STATUS.number[standing.status],
+        compensation_status=COMPENSATION_STATUS.number[standing.compensation_status],
+        created_at=timestamp(row.created_at_ms),
+        ended_at=timestamp(standing.ended_at_ms),
+        tags=row.tags,
+        parent_run_id=row.parent_id,
+        source_run_id=row.source_id,
+        attention=[reason for reason, bit in _ATTENTION_BITS.items() if standing.attention & bit],
+    )

@@ -1,0 +1,122 @@
+"""Puts unwinds' questions to the compensation service, many runs to a request and one question to a run."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, Final
+
+import structlog
+
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.operator import OperatorAction
+from flowkeel.scheduler.background import RETRY_S
+from flowkeel.scheduler.core import machine
+from flowkeel.scheduler.core.commands import AnyCommand, UnwindDecided
+from flowkeel.scheduler.live_run import LiveRun
+from flowkeel.scheduler.occupancy import overloaded
+from flowkeel.scheduler.requests import Reply, ignore
+from flowkeel.wire.outbox import BATCH_BYTES
+
+Decider = Callable[[list[bytes]], Awaitable[list[bytes]]]
+
+_ACTIONS_PER_RUN: Final = 100
+_AFTER_FAULT_S: Final = 5.0
+
+log = structlog.get_logger()
+
+
+class Consultant:
+    """A question changes nothing, so it does not wait for the commit that it follows from."""
+
+    def __init__(
+        self,
+        decider: Decider,
+        decide: Callable[[LiveRun, AnyCommand, Reply], None],
+        now_ms: Callable[[], int],
+    ) -> None:
+        self._decider = decider
+        self._decide = decide
+        self._now_ms = now_ms
+        self._due: dict[LiveRun, None] = {}
+        self._asked = asyncio.Event()
+        self._away = False
+
+    def ask(self, run: LiveRun, action: OperatorAction | None, reply: Reply) -> None:
+        if run.consults is None:
+            run.consults = []
+        if action and len(run.consults) > _ACTIONS_PER_RUN:
+            reply(overloaded("too many actions wait for this run"))
+        elif action or (None, ignore) not in run.consults:
+            run.consults.append((action, reply))
+        self._due[run] = None
+        self._asked.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._asked.wait()
+            self._asked.clear()
+            while self._due:
+                await self._consult()
+
+    async def _consult(self) -> None:
+        asked, questions = self._questions()
+        if not asked:
+            return
+        try:
+            decisions = await self._decider(questions)
+        except FlowkeelError as error:
+            self._wait_out(error, [run for run, _ in asked])
+            await asyncio.sleep(RETRY_S)
+            return
+        self._away = False
+        for (run, record_count), decision in zip(asked, decisions, strict=True):
+            if run.consults and not run.discarded and run.state.record_count == record_count:
+                action, reply = run.consults.pop(0)
+                command = UnwindDecided(decision, action)
+                self._decide(run, command, reply if action else self._checker(run))
+            if run.consults:
+                self._due[run] = None
+
+    def _questions(self) -> tuple[list[tuple[LiveRun, int]], list[bytes]]:
+        asked: list[tuple[LiveRun, int]] = []
+        questions: list[bytes] = []
+        room = BATCH_BYTES
+        for run in list(self._due):
+            del self._due[run]
+            if run.discarded or not run.consults:
+                continue
+            try:
+                questions.append(machine.question(run.state, run.consults[0][0], self._now_ms()))
+            except Exception:
+                log.exception("the unwind's question could not be put", run=run.run_id)
+                run.consults.pop(0)[1](FlowkeelError("internal_error", "see the scheduler's log"))
+                self._due[run] = None
+                continue
+            asked.append((run, run.state.record_count))
+            room -= len(questions[-1])
+            if room < 0:
+                break
+        return asked, questions
+
+    def _checker(self, run: LiveRun) -> Reply:
+        def check(outcome: Any) -> None:
+            if isinstance(outcome, FlowkeelError):
+                log.error("no unwind decision was made", run=run.run_id, cause=outcome.message)
+                asyncio.get_running_loop().call_later(_AFTER_FAULT_S, self.ask, run, None, ignore)
+
+        return check
+
+    def _wait_out(self, error: FlowkeelError, runs: list[LiveRun]) -> None:
+        """Unwinds wait. A person is told, so that an action cannot take effect long after they gave up."""
+        if not self._away:
+            log.warning("the compensation service is away; unwinds wait for it", cause=error.message)
+        self._away = True
+        for run in runs:
+            if run.discarded or not run.consults:
+                continue
+            consults, run.consults = run.consults, [each for each in run.consults if each[0] is None]
+            for action, reply in consults:
+                if action:
+                    message = "the compensation service is away, and the action was not taken"
+                    reply(FlowkeelError("service_unavailable", message, retry_after_ms=500))
+            if run.consults:
+                self._due[run] = None

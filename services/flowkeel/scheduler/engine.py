@@ -1,0 +1,325 @@
+"""The loop around the core: decide in memory, commit, and only then answer and act."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Final, Protocol
+
+import structlog
+
+from flowkeel.model.errors import Failure, FlowkeelError
+from flowkeel.model.ids import partition_of, tenant_of
+from flowkeel.scheduler.background import Background
+from flowkeel.scheduler.consultant import Consultant, Decider
+from flowkeel.scheduler.core import commands, machine
+from flowkeel.scheduler.core.effects import Consult, RunTask
+from flowkeel.scheduler.core.state import RunState
+from flowkeel.scheduler.journal import Journal
+from flowkeel.scheduler.live_run import Change, LiveRun
+from flowkeel.scheduler.occupancy import Occupancy
+from flowkeel.scheduler.plans import Loaded, Plans
+from flowkeel.scheduler.reader import Reader, no_such_run
+from flowkeel.scheduler.requests import (
+    Await,
+    Begin,
+    IsWanted,
+    Redo,
+    Reissue,
+    Reply,
+    RunRequest,
+    Tell,
+    ignore,
+)
+from flowkeel.scheduler.residents import Queued, Residents
+from flowkeel.scheduler.waiters import Waiters
+from flowkeel.store.errors import CommitRefused
+from flowkeel.store.rows import Commit
+from flowkeel.store.store import Store
+
+# Nobody would send these again, so a run that cannot take one is failed and not left stuck.
+_ENGINE_COMMANDS: Final = (
+    commands.Tick,
+    commands.Admit,
+    commands.TaskSucceeded,
+    commands.TaskFailed,
+    commands.TaskInterrupted,
+    commands.ChildEnded,
+    commands.ChildRefused,
+)
+_INTERNAL: Final = Failure("internal_error", "the scheduler failed on this run; see its log", retryable=False)
+
+log = structlog.get_logger()
+
+
+class Surroundings(Protocol):
+    """What the engine needs of its replica."""
+
+    def tell(self, run_id: str, command: commands.AnyCommand) -> None: ...
+
+    def perform(self, change: Change) -> None: ...
+
+    def committed(self, commit: Commit) -> None: ...
+
+    def lose(self, partitions: set[int]) -> None: ...
+
+
+class Engine:
+    def __init__(
+        self,
+        store: Store,
+        plans: Plans,
+        reader: Reader,
+        decider: Decider,
+        occupancy: Occupancy,
+        surroundings: Surroundings,
+        background: Background,
+        now_ms: Callable[[], int],
+    ) -> None:
+        self._store = store
+        self._plans = plans
+        self._occupancy = occupancy
+        self._surroundings = surroundings
+        self._background = background
+        self._now_ms = now_ms
+        self.journal = Journal(store, self, occupancy.grew)
+        self.residents = Residents(reader, self.journal, occupancy, background, self._arrived)
+        self.consultant = Consultant(decider, self.decide, now_ms)
+        self.waiters = Waiters()
+
+    def handle(self, run_id: str, partition: int, request: RunRequest, reply: Reply) -> None:
+        run = self.residents.live.get(run_id)
+        if run is not None:
+            self._handle_live(run, request, reply)
+        elif type(request) is Begin and request.expect_new and run_id not in self.residents.loading:
+            self._begin(run_id, partition, request, reply)
+        else:
+            self.residents.enqueue(run_id, partition, request, reply)
+
+    def decide(self, run: LiveRun, command: commands.AnyCommand, reply: Reply) -> None:
+        state = run.state
+        change = self.journal.change_of(run, state.next_sequence)
+        try:
+            step = machine.decide(state, command, self._now_ms())
+        except FlowkeelError as refusal:
+            change.answers.append((reply, refusal))
+            return
+        except Exception:
+            self._crashed(run, command, reply)
+            return
+        change.records += step.records
+        for effect in step.effects:
+            if type(effect) is not Consult:
+                change.effects.append(effect)
+            elif effect.action is None:
+                self.consultant.ask(run, None, ignore)
+            else:
+                self.consultant.ask(run, effect.action, reply)
+                reply = ignore
+        change.answers.append((reply, step.refusal or step.reply))
+
+    def reissue(self, run: LiveRun) -> None:
+        change = self.journal.change_of(run, run.state.next_sequence)
+        change.reissued = machine.outstanding(run.state)
+        if any(type(effect) is Consult for effect in change.reissued):
+            self.consultant.ask(run, None, ignore)
+
+    def _handle_live(self, run: LiveRun, request: RunRequest, reply: Reply) -> None:
+        if type(request) is Tell:
+            for command in request.commands[:-1]:
+                if not run.discarded:
+                    self.decide(run, command, ignore)
+            if run.discarded:
+                reply(Redo.NOT_TAKEN)
+            else:
+                self.decide(run, request.commands[-1], reply)
+        elif isinstance(request, Await):
+            self._await(run, request, reply)
+        elif type(request) is Begin:
+            self._begin_again(run, request, reply)
+        elif type(request) is Reissue:
+            self.reissue(run)
+            reply(None)
+        elif type(request) is IsWanted:
+            tokens = (effect.token for effect in machine.outstanding(run.state) if type(effect) is RunTask)
+            change = self.journal.change_of(run, run.state.next_sequence)
+            change.answers.append((reply, request.token in tokens))
+
+    def _await(self, run: LiveRun, request: Await, reply: Reply) -> None:
+        if run.changes:
+            self.waiters.add(run.run_id, request, reply)
+        else:
+            self.waiters.answer_or_add(_unchanged(run), request, reply, existed=False)
+
+    def _begin(self, run_id: str, partition: int, request: Begin, reply: Reply) -> None:
+        tenant = tenant_of(run_id)
+        command = request.command
+        # A parent holds its place until its child ends, so refusing children could stall both for good.
+        is_child = type(command) is commands.Start and command.parent_id
+        if not is_child and (full := self._occupancy.refusal(tenant)):
+            self._refuse(request, reply, full)
+            return
+        loaded = self._plans.cached(tenant, request.workflow_id, request.plan_digest)
+        if loaded is None:
+            self._background.spawn(self._plan_and_redo(tenant, request, reply))
+            return
+        state = RunState(run_id, loaded.program)
+        try:
+            step = machine.decide(state, command, self._now_ms())
+        except FlowkeelError as refusal:
+            self._background.spawn(self._refuse_if_current(tenant, request, reply, refusal, loaded))
+            return
+        except Exception:
+            log.exception("the run could not be started", run=run_id)
+            reply(FlowkeelError(_INTERNAL.code, _INTERNAL.message))
+            return
+        run = LiveRun(state, tenant, partition, None, 0)
+        run.revision = loaded.revision
+        self.residents.add(run)
+        change = self.journal.change_of(run, 0)
+        change.records = step.records
+        change.begins = [(reply, request, False)]
+        for effect in step.effects:
+            if type(effect) is Consult:
+                self.consultant.ask(run, None, ignore)
+            else:
+                change.effects.append(effect)
+
+    def _begin_again(self, run: LiveRun, request: Begin, reply: Reply) -> None:
+        state = run.state
+        change = self.journal.change_of(run, state.next_sequence)
+        if (state.fingerprint, state.program.workflow_id) == (
+            request.command.fingerprint,
+            request.workflow_id,
+        ):
+            change.begins = [*(change.begins or ()), (reply, request, True)]
+        else:
+            message = "the idempotency key or request id was already used for a different request"
+            change.answers.append((reply, FlowkeelError("idempotency_key_mismatch", message)))
+
+    def _refuse(self, request: Begin, reply: Reply, why: FlowkeelError) -> None:
+        """A repeat of a start that was once accepted gets its run, whatever has changed since."""
+        if request.expect_new and self._occupancy.room_to_wake > len(self.residents.loading):
+            reply(Redo.LOOK_UP)
+        else:
+            reply(why)
+
+    async def _plan_and_redo(self, tenant: str, request: Begin, reply: Reply) -> None:
+        self._occupancy.count(tenant, 1, 0)
+        try:
+            loaded = await self._plans.get(tenant, request.workflow_id, request.plan_digest)
+        except FlowkeelError as refusal:
+            self._refuse(request, reply, refusal)
+            return
+        finally:
+            self._occupancy.count(tenant, -1, 0)
+        if loaded.fault:
+            reply(FlowkeelError(loaded.fault.code, loaded.fault.message))
+        else:
+            reply(Redo.AT_ONCE)
+
+    async def _refuse_if_current(
+        self, tenant: str, request: Begin, reply: Reply, why: FlowkeelError, loaded: Loaded
+    ) -> None:
+        """No commit will check this plan's revision, and a newer version may accept the inputs."""
+        try:
+            current = loaded.revision in (None, await self._store.catalog.revision(tenant))
+        except FlowkeelError as away:
+            reply(away)
+            return
+        if current:
+            self._refuse(request, reply, why)
+        else:
+            self._plans.forget_latest(tenant)
+            reply(Redo.AT_ONCE)
+
+    def _arrived(
+        self, run_id: str, partition: int, run: LiveRun | None, fault: Failure | None, queued: Queued
+    ) -> None:
+        if run:
+            if fault:
+                self.decide(run, commands.Abort(fault), ignore)
+            self.reissue(run)
+        for request, reply in queued:
+            if run_id in self.residents.live or run_id in self.residents.loading:
+                self.handle(run_id, partition, request, reply)
+            elif type(request) is Begin:
+                self._begin(run_id, partition, request, reply)
+            else:
+                reply(no_such_run(run_id))
+
+    def _crashed(self, run: LiveRun, command: commands.AnyCommand, reply: Reply) -> None:
+        """The state may be half changed, so the run is read back. No other run is touched."""
+        log.exception("the run could not take a command", run=run.run_id, command=type(command).__name__)
+        self.residents.discard(run)
+        queued = self.residents.load(run.run_id, run.partition, after_commit=True)
+        if isinstance(command, _ENGINE_COMMANDS):
+            queued.append((Tell([commands.Abort(_INTERNAL)]), reply))
+        else:
+            reply(FlowkeelError(_INTERNAL.code, _INTERNAL.message))
+
+    def committed(self, commit: Commit, changes: list[Change]) -> None:
+        now_ms = self._now_ms()
+        for change in changes:
+            change.run.changes -= 1
+            change.run.stored = change.standing
+            try:
+                self._release(change, now_ms)
+            except Exception:
+                log.exception("acting on a commit failed", run=change.run.run_id)
+        self._surroundings.committed(commit)
+
+    def _release(self, change: Change, now_ms: int) -> None:
+        run = change.run
+        if not run.discarded:
+            self._surroundings.perform(change)
+            if change.due_at_ms != run.timer_due_ms:
+                self._arm(run, change.due_at_ms, now_ms)
+        for reply, answer in change.answers:
+            reply(answer)
+        self.waiters.notify(change)
+        for reply, request, existed in change.begins or ():
+            if run.discarded:
+                reply(Redo.MAYBE_TAKEN)
+            else:
+                self.waiters.answer_or_add(change, request, reply, existed)
+        if not run.changes and not run.discarded:
+            self.residents.rest(change, now_ms)
+
+    def refused(self, refusal: CommitRefused, changes: list[Change]) -> None:
+        for tenant in refusal.stale_tenants:
+            self._plans.forget_latest(tenant)
+        self._surroundings.lose(refusal.lost_partitions)
+        for change in changes:
+            run = change.run
+            if run.discarded:
+                continue
+            if run.run_id in refusal.existing_runs:
+                self.residents.discard(run)
+                self.residents.load(run.run_id, run.partition)
+            elif run.stored is None and run.revision is not None and run.tenant in refusal.stale_tenants:
+                self.residents.discard(run)
+
+    def abandoned(self, change: Change) -> None:
+        for reply, *_ in (*(change.begins or ()), *change.answers):
+            reply(Redo.AT_ONCE)
+
+    def drop(self, partitions: set[int]) -> None:
+        self.residents.discard_partitions(partitions)
+        self.waiters.redirect(lambda run_id: partition_of(run_id) in partitions)
+
+    def _arm(self, run: LiveRun, due_at_ms: int | None, now_ms: int) -> None:
+        if run.timer:
+            run.timer.cancel()
+        run.timer, run.timer_due_ms = None, due_at_ms
+        if due_at_ms is not None:
+            delay_s = max(due_at_ms - now_ms, 1) / 1000
+            run.timer = asyncio.get_running_loop().call_later(delay_s, self._fire, run)
+
+    def _fire(self, run: LiveRun) -> None:
+        run.timer = run.timer_due_ms = None
+        self._surroundings.tell(run.run_id, commands.Tick())
+
+
+def _unchanged(run: LiveRun) -> Change:
+    change = Change(run, run.state.next_sequence)
+    change.seal()
+    return change

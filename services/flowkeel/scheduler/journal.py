@@ -1,0 +1,193 @@
+"""Group commit. All that arrives while one commit is in flight goes in the next, with no linger."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Final, Protocol
+
+import structlog
+
+from flowkeel.model.limits import MIB
+from flowkeel.model.records import encode_records
+from flowkeel.scheduler.background import RETRY_S
+from flowkeel.scheduler.core.effects import ForgetChild, StartChild
+from flowkeel.scheduler.live_run import Change, LiveRun
+from flowkeel.store.errors import CommitRefused, StoreUnavailable
+from flowkeel.store.rows import ChildWait, Commit, Lease, LogRow, RunRow, Slot
+from flowkeel.store.store import Store
+
+_RUNS_PER_COMMIT: Final = 2000
+_BYTES_PER_COMMIT: Final = 16 * MIB
+
+log = structlog.get_logger()
+
+
+class Listener(Protocol):
+    def committed(self, commit: Commit, changes: list[Change]) -> None: ...
+
+    def refused(self, refusal: CommitRefused, changes: list[Change]) -> None:
+        """Discard the runs at fault. The others' changes are then committed without them."""
+
+    def abandoned(self, change: Change) -> None:
+        """The change was not written, and never will be."""
+
+
+class Journal:
+    """A change with no records still takes part, so that a deposed owner answers nothing."""
+
+    def __init__(self, store: Store, listener: Listener, grew: Callable[[LiveRun, int], None]) -> None:
+        self._store = store
+        self._listener = listener
+        self._grew = grew
+        self._open: dict[LiveRun, Change] = {}
+        self._opened = asyncio.Event()
+        self._settling: list[asyncio.Future[None]] = []
+        self.epochs: dict[int, int] = {}
+        self._positions: dict[int, int] = {}
+
+    def adopt(self, lease: Lease) -> None:
+        self.epochs[lease.partition] = lease.epoch
+        self._positions[lease.partition] = lease.head
+
+    def change_of(self, run: LiveRun, first_sequence: int) -> Change:
+        change = self._open.get(run)
+        if change is None:
+            if not self._open:
+                self._opened.set()
+            change = self._open[run] = Change(run, first_sequence)
+            run.changes += 1
+        return change
+
+    def abandon(self, run: LiveRun) -> None:
+        if change := self._open.pop(run, None):
+            self._listener.abandoned(change)
+
+    async def settled(self) -> None:
+        """Wait until every change made so far is committed or abandoned."""
+        settled = asyncio.get_running_loop().create_future()
+        self._settling.append(settled)
+        self._opened.set()
+        await settled
+
+    async def run(self) -> None:
+        while True:
+            await self._opened.wait()
+            self._opened.clear()
+            settling, self._settling = self._settling, []
+            left = len(self._open)
+            while left > 0 and self._open:
+                changes, rows = self._seal()
+                left -= len(changes)
+                await self._write(changes, rows)
+            for settled in settling:
+                if not settled.done():
+                    settled.set_result(None)
+
+    def _seal(self) -> tuple[list[Change], dict[Change, LogRow]]:
+        changes: list[Change] = []
+        rows: dict[Change, LogRow] = {}
+        room = _BYTES_PER_COMMIT
+        for run, change in self._open.items():
+            change.seal()
+            changes.append(change)
+            if change.records:
+                state, partition = run.state, run.partition
+                data = change.data = encode_records(change.records)
+                position = self._positions[partition] = self._positions[partition] + 1
+                rows[change] = LogRow(
+                    run.run_id,
+                    state.record_count - len(change.records),
+                    state.next_sequence,
+                    partition,
+                    position,
+                    state.program.workflow_id,
+                    state.publishes,
+                    data,
+                )
+                self._grew(run, len(data))
+                room -= len(data)
+            if room < 0 or len(changes) == _RUNS_PER_COMMIT:
+                break
+        if len(changes) == len(self._open):
+            self._open = {}
+        else:
+            self._open = dict(list(self._open.items())[len(changes) :])
+        return changes, rows
+
+    async def _write(self, changes: list[Change], rows: dict[Change, LogRow]) -> None:
+        while changes:
+            commit = self._assemble(changes, rows)
+            try:
+                await self._commit(commit)
+            except CommitRefused as refusal:
+                self._listener.refused(refusal, changes)
+            else:
+                self._listener.committed(commit, changes)
+                return
+            for change in changes:
+                if change.run.discarded:
+                    self._listener.abandoned(change)
+            changes = [change for change in changes if not change.run.discarded]
+
+    async def _commit(self, commit: Commit) -> None:
+        """The same commit is sent until its outcome is known: the store takes a repeat as done."""
+        away = False
+        while True:
+            try:
+                await self._store.runs.commit(commit)
+                break
+            except StoreUnavailable as error:
+                if not away:
+                    log.warning("the database is away; runs wait for it", cause=error.message)
+                away = True
+            except CommitRefused:
+                raise
+            except Exception:
+                log.exception("a commit failed; its partitions will be read again")
+                raise CommitRefused(set(commit.epochs), set(), set()) from None
+            await asyncio.sleep(RETRY_S)
+        if away:
+            log.info("the database is back")
+
+    def _assemble(self, changes: list[Change], rows: dict[Change, LogRow]) -> Commit:
+        commit = Commit(log=[rows[change] for change in changes if change.records])
+        waits: dict[str, ChildWait] = {}
+        for change in changes:
+            run = change.run
+            commit.epochs[run.partition] = self.epochs[run.partition]
+            if run.stored is None:
+                _create(commit, change)
+            elif change.standing != run.stored:
+                commit.changed.append((run.run_id, change.standing))
+                if run.state.slot and change.standing.ended_at_ms is not None:
+                    commit.slots_left.append(run.run_id)
+            for effect in change.effects:
+                if type(effect) is StartChild:
+                    child_id = effect.child_id
+                    waits[child_id] = ChildWait(child_id, run.run_id, run.partition, effect.start.workflow_id)
+                elif type(effect) is ForgetChild and not waits.pop(effect.child_id, None):
+                    commit.waits_ended.append(effect.child_id)
+        commit.waits_begun = list(waits.values())
+        return commit
+
+
+def _create(commit: Commit, change: Change) -> None:
+    run = change.run
+    state = run.state
+    commit.created.append(
+        RunRow(
+            run.run_id,
+            run.tenant,
+            run.partition,
+            state.program.workflow_id,
+            state.program.digest,
+            state.created_at_ms,
+            change.standing,
+            state.parent_id or None,
+            state.source_id or None,
+            state.tags,
+        )
+    )
+    if run.revision is not None and run.revision <= commit.revisions.get(run.tenant, run.revision):
+        commit.revisions[run.tenant] = run.revision
+    if state.slot and change.standing.ended_at_ms is None:
+        commit.slots_joined.append(Slot(run.run_id, run.partition, *state.slot))

@@ -1,0 +1,87 @@
+"""A run in its owner's memory."""
+
+import asyncio
+from typing import Any
+
+from flowkeel.model.operator import OperatorAction
+from flowkeel.model.records import Record
+from flowkeel.scheduler.core import machine
+from flowkeel.scheduler.core.effects import Effect
+from flowkeel.scheduler.core.state import RunState
+from flowkeel.scheduler.requests import Begin, Reply
+from flowkeel.store.rows import BUSY, Standing
+
+
+class LiveRun:
+    """`state` runs ahead of the store by the changes that are waiting for their commit."""
+
+    __slots__ = (
+        "changes",
+        "consults",
+        "discarded",
+        "partition",
+        "revision",
+        "run_id",
+        "size_bytes",
+        "state",
+        "stored",
+        "tenant",
+        "timer",
+        "timer_due_ms",
+    )
+
+    def __init__(
+        self, state: RunState, tenant: str, partition: int, stored: Standing | None, size_bytes: int
+    ) -> None:
+        self.state = state
+        self.run_id = state.run_id
+        self.tenant = tenant
+        self.partition = partition
+        self.stored = stored  # None until the commit that creates it
+        self.size_bytes = size_bytes
+        self.revision: int | None = None
+        self.changes = 0
+        self.discarded = False
+        self.consults: list[tuple[OperatorAction | None, Reply]] | None = None
+        self.timer: asyncio.TimerHandle | None = None
+        self.timer_due_ms: int | None = None
+
+
+class Change:
+    """What one commit does to one run, and what must wait for that commit."""
+
+    __slots__ = (
+        "answers",
+        "begins",
+        "data",
+        "due_at_ms",
+        "effects",
+        "first_sequence",
+        "next_sequence",
+        "records",
+        "reissued",
+        "run",
+        "standing",
+    )
+
+    standing: Standing
+    due_at_ms: int | None
+    next_sequence: int
+
+    def __init__(self, run: LiveRun, first_sequence: int) -> None:
+        self.run = run
+        self.first_sequence = first_sequence
+        self.records: list[Record] = []
+        self.effects: list[Effect] = []
+        self.reissued: list[Effect] | None = None  # performed after `effects`, which it may repeat
+        self.answers: list[tuple[Reply, Any]] = []
+        self.begins: list[tuple[Reply, Begin, bool]] | None = None  # with whether the run existed
+        self.data: bytes | None = None
+
+    def seal(self) -> None:
+        """Note where the run stands after exactly these records."""
+        state = self.run.state
+        status, compensation_status, attention, busy, self.due_at_ms, ended_at_ms = machine.standing(state)
+        wake_at_ms = BUSY if busy else self.due_at_ms
+        self.standing = Standing(status, compensation_status, attention, wake_at_ms, ended_at_ms)
+        self.next_sequence = state.next_sequence

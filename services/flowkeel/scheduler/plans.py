@@ -1,0 +1,104 @@
+"""The plans in use, fetched from the planner and checked again before anything runs on them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Final, NamedTuple
+
+import msgspec
+
+from flowkeel.model.errors import Failure, FlowkeelError
+from flowkeel.model.integrity import check_bundle
+from flowkeel.model.limits import Limits
+from flowkeel.model.plan import decode_bundle, digest_of
+from flowkeel.scheduler.core.program import Program
+from flowkeel.v1 import workflow_pb2
+
+# Asks the planner on a tenant's behalf.
+PlanSource = Callable[[str, workflow_pb2.GetPlanRequest], Awaitable[workflow_pb2.GetPlanResponse]]
+
+INVALID_PLAN: Final = "flowkeel.invalid_plan"
+_PINNED_KEPT: Final = 1024
+
+
+class Loaded(NamedTuple):
+    """`revision` is the catalogue's, for a plan that was asked for as the latest. `fault` says why not to run it."""
+
+    program: Program
+    revision: int | None = None
+    fault: Failure | None = None
+
+
+class Plans:
+    """A cached latest plan may be out of date: the commit that creates a run checks its revision."""
+
+    def __init__(self, source: PlanSource, limits: Limits) -> None:
+        self._source = source
+        self._limits = limits
+        self._latest: dict[tuple[str, str], Loaded] = {}
+        self._pinned: dict[tuple[str, str, str], Loaded] = {}
+        self._fetching: dict[tuple[str, str, str], asyncio.Future[FlowkeelError | None]] = {}
+
+    def cached(self, tenant: str, workflow_id: str, digest: str) -> Loaded | None:
+        """With no digest, the latest."""
+        if digest:
+            return self._pinned.get((tenant, workflow_id, digest))
+        return self._latest.get((tenant, workflow_id))
+
+    def forget_latest(self, tenant: str) -> None:
+        self._latest = {key: loaded for key, loaded in self._latest.items() if key[0] != tenant}
+
+    async def get(self, tenant: str, workflow_id: str, digest: str) -> Loaded:
+        key = (tenant, workflow_id, digest)
+        # A fetch that was already under way may predate a registration, so its refusal does not count.
+        began_earlier = True
+        while (loaded := self.cached(*key)) is None:
+            if key not in self._fetching:
+                return await self._fetch_for_all(key)
+            refusal = await asyncio.shield(self._fetching[key])
+            if refusal and not began_earlier:
+                raise refusal
+            began_earlier = False
+        return loaded
+
+    async def _fetch_for_all(self, key: tuple[str, str, str]) -> Loaded:
+        fetched = self._fetching[key] = asyncio.get_running_loop().create_future()
+        refusal = None
+        try:
+            return await self._fetch(*key)
+        except FlowkeelError as error:
+            refusal = error
+            raise
+        finally:
+            del self._fetching[key]
+            fetched.set_result(refusal)
+
+    async def _fetch(self, tenant: str, workflow_id: str, digest: str) -> Loaded:
+        request = workflow_pb2.GetPlanRequest(workflow_id=workflow_id, plan_digest=digest)
+        response = await self._source(tenant, request)
+        key = (tenant, workflow_id, digest or response.plan_digest)
+        loaded = self._pinned.get(key) or self._checked(workflow_id, key[2], response.bundle_json.encode())
+        if loaded.fault:
+            return loaded
+        if len(self._pinned) >= _PINNED_KEPT:
+            del self._pinned[next(iter(self._pinned))]
+        self._pinned[key] = loaded
+        if not digest:
+            loaded = self._latest[tenant, workflow_id] = Loaded(loaded.program, response.revision)
+        return loaded
+
+    def _checked(self, workflow_id: str, digest: str, data: bytes) -> Loaded:
+        try:
+            bundle = decode_bundle(data)
+        except msgspec.DecodeError as error:
+            return self._refused(workflow_id, digest, str(error))
+        if issues := check_bundle(bundle):
+            return self._refused(workflow_id, digest, f"{issues[0].kind}: {issues[0].message}")
+        if digest_of(data) != digest or workflow_id not in bundle.plans:
+            return self._refused(workflow_id, digest, "it does not match its digest")
+        return Loaded(Program(bundle, workflow_id, digest, self._limits))
+
+    def _refused(self, workflow_id: str, digest: str, cause: str) -> Loaded:
+        fault = Failure(
+            INVALID_PLAN, f"the stored plan of {workflow_id} is damaged: {cause}", retryable=False
+        )
+        return Loaded(Program.untrusted(workflow_id, digest, self._limits), fault=fault)

@@ -1,0 +1,247 @@
+"""One scheduler replica, with its store, bus, clock and network handed in. It knows nothing of gRPC."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Final
+
+import structlog
+
+from flowkeel.bus.bus import Bus
+from flowkeel.model.ids import partition_of, run_of_token
+from flowkeel.scheduler.admissions import Admissions
+from flowkeel.scheduler.background import Background, persist
+from flowkeel.scheduler.children import Children
+from flowkeel.scheduler.consultant import Decider
+from flowkeel.scheduler.core import effects
+from flowkeel.scheduler.core.commands import AnyCommand, Start, TaskInterrupted
+from flowkeel.scheduler.courier import Courier
+from flowkeel.scheduler.engine import Engine
+from flowkeel.scheduler.live_run import Change, LiveRun
+from flowkeel.scheduler.membership import Membership
+from flowkeel.scheduler.occupancy import Occupancy
+from flowkeel.scheduler.plans import Plans, PlanSource
+from flowkeel.scheduler.publisher import Publisher
+from flowkeel.scheduler.reader import Reader
+from flowkeel.scheduler.requests import Begin, Offer, Reply, Request, Stop, Tell, ignore
+from flowkeel.scheduler.residents import STAY_FOR_TIMER_MS
+from flowkeel.scheduler.retention import Retention
+from flowkeel.scheduler.router import Peers, Router
+from flowkeel.scheduler.schedules import Schedules
+from flowkeel.scheduler.settings import SchedulerSettings
+from flowkeel.scheduler.tasks.homes import Homes
+from flowkeel.store.errors import StoreUnavailable
+from flowkeel.store.rows import Commit, Lease, Owner
+from flowkeel.store.store import Store
+
+_WAITER_ROUND_S: Final = 20.0
+_HAND_OVER_STEP_S: Final = 2.0
+_LEAVE_S: Final = 10.0
+_WAKES_PER_SECOND: Final = 10_000
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class World:
+    """All that a replica reaches beyond its own memory."""
+
+    store: Store
+    bus: Bus
+    plan_source: PlanSource
+    decider: Decider
+    peers: Peers
+    now_ms: Callable[[], int]
+
+
+class Replica:
+    def __init__(self, replica_id: str, world: World, settings: SchedulerSettings) -> None:
+        store, bus = world.store, world.bus
+        self.world = world
+        self.settings = settings
+        self.background = background = Background()
+        self._membership = Membership(store, replica_id, settings, self)
+        self.router = router = Router(world.peers, self._handle, self._membership.look_again)
+        plans = Plans(world.plan_source, settings.limits)
+        self.reader = Reader(store, plans)
+        self.occupancy = Occupancy(settings)
+        self.engine = Engine(
+            store, plans, self.reader, world.decider, self.occupancy, self, background, world.now_ms
+        )
+        self.homes = Homes(router, lambda: self._membership.lease_ends_at, settings.worker_grace_ms / 1000)
+        self.publisher = Publisher(store, bus)
+        self.schedules = Schedules(store, self._start_scheduled, router.open.__contains__, world.now_ms)
+        self._children = Children(store, bus, self.reader, router, background)
+        self._courier = Courier(router, self._children, background)
+        self._admissions = Admissions(store, router)
+        self._homes_seen: dict[int, int] = {}
+
+    async def start(self) -> None:
+        world, background = self.world, self.background
+        engine, membership = self.engine, self._membership
+        for loop in (engine.journal, engine.consultant, self.reader, self.publisher, self._admissions):
+            background.spawn(loop.run())
+        await membership.join()
+        for work in (membership.run(), membership.run_hand_overs(), self.schedules.run()):
+            background.spawn(work)
+        if keep_ms := self.settings.retention_ms:
+            background.spawn(
+                Retention(world.store, keep_ms, self.router.open.__contains__, world.now_ms).run()
+            )
+        background.every(1, self._wake_and_evict)
+        background.every(2, self._admissions.sweep)
+        background.every(_WAITER_ROUND_S, engine.waiters.expire)
+        if self.settings.sweep_ms:
+            background.every(self.settings.sweep_ms / 1000, self._children.sweep)
+            background.every(1, self._sweep_while_bus_is_away)
+        world.bus.on_reconnect(lambda: background.spawn(persist(self._children.sweep)))
+
+    async def stop(self) -> None:
+        """Hand every partition over. If the database is away the leases lapse instead, and nothing is lost."""
+        with contextlib.suppress(StoreUnavailable, TimeoutError):
+            async with asyncio.timeout(_LEAVE_S):
+                await self._membership.leave()
+                await self.background.close()
+                await self.world.store.leases.leave(self._membership.replica_id)
+        await self.halt()
+
+    async def halt(self) -> None:
+        """Stop with no word to anyone."""
+        self.router.close()
+        self.lose(set(self._membership.held))
+        await self.background.close()
+
+    def tell(self, run_id: str, command: AnyCommand) -> None:
+        self.router.call(run_id, Tell([command]), ignore)
+
+    def perform(self, change: Change) -> None:
+        run = change.run
+        for effect in change.effects:
+            self._perform(run, effect, again=False)
+        for effect in change.reissued or ():
+            self._perform(run, effect, again=True)
+        state = run.state
+        has_ended = change.standing.ended_at_ms is not None
+        if has_ended and state.parent_id:
+            self._children.note_end(change)
+        if state.slot and change.records and (has_ended or change.begins):
+            self._admissions.touch(state.slot[0])
+
+    def committed(self, commit: Commit) -> None:
+        self.publisher.offer(commit.log)
+
+    def adopt(self, leases: list[Lease]) -> None:
+        for lease in leases:
+            self._membership.held[lease.partition] = self.router.epochs[lease.partition] = lease.epoch
+            self.engine.journal.adopt(lease)
+            self.publisher.adopt(lease)
+            self.homes.adopt(lease.partition)
+            self.router.open.add(lease.partition)
+        if partitions := {lease.partition for lease in leases}:
+            log.info("took partitions", partitions=sorted(partitions))
+            self._reoffer_to_moved_homes()
+            self.background.spawn(self._recover(partitions))
+            self.background.spawn(self._children.adopt(partitions))
+            self.router.retry_waiting()
+
+    def lose(self, partitions: set[int]) -> None:
+        if partitions := partitions & self._membership.held.keys():
+            self.router.open.difference_update(partitions)
+            self.homes.close_brokers(partitions)
+            self.homes.recall_offers(partitions)
+            self.engine.drop(partitions)
+            self._children.drop(partitions)
+            for partition in sorted(partitions):
+                del self._membership.held[partition]
+                self.publisher.drop(partition)
+            log.info("gave up partitions", partitions=sorted(partitions))
+
+    async def hand_over(self, partitions: set[int]) -> None:
+        """Tasks that no worker saw are recorded as such, so that the next owner need not doubt them."""
+        unseen = self.homes.close_brokers(partitions)
+        await self._shelve(unseen, lambda run_id, tell, reply: self.router.call(run_id, tell, reply))
+        self.router.open.difference_update(partitions)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_HAND_OVER_STEP_S):
+                await self.engine.journal.settled()
+        await self._shelve(self.homes.recall_offers(partitions), self._tell_if_live)
+        await self.publisher.drain(_HAND_OVER_STEP_S if self.world.bus.connected else 0)
+        self.lose(partitions)
+
+    def follow(self, others: dict[int, Owner]) -> None:
+        self.router.follow(others)
+        self._reoffer_to_moved_homes()
+        for broker in self.homes.brokers.values():
+            broker.pump_all()
+
+    def _handle(self, key: str, partition: int, request: Request, reply: Reply) -> None:
+        if isinstance(request, Offer | Stop):
+            self.homes.handle(key, request, reply)
+        else:
+            self.engine.handle(key, partition, request, reply)
+
+    def _perform(self, run: LiveRun, effect: effects.Effect, *, again: bool) -> None:
+        if type(effect) is effects.RunTask:
+            self.homes.offer(run.tenant, effect, self.engine.journal.epochs[run.partition], recovered=again)
+        elif type(effect) is effects.StopTask:
+            self.homes.stop(run.tenant, effect)
+        elif type(effect) is effects.StartChild:
+            self._children.start(run, effect, again=again)
+        elif type(effect) is effects.ForgetChild:
+            self._children.forget(effect.child_id)
+        elif type(effect) is effects.UnwindChild:
+            self._courier.unwind_child(run.run_id, effect, again=again)
+        elif type(effect) is effects.Send:
+            self._courier.send(run.run_id, effect, again=again)
+
+    def _reoffer_to_moved_homes(self) -> None:
+        epochs = self.router.epochs
+        if epochs == self._homes_seen:
+            return
+        moved = {partition for partition, epoch in epochs.items() if self._homes_seen.get(partition) != epoch}
+        self._homes_seen = dict(epochs)
+        for run in list(self.engine.residents.live.values()):
+            if partition_of(run.tenant) in moved:
+                self.engine.reissue(run)
+
+    async def _shelve(self, tokens: list[str], send: Callable[[str, Tell, Reply], Any]) -> None:
+        recorded: asyncio.Queue[Any] = asyncio.Queue()
+        for token in tokens:
+            send(run_of_token(token), Tell([TaskInterrupted(token, "shelved")]), recorded.put_nowait)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_HAND_OVER_STEP_S):
+                for _ in tokens:
+                    await recorded.get()
+
+    def _tell_if_live(self, run_id: str, tell: Tell, reply: Reply) -> None:
+        if run := self.engine.residents.live.get(run_id):
+            self.engine.handle(run_id, run.partition, tell, reply)
+        else:
+            reply(None)
+
+    async def _recover(self, partitions: set[int]) -> None:
+        self._wake(await persist(partial(self.world.store.runs.busy, sorted(partitions))))
+        await persist(self._wake_and_evict)
+
+    async def _wake_and_evict(self) -> None:
+        now_ms = self.world.now_ms()
+        self.engine.residents.evict_idle(now_ms)
+        if self.router.open and self.occupancy.room_to_wake > len(self.engine.residents.loading):
+            until_ms = now_ms + STAY_FOR_TIMER_MS // 2
+            self._wake(await self.world.store.runs.due(sorted(self.router.open), until_ms, _WAKES_PER_SECOND))
+
+    def _wake(self, run_ids: list[str]) -> None:
+        residents = self.engine.residents
+        for run_id in run_ids:
+            partition = partition_of(run_id)
+            if partition in self.router.open and run_id not in residents.live:
+                residents.load(run_id, partition)
+
+    async def _sweep_while_bus_is_away(self) -> None:
+        if not self.world.bus.connected:
+            await self._children.sweep()
+
+    async def _start_scheduled(self, run_id: str, start: Start) -> None:
+        await self.router.ask(run_id, Begin(start, start.workflow_id))

@@ -1,0 +1,126 @@
+"""Which runs are in memory. One that only waits is evicted, and read back when something is asked of it."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Final
+
+import structlog
+
+from flowkeel.model.errors import Failure, FlowkeelError
+from flowkeel.scheduler.background import Background, persist
+from flowkeel.scheduler.journal import Journal
+from flowkeel.scheduler.live_run import Change, LiveRun
+from flowkeel.scheduler.occupancy import Occupancy, overloaded
+from flowkeel.scheduler.reader import Reader
+from flowkeel.scheduler.requests import Redo, Reply, RunRequest
+from flowkeel.store.rows import BUSY
+
+# A run with a timer this near stays; the index of due times is read further ahead than it is polled.
+STAY_FOR_TIMER_MS: Final = 4000
+_IDLE_MS: Final = 1000
+_QUEUED_PER_RUN: Final = 100_000
+
+Queued = list[tuple[RunRequest, Reply]]
+# Gets the run, or None when there is none, with why not to run it and the requests that waited.
+Arrival = Callable[[str, int, LiveRun | None, Failure | None, Queued], None]
+
+log = structlog.get_logger()
+
+
+class Residents:
+    def __init__(
+        self, reader: Reader, journal: Journal, occupancy: Occupancy, background: Background, arrived: Arrival
+    ) -> None:
+        self._reader = reader
+        self._journal = journal
+        self._occupancy = occupancy
+        self._background = background
+        self._arrived = arrived
+        self.live: dict[str, LiveRun] = {}
+        self.loading: dict[str, tuple[int, Queued]] = {}
+        self._evict_at_ms: dict[LiveRun, int] = {}
+
+    def add(self, run: LiveRun) -> None:
+        self.live[run.run_id] = run
+        self._occupancy.count(run.tenant, 1, run.size_bytes)
+
+    def discard(self, run: LiveRun) -> None:
+        """Forget the run and what it has not committed. The store has all that counts."""
+        if run.discarded:
+            return
+        run.discarded = True
+        del self.live[run.run_id]
+        self._occupancy.count(run.tenant, -1, -run.size_bytes)
+        run.size_bytes = 0
+        self._evict_at_ms.pop(run, None)
+        if run.timer:
+            run.timer.cancel()
+        if run.changes:
+            self._journal.abandon(run)
+        for _, reply in run.consults or ():
+            reply(Redo.NOT_TAKEN)
+
+    def discard_partitions(self, partitions: set[int]) -> None:
+        for run in [run for run in self.live.values() if run.partition in partitions]:
+            self.discard(run)
+        for run_id in [run_id for run_id, (partition, _) in self.loading.items() if partition in partitions]:
+            for _, reply in self.loading.pop(run_id)[1]:
+                reply(Redo.NOT_TAKEN)
+
+    def rest(self, change: Change, now_ms: int) -> None:
+        """Called when the run's last change is done with."""
+        run, standing = change.run, change.standing
+        if standing.wake_at_ms == BUSY or run.consults:
+            return
+        if standing.ended_at_ms is not None and standing.wake_at_ms is None:
+            self.discard(run)
+        else:
+            # A long log is dear to read back, so its run is given longer to move again.
+            self._evict_at_ms[run] = now_ms + _IDLE_MS + run.state.record_count
+
+    def evict_idle(self, now_ms: int) -> None:
+        for run in [run for run, at_ms in self._evict_at_ms.items() if at_ms <= now_ms]:
+            del self._evict_at_ms[run]
+            wake_at_ms = run.stored.wake_at_ms if run.stored else BUSY
+            far_off = wake_at_ms is None or wake_at_ms > now_ms + STAY_FOR_TIMER_MS
+            if far_off and not run.changes and not run.consults:
+                self.discard(run)
+
+    def load(self, run_id: str, partition: int, *, after_commit: bool = False) -> Queued:
+        """Start reading the run, unless that has begun, and return the requests that wait for it."""
+        if run_id not in self.loading:
+            self.loading[run_id] = (partition, [])
+            self._background.spawn(self._load(run_id, self.loading[run_id], after_commit))
+        return self.loading[run_id][1]
+
+    def enqueue(self, run_id: str, partition: int, request: RunRequest, reply: Reply) -> None:
+        queued = self.load(run_id, partition)
+        if len(queued) < _QUEUED_PER_RUN:
+            queued.append((request, reply))
+        else:
+            reply(overloaded("too many requests wait for this run"))
+
+    async def _load(self, run_id: str, entry: tuple[int, Queued], after_commit: bool) -> None:
+        partition, queued = entry
+        if after_commit:
+            await self._journal.settled()
+        try:
+            rebuilt = await persist(lambda: self._reader.rebuilt(run_id))
+        except Exception:
+            log.exception("the run cannot be read back, and is left as it is stored", run=run_id)
+            await asyncio.sleep(1)  # so that whatever keeps asking does not spin
+            if self.loading.get(run_id) is entry:
+                del self.loading[run_id]
+                for _, reply in queued:
+                    reply(FlowkeelError("internal_error", "the run cannot be read; see the scheduler's log"))
+            return
+        if self.loading.get(run_id) is not entry:
+            return
+        del self.loading[run_id]
+        run = None
+        if rebuilt:
+            run = LiveRun(
+                rebuilt.state, rebuilt.row.tenant, partition, rebuilt.row.standing, rebuilt.size_bytes
+            )
+            self.add(run)
+        self._arrived(run_id, partition, run, rebuilt.fault if rebuilt else None, queued)

@@ -1,0 +1,294 @@
+"""One tenant's task queues and workers."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import partial
+from math import inf
+from typing import Any, Final, Literal
+
+from flowkeel.model.ids import run_of_token
+from flowkeel.scheduler.core.commands import (
+    AnyCommand,
+    TaskFailed,
+    TaskInterrupted,
+    TaskStreamed,
+    TaskSucceeded,
+)
+from flowkeel.scheduler.core.effects import RunTask
+from flowkeel.scheduler.requests import IsWanted, Tell
+from flowkeel.scheduler.router import Router
+from flowkeel.scheduler.tasks.parts import Attempt, Phase, Session, TypeQueue
+from flowkeel.scheduler.tasks.throttles import ThrottleState
+
+Cause = Literal["timeout", "lost", "orphaned", "withdrawn", "circuit_open", "shelved"]
+
+# A presented task that no owner has offered by then may be stale, so its run is asked.
+_UNOFFERED_S: Final = 5.0
+_BACKLOG_CHUNKS: Final = 1000
+_CATCH_UP_S: Final = 0.005
+
+
+class Broker:
+    """`lease_ends_at` is when this replica can no longer be sure that it is the tenant's home."""
+
+    def __init__(self, router: Router, lease_ends_at: Callable[[], float], grace_ends_at: float) -> None:
+        self._router = router
+        self._lease_ends_at = lease_ends_at
+        self._grace_ends_at = grace_ends_at
+        self._loop = asyncio.get_running_loop()
+        self._attempts: dict[str, Attempt] = {}
+        self._sessions: dict[Session, None] = {}
+        self.closed = False
+        self.queues: defaultdict[str, TypeQueue] = defaultdict(TypeQueue)
+
+    def offer(self, task: RunTask, *, recovered: bool, stopped: bool = False) -> None:
+        attempt = self._attempts.get(task.token)
+        if attempt is not None:
+            if attempt.task is None:
+                attempt.task = task
+                if attempt.phase is Phase.HELD:
+                    self._watch(attempt)
+        elif recovered:
+            attempt = self._attempts[task.token] = Attempt(task.token, task, Phase.UNCLAIMED)
+            self._interrupt_at(max(self._grace_ends_at, self._loop.time()), attempt, "orphaned")
+        else:
+            queue = self._queue_of(task)
+            attempt = queue.waiting[task.token] = Attempt(task.token, task, Phase.QUEUED)
+            self._attempts[task.token] = attempt
+            if not stopped and not (queue.throttle and self._refuse_if_open(queue.throttle, attempt)):
+                self._pump(queue)
+        if stopped:
+            self.stop(task.token, abandon=False)
+
+    def stop(self, token: str, *, abandon: bool) -> None:
+        attempt = self._attempts.get(token)
+        if attempt is None or attempt.phase is Phase.REPORTED:
+            return
+        attempt.stopping = True
+        if attempt.phase is Phase.QUEUED:
+            self._interrupt(attempt, "withdrawn")
+        elif attempt.session:
+            attempt.session.outbox.put(("stop", token))
+        if abandon and attempt.phase is not Phase.REPORTED:
+            self._settle(attempt)
+            del self._attempts[token]
+
+    def connect(self, type_ids: Iterable[str], capacity: int, held: dict[str, float]) -> Session:
+        """`held` gives the seconds that each of the worker's tasks has run. Call `fill` after its results."""
+        session = Session(capacity)
+        self._sessions[session] = None
+        for type_id in dict.fromkeys(type_ids):
+            session.queues.append(self.queues[type_id])
+            self.queues[type_id].sessions.append(session)
+        for token, elapsed_s in held.items():
+            self._present(session, token, elapsed_s)
+        return session
+
+    def drain(self, session: Session) -> None:
+        while session.queues:
+            session.queues.pop().sessions.remove(session)
+
+    def disconnect(self, session: Session, grace_s: float) -> None:
+        if session not in self._sessions:
+            return
+        self.drain(session)
+        del self._sessions[session]
+        for token in session.held:
+            attempt = self._attempts.get(token)
+            if attempt and attempt.session is session and attempt.phase is Phase.HELD:
+                attempt.phase, attempt.session = Phase.UNCLAIMED, None
+                self._interrupt_at(self._loop.time() + grace_s, attempt, "lost")
+
+    def streamed(self, session: Session, chunk: TaskStreamed) -> None:
+        attempt = self._attempts.get(chunk.token)
+        if attempt is None:
+            attempt = self._attempts[chunk.token] = Attempt(chunk.token, None, Phase.UNCLAIMED)
+            self._present(session, chunk.token, 0)
+        if attempt.phase in (Phase.HELD, Phase.UNCLAIMED):
+            self._report(attempt, chunk)
+
+    async def catch_up(self, token: str) -> None:
+        """Wait while too many of the attempt's chunks are on their way to the log."""
+        while (attempt := self._attempts.get(token)) and len(attempt.backlog or ()) > _BACKLOG_CHUNKS:
+            await asyncio.sleep(_CATCH_UP_S)
+
+    def finished(self, session: Session, result: TaskSucceeded | TaskFailed) -> None:
+        """Call `fill` afterwards."""
+        token = result.token
+        session.held.pop(token, None)
+        attempt = self._attempts.get(token)
+        if attempt is None:
+            attempt = self._attempts[token] = Attempt(token, None, Phase.UNCLAIMED)
+        attempt.session = session
+        if attempt.phase is Phase.REPORTED:
+            return
+        if attempt.counted_by and (isinstance(result, TaskSucceeded) or result.retryable):
+            self._count_outcome(attempt, failed=isinstance(result, TaskFailed))
+        self._settle(attempt)
+        self._report(attempt, result)
+
+    def fill(self, session: Session) -> None:
+        """Node types take turns, so that a deep queue of one does not starve the worker's others."""
+        if self.closed:
+            return
+        queues = [queue for queue in session.queues if queue.waiting]
+        session.queues.rotate(-1)
+        while queues and len(session.held) < session.capacity:
+            queues = [queue for queue in queues if self._start_one(queue)]
+
+    def pump_all(self) -> None:
+        for queue in list(self.queues.values()):
+            self._pump(queue)
+
+    def close(self) -> list[str]:
+        """Send the workers elsewhere, and return the tokens that none of them ever saw."""
+        self.closed = True
+        unseen = [token for queue in self.queues.values() for token in queue.waiting]
+        for session in list(self._sessions):
+            self.drain(session)
+            session.outbox.close()
+        for attempt in self._attempts.values():
+            self._settle(attempt)
+        return unseen
+
+    def _queue_of(self, task: RunTask) -> TypeQueue:
+        queue = self.queues[task.type_id]
+        if task.throttle:
+            # The latest task brings the type's latest declaration.
+            queue.throttle = queue.throttle or ThrottleState(task.throttle)
+            queue.throttle.limits = task.throttle
+        return queue
+
+    def _pump(self, queue: TypeQueue) -> None:
+        while self._start_one(queue):
+            pass
+
+    def _start_one(self, queue: TypeQueue) -> bool:
+        now = self._loop.time()
+        if not queue.waiting or now > self._lease_ends_at():
+            return False
+        attempt = next(iter(queue.waiting.values()))
+        task = attempt.task
+        assert task
+        throttle = queue.throttle if task.throttle else None
+        if throttle:
+            if self._refuse_if_open(throttle, attempt):
+                return True
+            if wait_s := throttle.wait_s(now):
+                if wait_s != inf and not queue.timer:
+                    queue.timer = self._loop.call_later(max(wait_s, 0.001), self._pump_when_due, queue)
+                return False
+        session = queue.free_session()
+        if session is None:
+            return False
+        del queue.waiting[task.token]
+        attempt.phase, attempt.session, attempt.started_at = Phase.HELD, session, now
+        session.held[task.token] = None
+        session.outbox.put(task, len(task.inputs_json))
+        if throttle:
+            throttle.started(now)
+        if throttle or task.timeout_ms:
+            self._watch(attempt)
+        return True
+
+    def _pump_when_due(self, queue: TypeQueue) -> None:
+        queue.timer = None
+        self._pump(queue)
+
+    def _refuse_if_open(self, throttle: ThrottleState, attempt: Attempt) -> bool:
+        task = attempt.task
+        refused = bool(task and task.throttle and not task.forward_effect_id)
+        refused = refused and throttle.is_open(self._loop.time())
+        if refused:
+            self._interrupt(attempt, "circuit_open")
+        return refused
+
+    def _present(self, session: Session, token: str, elapsed_s: float) -> None:
+        session.held[token] = None
+        attempt = self._attempts.setdefault(token, Attempt(token, None, Phase.UNCLAIMED))
+        if attempt.phase in (Phase.HELD, Phase.UNCLAIMED):
+            attempt.phase, attempt.session = Phase.HELD, session
+            attempt.started_at = self._loop.time() - elapsed_s
+            self._watch(attempt)
+        if attempt.stopping or attempt.phase is not Phase.HELD:
+            session.outbox.put(("stop", token))
+
+    def _watch(self, attempt: Attempt) -> None:
+        """Count a task that a worker holds against its cap, and start its clock."""
+        if attempt.timer:
+            attempt.timer.cancel()
+            attempt.timer = None
+        task = attempt.task
+        if task is None:
+            attempt.timer = self._loop.call_later(_UNOFFERED_S, self._ask_if_wanted, attempt)
+            return
+        if task.throttle and not attempt.counted_by:
+            attempt.counted_by = self._queue_of(task)
+            assert attempt.counted_by.throttle
+            attempt.counted_by.throttle.running += 1
+        if task.timeout_ms:
+            self._interrupt_at(attempt.started_at + task.timeout_ms / 1000, attempt, "timeout")
+
+    def _ask_if_wanted(self, attempt: Attempt) -> None:
+        def answered(wanted: Any) -> None:
+            if wanted is not True:
+                self.stop(attempt.token, abandon=True)
+
+        self._router.call(run_of_token(attempt.token), IsWanted(attempt.token), answered)
+
+    def _count_outcome(self, attempt: Attempt, *, failed: bool) -> None:
+        throttle = attempt.counted_by.throttle if attempt.counted_by else None
+        if throttle and attempt.task and not attempt.task.forward_effect_id and not attempt.stopping:
+            if failed:
+                throttle.failed(self._loop.time())
+            else:
+                throttle.succeeded()
+
+    def _interrupt_at(self, when: float, attempt: Attempt, cause: Cause) -> None:
+        if attempt.timer:
+            attempt.timer.cancel()
+        attempt.timer = self._loop.call_at(when, self._interrupt, attempt, cause)
+
+    def _interrupt(self, attempt: Attempt, cause: Cause) -> None:
+        if cause == "timeout":
+            self._count_outcome(attempt, failed=True)
+        if attempt.session:
+            attempt.session.outbox.put(("stop", attempt.token))
+            attempt.session = None
+        self._settle(attempt)
+        self._report(attempt, TaskInterrupted(attempt.token, cause))
+
+    def _settle(self, attempt: Attempt) -> None:
+        if attempt.phase is Phase.QUEUED and attempt.task:
+            del self.queues[attempt.task.type_id].waiting[attempt.token]
+        attempt.phase = Phase.REPORTED
+        if attempt.timer:
+            attempt.timer.cancel()
+            attempt.timer = None
+        if (queue := attempt.counted_by) and queue.throttle:
+            attempt.counted_by = None
+            queue.throttle.running -= 1
+            if queue.waiting:
+                self._loop.call_soon(self._pump, queue)
+
+    def _report(self, attempt: Attempt, command: AnyCommand) -> None:
+        """One report of an attempt is in flight at a time, so that a failover cannot reorder its chunks."""
+        if attempt.backlog is not None:
+            attempt.backlog.append(command)
+        else:
+            self._send(attempt, [command])
+
+    def _send(self, attempt: Attempt, reports: list[AnyCommand]) -> None:
+        attempt.backlog = []
+        self._router.call(run_of_token(attempt.token), Tell(reports), partial(self._recorded, attempt))
+
+    def _recorded(self, attempt: Attempt, _: Any) -> None:
+        if attempt.backlog:
+            self._send(attempt, attempt.backlog)
+            return
+        attempt.backlog = None
+        if attempt.phase is Phase.REPORTED and not self.closed:
+            self._attempts.pop(attempt.token, None)
+            if attempt.session:
+                attempt.session.outbox.put(("acknowledged", attempt.token))

@@ -1,0 +1,78 @@
+"""The brokers that this replica hosts, and the way from a run's owner to its tenant's broker."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from flowkeel.model.ids import partition_of, run_of_token
+from flowkeel.scheduler.core.effects import RunTask, StopTask
+from flowkeel.scheduler.requests import Offer, Redo, Reply, Stop, ignore
+from flowkeel.scheduler.router import Call, Router
+from flowkeel.scheduler.tasks.broker import Broker
+
+
+class Homes:
+    def __init__(self, router: Router, lease_ends_at: Callable[[], float], grace_s: float) -> None:
+        self._router = router
+        self._lease_ends_at = lease_ends_at
+        self._grace_s = grace_s
+        self._grace_ends_at: dict[int, float] = {}  # for each partition whose tenants are at home here
+        self._offers: dict[str, tuple[Offer, Call]] = {}  # those that no broker has taken yet
+        self.brokers: dict[str, Broker] = {}
+
+    def adopt(self, partition: int) -> None:
+        self._grace_ends_at[partition] = asyncio.get_running_loop().time() + self._grace_s
+
+    def close_brokers(self, partitions: set[int]) -> list[str]:
+        """Returns the tokens that no worker ever saw."""
+        for partition in partitions:
+            self._grace_ends_at.pop(partition, None)
+        leaving = [tenant for tenant in self.brokers if partition_of(tenant) in partitions]
+        return [token for tenant in leaving for token in self.brokers.pop(tenant).close()]
+
+    def recall_offers(self, partitions: set[int]) -> list[str]:
+        """Stop offering these partitions' tasks. Returns the tokens that surely reached no broker."""
+        unseen = []
+        for token in [token for token in self._offers if partition_of(run_of_token(token)) in partitions]:
+            offer, call = self._offers.pop(token)
+            call.cancel()
+            if not offer.recovered and not self._router.is_in_flight(call):
+                unseen.append(token)
+        return unseen
+
+    def broker(self, tenant: str) -> Broker | None:
+        """None when the tenant's home is not here."""
+        broker = self.brokers.get(tenant)
+        if broker is None and (grace_ends_at := self._grace_ends_at.get(partition_of(tenant))) is not None:
+            broker = self.brokers[tenant] = Broker(self._router, self._lease_ends_at, grace_ends_at)
+        return broker
+
+    def offer(self, tenant: str, task: RunTask, epoch: int, *, recovered: bool) -> None:
+        token = task.token
+        if token in self._offers:
+            return
+        if broker := self.broker(tenant):
+            broker.offer(task, recovered=recovered)
+            return
+
+        def taken(_: Any) -> None:
+            del self._offers[token]
+
+        offer = Offer(task, epoch, recovered)
+        self._offers[token] = (offer, self._router.call(tenant, offer, taken))
+
+    def stop(self, tenant: str, effect: StopTask) -> None:
+        if pending := self._offers.get(effect.token):
+            pending[0].stopped = True
+        self._router.call(tenant, Stop(effect.token, effect.abandon), ignore)
+
+    def handle(self, tenant: str, request: Offer | Stop, reply: Reply) -> None:
+        broker = self.broker(tenant)
+        if broker is None:
+            reply(Redo.NOT_TAKEN)
+            return
+        if isinstance(request, Stop):
+            broker.stop(request.token, abandon=request.abandon)
+        elif request.epoch >= self._router.epoch_of(partition_of(run_of_token(request.task.token))):
+            broker.offer(request.task, recovered=request.recovered, stopped=request.stopped)
+        reply(None)

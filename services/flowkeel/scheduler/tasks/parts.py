@@ -1,0 +1,74 @@
+"""What a tenant's broker keeps track of: its workers, its tasks, and a queue for each node type."""
+
+import asyncio
+import enum
+from collections import OrderedDict, deque
+from typing import Literal
+
+from flowkeel.scheduler.core.commands import AnyCommand
+from flowkeel.scheduler.core.effects import RunTask
+from flowkeel.scheduler.tasks.throttles import ThrottleState
+from flowkeel.wire.outbox import Outbox
+
+# A task to run, a word for the worker with the token that it is about.
+ToWorker = RunTask | tuple[Literal["acknowledged", "stop", "draining"], str]
+
+
+class Session:
+    """One worker's stream."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.queues: deque[TypeQueue] = deque()
+        self.held: dict[str, None] = {}  # tokens that take up a place until the worker reports them
+        self.outbox: Outbox[ToWorker] = Outbox()
+
+
+class Phase(enum.Enum):
+    QUEUED = enum.auto()
+    HELD = enum.auto()
+    UNCLAIMED = enum.auto()  # some worker may have it, and has a little while to say so
+    REPORTED = enum.auto()  # its outcome is on the way to the log
+
+
+class Attempt:
+    __slots__ = (
+        "backlog",
+        "counted_by",
+        "phase",
+        "session",
+        "started_at",
+        "stopping",
+        "task",
+        "timer",
+        "token",
+    )
+
+    def __init__(self, token: str, task: RunTask | None, phase: Phase) -> None:
+        self.token = token
+        self.task = task  # None while only its worker has spoken of it
+        self.phase = phase
+        self.session: Session | None = None
+        self.started_at = 0.0
+        self.stopping = False
+        self.timer: asyncio.TimerHandle | None = None
+        self.counted_by: TypeQueue | None = None  # whose concurrency cap it counts against
+        self.backlog: list[AnyCommand] | None = None  # not None while a report is in flight
+
+
+class TypeQueue:
+    def __init__(self) -> None:
+        self.waiting: OrderedDict[str, Attempt] = OrderedDict()
+        self.sessions: deque[Session] = deque()
+        self.throttle: ThrottleState | None = None
+        self.timer: asyncio.TimerHandle | None = None
+
+    def free_session(self) -> Session | None:
+        """Workers take turns."""
+        sessions = self.sessions
+        for _ in range(len(sessions)):
+            session = sessions[0]
+            sessions.rotate(-1)
+            if len(session.held) < session.capacity:
+                return session
+        return None

@@ -1,0 +1,72 @@
+"""Callers who wait for something to become durable in a run. They outlast the run's eviction."""
+
+from collections.abc import Callable
+from typing import Any, Final
+
+from flowkeel.scheduler.core import views
+from flowkeel.scheduler.live_run import Change
+from flowkeel.scheduler.requests import Await, AwaitEvents, AwaitUnwound, Begin, Progress, Redo, Reply
+from flowkeel.wire.enums import COMPENSATION_STATUS
+
+_UNWINDING: Final = ("pending", "running")
+
+# What is awaited, who to tell, whether the run existed before its Begin, and the round it came in.
+_Waiter = tuple[Await | Begin, Reply, bool, int]
+
+
+class Waiters:
+    def __init__(self) -> None:
+        self._by_run: dict[str, list[_Waiter]] = {}
+        self._round = 0
+
+    def add(self, run_id: str, request: Await | Begin, reply: Reply, existed: bool = False) -> None:
+        self._by_run.setdefault(run_id, []).append((request, reply, existed, self._round))
+
+    def answer_or_add(self, change: Change, request: Await | Begin, reply: Reply, existed: bool) -> None:
+        if progress := _progress(change, request, existed):
+            reply(progress)
+        else:
+            self.add(change.run.run_id, request, reply, existed)
+
+    def notify(self, change: Change) -> None:
+        run_id = change.run.run_id
+        for waiter in self._by_run.pop(run_id, ()):
+            if progress := _progress(change, waiter[0], waiter[2]):
+                waiter[1](progress)
+            else:
+                self._by_run.setdefault(run_id, []).append(waiter)
+
+    def redirect(self, moved: Callable[[str], bool]) -> None:
+        for run_id in [run_id for run_id in self._by_run if moved(run_id)]:
+            for waiter in self._by_run.pop(run_id):
+                waiter[1](Redo.MAYBE_TAKEN)
+
+    async def expire(self) -> None:
+        """Those who still care ask again, so one who has gone away is held for two rounds at most."""
+        earlier, self._by_run = self._by_run, {}
+        self._round += 1
+        for run_id, waiters in earlier.items():
+            for waiter in waiters:
+                request, reply, existed, since = waiter
+                if since == self._round - 1:
+                    self._by_run.setdefault(run_id, []).append(waiter)
+                else:
+                    reply(Progress("running", "none", existed) if type(request) is Begin else None)
+
+
+def _progress(change: Change, request: Any, existed: bool) -> Progress | None:
+    standing = change.standing
+    ended = standing.ended_at_ms is not None
+    kind = type(request)
+    if kind is AwaitEvents:
+        if change.next_sequence <= request.from_sequence and not (ended and request.until_end):
+            return None
+        records = change.data if change.first_sequence <= request.from_sequence else None
+        return Progress(standing.status, standing.compensation_status, records=records)
+    if kind is Begin and not request.wait:
+        return Progress(standing.status, standing.compensation_status, existed)
+    if not ended or (kind is AwaitUnwound and standing.compensation_status in _UNWINDING):
+        return None
+    result = views.result_message(change.run.state)
+    result.compensation_status = COMPENSATION_STATUS.number[standing.compensation_status]
+    return Progress(standing.status, standing.compensation_status, existed, result.SerializeToString())
