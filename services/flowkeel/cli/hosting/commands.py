@@ -15,7 +15,7 @@ from flowkeel.cli.hosting.options import (
     SecurityOptions,
     with_groups,
 )
-from flowkeel.cli.options import Nodes
+from flowkeel.cli.options import HttpAllow, Nodes
 
 SCHEDULER: Final = "127.0.0.1:7470"
 PLANNER: Final = "127.0.0.1:7471"
@@ -26,7 +26,8 @@ serve_app = typer.Typer(help="Serve one service. They can start in any order.", 
 
 
 def _quiet_grpc() -> None:
-    """Its C core writes to standard error in a format of its own, and reads this when it is imported."""
+    """Its C core writes to standard error in a format of its own. It reads these when it is imported."""
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # its handlers can abort a node's subprocess
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 
@@ -128,6 +129,7 @@ def dev(
     http: options.Http = None,
     database: options.Database = "",
     nodes: Nodes = None,
+    http_allow: HttpAllow = None,
     nats: NatsOptions,
     nats_port: options.NatsPort = 0,
     security: SecurityOptions,
@@ -144,7 +146,7 @@ def dev(
     from flowkeel.cli.hosting import settings
     from flowkeel.cli.hosting.development import development
     from flowkeel.cli.hosting.process import run_until_signalled
-    from flowkeel.sdk import load_nodes
+    from flowkeel.cli.nodes import load
 
     engine = development(
         listen,
@@ -152,7 +154,7 @@ def dev(
         database_url=database,
         nats=nats,
         nats_port=nats_port,
-        nodes=[node for path in nodes or () for node in load_nodes(path)],
+        nodes=load(nodes, http_allow),
         security=security,
         settings=settings.scheduler_settings(tuning, settings.limits_of(limits), security),
     )

@@ -77,11 +77,23 @@ class SecurityOptions:
     ] = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class NatsOptions:
+    """The fields of BusSettings. None leaves one at its default."""
+
     nats: Annotated[str | None, Option(metavar="URL", help="nats://host:port, or several with commas.")] = (
         None
     )
+    nats_user: Annotated[str | None, Option(metavar="NAME", help="A NATS user.")] = None
+    nats_password: Annotated[str | None, Option(metavar="TEXT", help="That user's password.")] = None
+    nats_token: Annotated[str | None, Option(metavar="TOKEN", help="A NATS token.")] = None
+    nats_credentials_file: Annotated[Path | None, _file("A NATS .creds file.")] = None
+    nats_tls_ca: Annotated[Path | None, _file("Trust this CA for NATS.")] = None
+    nats_tls_cert: Annotated[Path | None, _file("Show NATS this certificate.")] = None
+    nats_tls_key: Annotated[Path | None, _file("Its private key.")] = None
+    nats_max_age_s: Annotated[int | None, _number("How long a new stream keeps events.")] = None
+    nats_max_bytes: Annotated[int | None, _number("How much a new stream keeps.")] = None
+    nats_replicas: Annotated[int | None, _number("How many copies a new stream has.")] = None
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,16 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Coroutine
 from contextlib import AbstractAsyncContextManager
-from typing import Final, Protocol
+from typing import Any, Final, Protocol, TypeVar
 
 import structlog
 
 from flowkeel.cli.hosting.options import ProcessOptions
 from flowkeel.serving.logs import configure_logging
+
+Result = TypeVar("Result")
 
 # Runs and messages are freed by reference counts, so frequent collections would find nothing.
 _GC_THRESHOLDS: Final = (50_000, 20, 100)
@@ -32,16 +34,21 @@ def run_until_signalled(
 ) -> None:
     configure_logging(options.log_level)
     structlog.contextvars.bind_contextvars(service=name)
-    with asyncio.Runner(loop_factory=_loop_factory()) as runner:
-        runner.run(_serve(service, options))
+    run_on_fast_loop(_serve(service, options))
 
 
-def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop]:
+def run_on_fast_loop(job: Coroutine[Any, Any, Result]) -> Result:
     if sys.platform == "win32":
-        return asyncio.new_event_loop
+        return asyncio.run(job)
     import uvloop
 
-    return uvloop.new_event_loop
+    return uvloop.run(job)
+
+
+def tune_collector() -> None:
+    """Call once start-up is over: all that is alive then stays for good, and is never scanned again."""
+    gc.freeze()
+    gc.set_threshold(*_GC_THRESHOLDS)
 
 
 async def _serve(service: AbstractAsyncContextManager[Running], options: ProcessOptions) -> None:
@@ -61,8 +68,7 @@ async def _serve(service: AbstractAsyncContextManager[Running], options: Process
     try:
         async with service as running:
             starting = None
-            gc.freeze()
-            gc.set_threshold(*_GC_THRESHOLDS)
+            tune_collector()
             log.info("serving", address=running.address)
             await stopping.wait()
             log.info("stopping")

@@ -13,6 +13,10 @@ from flowkeel.serving.tls import ServerTls, check_ca, check_pair
 from flowkeel.wire.channels import Endpoint, Tls
 
 
+def _given(options: Any) -> dict[str, Any]:
+    return {name: value for name, value in asdict(options).items() if value is not None}
+
+
 def limits_of(options: Any) -> Limits:
     return Limits(**{name.removeprefix("limit_"): value for name, value in asdict(options).items()})
 
@@ -41,14 +45,15 @@ def endpoint(address: str, security: SecurityOptions) -> Endpoint:
 
 
 def bus_settings(options: NatsOptions) -> BusSettings:
-    return BusSettings(url=options.nats)
+    given = {name.removeprefix("nats_"): value for name, value in _given(options).items()}
+    return BusSettings(url=given.pop("nats", None), **given)
 
 
 def scheduler_settings(
     options: SchedulerOptions, limits: Limits, security: SecurityOptions
 ) -> SchedulerSettings:
     """All but the endpoints, which are known once the server has its port."""
-    given = {name: value for name, value in asdict(options).items() if value is not None}
+    given = _given(options)
     if "retention" in given:
         given["retention_ms"] = round(seconds(given.pop("retention"), "--retention") * 1000)
         if not given["retention_ms"]:
