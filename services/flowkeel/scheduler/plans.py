@@ -21,11 +21,9 @@ _PINNED_KEPT: Final = 1024
 
 
 class Loaded(NamedTuple):
-    """`revision` is the catalogue's, for a plan that was asked for as the latest. `fault` says why not to run it."""
-
     program: Program
-    revision: int | None = None
-    fault: Failure | None = None
+    revision: int | None = None  # the catalogue's, for a plan that was asked for as the latest
+    fault: Failure | None = None  # why nothing may run on it
 
 
 class Plans:

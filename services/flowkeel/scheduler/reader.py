@@ -8,7 +8,8 @@ from flowkeel.model.records import Record, decode_records
 from flowkeel.scheduler.core import machine
 from flowkeel.scheduler.core.state import RunState
 from flowkeel.scheduler.plans import Plans
-from flowkeel.store.rows import RunRow, StoredRun
+from flowkeel.store.rows import RunRow
+from flowkeel.store.runs import StoredRun
 from flowkeel.store.store import Store
 
 _RUNS_PER_READ: Final = 256

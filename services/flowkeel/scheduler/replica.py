@@ -99,7 +99,7 @@ class Replica:
         world.bus.on_reconnect(lambda: background.spawn(persist(self._children.sweep)))
 
     async def stop(self) -> None:
-        """Hand every partition over. If the database is away the leases lapse instead, and nothing is lost."""
+        """Hand every partition over. If the database is away the leases lapse, and nothing is lost."""
         with contextlib.suppress(StoreUnavailable, TimeoutError):
             async with asyncio.timeout(_LEAVE_S):
                 await self._membership.leave()

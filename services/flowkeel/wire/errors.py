@@ -46,10 +46,10 @@ def issue_message(issue: Issue) -> common_pb2.Issue:
         kind=issue.kind,
         path=issue.path,
         message=issue.message,
-        line=issue.line,
-        column=issue.column,
-        document=issue.document,
-        hint=issue.hint,
+        line=issue.line or 0,
+        column=issue.column or 0,
+        document=issue.document or "",
+        hint=issue.hint or "",
     )
 
 
@@ -79,7 +79,7 @@ def error_message(error: FlowkeelError) -> common_pb2.Error:
         details_json=to_text(error.details) if error.details else "",
         retryable=error.code in RETRYABLE_CODES,
         issues=map(issue_message, error.issues),
-        retry_after_ms=error.retry_after_ms,
+        retry_after_ms=error.retry_after_ms or 0,
     )
 
 

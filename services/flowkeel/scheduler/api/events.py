@@ -114,7 +114,7 @@ def _pages(run_id: str, events: list[Event]) -> list[list[run_pb2.Event]]:
                 run_id=run_id,
                 sequence=event.sequence,
                 type=event.type,
-                node_id=event.node_id,
+                node_id=event.node_id or "",
                 time_unix_ms=event.at_ms,
                 payload_json=str(event.payload, "utf-8"),
             )

@@ -75,7 +75,10 @@ class Queries:
         children, _ = await self.page(RunFilter(caller.tenant, parent_id=run_id), _LARGEST_PAGE, "")
         forks, _ = await self.page(RunFilter(caller.tenant, source_id=run_id), _LARGEST_PAGE, "")
         return run_pb2.GetRunAncestryResponse(
-            parent_run_id=row.parent_id, source_run_id=row.source_id, children=children, forks=forks
+            parent_run_id=row.parent_id or "",
+            source_run_id=row.source_id or "",
+            children=children,
+            forks=forks,
         )
 
 
@@ -96,7 +99,7 @@ def _summary(row: RunRow) -> run_pb2.RunSummary:
         created_at=timestamp(row.created_at_ms),
         ended_at=timestamp(standing.ended_at_ms),
         tags=row.tags,
-        parent_run_id=row.parent_id,
-        source_run_id=row.source_id,
+        parent_run_id=row.parent_id or "",
+        source_run_id=row.source_id or "",
         attention=[reason for reason, bit in _ATTENTION_BITS.items() if standing.attention & bit],
     )

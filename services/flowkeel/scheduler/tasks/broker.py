@@ -68,9 +68,10 @@ class Broker:
         attempt.stopping = True
         if attempt.phase is Phase.QUEUED:
             self._interrupt(attempt, "withdrawn")
-        elif attempt.session:
+            return
+        if attempt.session:
             attempt.session.outbox.put(("stop", token))
-        if abandon and attempt.phase is not Phase.REPORTED:
+        if abandon:
             self._settle(attempt)
             del self._attempts[token]
 
