@@ -53,7 +53,7 @@ class Server:
         authenticator = authenticator or Authenticator()
         listening.check_exposure(settings.listen, authenticated=authenticator.required)
         self._calls = Calls(authenticator)
-        self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self._health = health.aio.HealthServicer()
         self._services: list[str] = []
         self._relays: list[Relay] = []
         self._servers: list[grpc.aio.Server] = []

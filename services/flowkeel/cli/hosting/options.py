@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec.structs import asdict
-from typer import Option
+from typer import BadParameter, Option
 
 from flowkeel.model.limits import DEFAULT_LIMITS
 
@@ -23,7 +23,13 @@ def _file(help: str) -> Any:
 
 
 def _number(help: str, minimum: int = 1) -> Any:
-    return Option(metavar="N", min=minimum, max=2**53, help=help)
+    return Option(metavar="N", min=minimum, callback=_storable, help=help)
+
+
+def _storable(number: int | None) -> int | None:
+    if number is not None and number > 2**53:
+        raise BadParameter(f"expected at most 2^53, found {number}")
+    return number
 
 
 Listen = Annotated[str, _address("Where to listen. Beyond loopback needs --service-token.")]

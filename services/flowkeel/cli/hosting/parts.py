@@ -11,7 +11,8 @@ from flowkeel.serving.auth import Authenticator
 from flowkeel.serving.key_service import KeyService
 from flowkeel.serving.keys import KeyRing
 from flowkeel.serving.server import Server
-from flowkeel.store.open import Store, open_store
+from flowkeel.store.open import open_store
+from flowkeel.store.store import Store
 from flowkeel.v1 import internal_pb2, key_pb2, workflow_pb2
 
 if TYPE_CHECKING:
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
     from flowkeel.scheduler.settings import SchedulerSettings
 
 WORKFLOW_SERVICE: Final = workflow_pb2.DESCRIPTOR.services_by_name["WorkflowService"]
-GRACE_S: Final = 1.0
+# Short, since workers must reach the new owner of their tasks well within its own grace.
+GRACE_S: Final = 0.2
 
 
 class Host(AsyncExitStack):
