@@ -1,11 +1,15 @@
 """Servers that all tests share. A test that stops one starts it again, or makes its own."""
 
 import asyncio
+import os
 
 import pytest
 
 from flowkeel.store.open import open_store
 from tests.support.servers import Nats, Postgres
+
+# gRPC's fork handlers abort a child that is only going to exec. Nothing above imports grpc.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 
 @pytest.fixture(scope="session")

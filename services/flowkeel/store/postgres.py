@@ -109,7 +109,7 @@ class _Lane:
                     answered = True
                 except asyncpg.IntegrityConstraintViolationError as error:
                     answered = True
-                    raise _Conflict(error.constraint_name) from None  # type: ignore[attr-defined]
+                    raise _Conflict(error.constraint_name) from None
                 finally:
                     if answered and not self._closed and not connection.is_in_transaction():
                         self._idle.append(connection)
