@@ -66,7 +66,7 @@ class Batch:
             answer = stream.waiting[number] = stream.loop.create_future()
             stream.outbox.put(call, size_bytes)
             try:
-                reply = await answer
+                reply: Reply | FlowkeelError = await answer
             except asyncio.CancelledError:
                 stream.waiting.pop(number, None)
                 raise

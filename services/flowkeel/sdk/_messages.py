@@ -29,7 +29,8 @@ _WORDS = {
 
 
 def read(shape: type[Shape], message: Message) -> Shape:
-    return shape(*[field(message) for field in _field_readers(shape, message.DESCRIPTOR)])
+    key: type = shape
+    return shape(*[field(message) for field in _field_readers(key, message.DESCRIPTOR)])
 
 
 def read_all(shape: type[Shape], messages: Iterable[Message]) -> list[Shape]:

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Generator
 from dataclasses import dataclass, field
 from typing import Any
 
+from flowkeel.model.errors import Failure
+
 
 class NodeError(Exception):
     """A failure that the node declares: it knows that this attempt had no effect.
@@ -21,6 +23,14 @@ class NodeError(Exception):
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
+
+
+class UndeclaredFailure(Exception):
+    """A failure with a code of its own, after which the attempt's effect may stand."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
 
 
 class _Turn:

@@ -162,7 +162,7 @@ class SteeringCalls(RunCalls):
             return ""  # the engine says best why that node cannot be answered
         raise FlowkeelError(
             "validation_error" if found else "interrupt_not_found",
-            f"expected one open interrupt, or a node_id or interrupt_id to choose by, found {len(found)} open",
+            f"expected one open interrupt, or a node_id or interrupt_id to choose by, found {len(found)}",
         )
 
     async def _confirm_answer(

@@ -8,9 +8,9 @@ from typing import Any, Final
 from flowkeel.model.values import decode
 from flowkeel.sdk._connection import MAX_VALUE_BYTES, too_large
 from flowkeel.sdk._nodes import AnyNode
-from flowkeel.sdk._task import TaskContext
+from flowkeel.sdk._task import TaskContext, UndeclaredFailure
 from flowkeel.sdk._tracing import mark_failed, task_span
-from flowkeel.sdk._worker.outcomes import STOPPED, Unsendable, failure_of, sendable
+from flowkeel.sdk._worker.outcomes import STOPPED, failure_of, sendable
 from flowkeel.v1.worker_pb2 import Task, TaskChunk, TaskFailure
 
 Outcome = str | TaskFailure
@@ -118,7 +118,7 @@ class Attempt:
         text = sendable(chunk, "a chunk")
         self._streamed_bytes += len(text.encode()) + _CHUNK_OVERHEAD_BYTES
         if self._streamed_bytes > MAX_VALUE_BYTES:  # all are kept, to send again, until the result is taken
-            raise Unsendable(too_large("the chunks of one attempt", self._streamed_bytes))
+            raise UndeclaredFailure(too_large("one attempt's chunks", self._streamed_bytes).as_failure())
         self._on_chunk(self, text)
 
 

@@ -21,6 +21,7 @@ Report = Attempt | TaskChunk | None
 class Holdings:
     def __init__(self, nodes: dict[str, AnyNode], capacity: int) -> None:
         self.attempts: dict[str, Attempt] = {}
+        self.draining = False
         self._nodes = nodes
         self._outbox: Outbox[Report] = Outbox()
         self._loop = asyncio.get_running_loop()
@@ -63,6 +64,7 @@ class Holdings:
                     add_result(token=report.token, failure=outcome)
             elif report is not None:
                 request.chunks.append(report)
+        request.draining = self.draining
         return request
 
     async def first_request(self, hello: Hello) -> WorkRequest:

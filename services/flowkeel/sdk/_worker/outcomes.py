@@ -3,11 +3,10 @@
 import traceback
 from typing import Final
 
-from flowkeel.model.errors import FlowkeelError
-from flowkeel.model.ids import tenant_of
+from flowkeel.model.errors import Failure, FlowkeelError
 from flowkeel.sdk._connection import MAX_VALUE_BYTES, too_large
 from flowkeel.sdk._json import json_text
-from flowkeel.sdk._task import NodeError
+from flowkeel.sdk._task import NodeError, UndeclaredFailure
 from flowkeel.sdk._worker.log import log
 from flowkeel.v1.worker_pb2 import Task, TaskFailure
 
@@ -18,31 +17,22 @@ STOPPED: Final = TaskFailure(
 _MESSAGE_CHARACTERS: Final = 4000
 
 
-class Unsendable(Exception):
-    """A result or chunk cannot be carried, and would be no different on another attempt."""
-
-    def __init__(self, refusal: FlowkeelError) -> None:
-        super().__init__(refusal.message)
-        self.refusal = refusal
-
-
 def sendable(value: object, what: str) -> str:
+    """What cannot be carried would be no different on another attempt, so the failure is final."""
     try:
         text = json_text(value, what)
     except FlowkeelError as refusal:
-        raise Unsendable(FlowkeelError("flowkeel.invalid_output", refusal.message)) from None
+        raise UndeclaredFailure(Failure("flowkeel.invalid_output", refusal.message)) from None
     if len(text) > MAX_VALUE_BYTES // 4 and (size_bytes := len(text.encode())) > MAX_VALUE_BYTES:
-        raise Unsendable(too_large(what, size_bytes))
+        raise UndeclaredFailure(too_large(what, size_bytes).as_failure())
     return text
 
 
 def failure_of(error: BaseException, task: Task, sensitive: bool) -> TaskFailure:
     if isinstance(error, NodeError):
-        return _declared(error)
-    if isinstance(error, Unsendable):
-        refusal = error.refusal
-        details = json_text(refusal.details, "details") if refusal.details else ""
-        return TaskFailure(code=refusal.code, message=refusal.message, details_json=details)
+        return _report(Failure(error.code, error.message, error.details, error.retryable), declared=True)
+    if isinstance(error, UndeclaredFailure):
+        return _report(error.failure, declared=False)
     # An exception can quote a value in part, or escaped, where no masking would find it. So the text of
     # one from a node with a sensitive parameter goes nowhere, and neither do those chained to it.
     name = type(error).__name__
@@ -56,7 +46,6 @@ def failure_of(error: BaseException, task: Task, sensitive: bool) -> TaskFailure
         trace = "".join(traceback.format_exception(error)).rstrip()
     log().error(
         "node raised",
-        tenant=tenant_of(task.run_id),
         run_id=task.run_id,
         node_id=task.node_id,
         type_id=task.type_id,
@@ -66,19 +55,19 @@ def failure_of(error: BaseException, task: Task, sensitive: bool) -> TaskFailure
     return TaskFailure(code="flowkeel.node_exception", message=_carriable(message), retryable=True)
 
 
-def _declared(error: NodeError) -> TaskFailure:
+def _report(error: Failure, *, declared: bool) -> TaskFailure:
     message, details = str(error.message), ""
     try:
         if error.details is not None:
             details = sendable(error.details, "its details")
-    except Unsendable as dropped:  # the node's word that it had no effect still holds
+    except UndeclaredFailure as dropped:  # the node's word that it had no effect still holds
         message = f"{message} ({dropped})"
     return TaskFailure(
         code=_carriable(str(error.code)),
         message=_carriable(message),
         details_json=details,
         retryable=bool(error.retryable),
-        declared=True,
+        declared=declared,
     )
 
 

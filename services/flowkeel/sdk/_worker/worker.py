@@ -7,22 +7,18 @@ import socket
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Final, Self
+from typing import Self
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.sdk._connection import Backoff, Connection
 from flowkeel.sdk._nodes import AnyNode, by_type_id, declarations_json
-from flowkeel.sdk._streams import converse
 from flowkeel.sdk._worker.holdings import Holdings
 from flowkeel.sdk._worker.log import log
-from flowkeel.v1.worker_pb2 import Hello, WorkRequest, WorkResponse
+from flowkeel.sdk._worker.stream import Stream
+from flowkeel.v1.worker_pb2 import Hello
 from flowkeel.v1.workflow_pb2 import DeclareNodeTypesRequest
 from flowkeel.wire.channels import Tls
 from flowkeel.wire.errors import RETRYABLE_CODES
-
-# The engine allows three heartbeats of silence. Beating four times as often leaves nearly all of that
-# to an async node that blocks the event loop.
-_BEATS_PER_HEARTBEAT: Final = 4
 
 
 class Worker:
@@ -56,8 +52,7 @@ class Worker:
         self._drain_timeout_s = drain_timeout_s
         self._serving: asyncio.Task[None] | None = None
         self._accepted = asyncio.Event()
-        self._draining = False
-        self._stream: _Stream | None = None
+        self._stream: Stream | None = None
         self._outage_logged = False
 
     async def run(self) -> None:
@@ -68,9 +63,9 @@ class Worker:
 
     def drain(self) -> None:
         """Take no more tasks, and leave once all are reported or `drain_timeout_s` has passed."""
-        if self._draining or self._serving is None:
+        if self._serving is None or self._holdings.draining:
             return
-        self._draining = True
+        self._holdings.draining = True
         deadline = asyncio.get_running_loop().call_later(self._drain_timeout_s, self._serving.cancel)
         self._serving.add_done_callback(lambda _: deadline.cancel())
         self._holdings.ask_for_message()
@@ -123,8 +118,10 @@ class Worker:
         await self._declare()
         backoff = Backoff()
         while True:
-            stream = self._stream = _Stream(self)
-            cause = await stream.run()
+            stream = self._stream = Stream(
+                self._holdings, self._hello, self._on_accepted, self._leave_if_drained
+            )
+            cause = await stream.run(self._connection)
             self._stream = None
             self._leave_if_drained()
             if stream.accepted:
@@ -148,7 +145,7 @@ class Worker:
             if self._accepted.is_set():  # under `async with`, nobody sees the exception until the block ends
                 log().error("the engine refused this worker", address=address, cause=cause.message)
             raise cause from None
-        if not self._outage_logged and not self._draining:
+        if not self._outage_logged and not self._holdings.draining:
             self._outage_logged = True
             log().warning("the engine is away; trying until it is back", address=address, cause=cause.message)
         await asyncio.sleep(backoff.delay_s(cause))
@@ -160,7 +157,11 @@ class Worker:
 
     def _leave_if_drained(self) -> None:
         stream = self._stream
-        if self._draining and not self._holdings.attempts and not (stream and stream.may_bring_tasks):
+        if (
+            self._holdings.draining
+            and not self._holdings.attempts
+            and not (stream and stream.may_bring_tasks)
+        ):
             assert self._serving is not None
             self._serving.cancel()
 
@@ -169,7 +170,7 @@ class Worker:
         loop = asyncio.get_running_loop()
 
         def on_signal() -> None:
-            if self._draining and self._serving is not None:
+            if self._serving is not None and self._holdings.draining:
                 self._serving.cancel()
             self.drain()
 
@@ -185,53 +186,3 @@ class Worker:
         finally:
             for number, handler in earlier.items():
                 signal.signal(number, handler)
-
-
-class _Stream:
-    """One Work call, from its hello until it breaks."""
-
-    def __init__(self, worker: Worker) -> None:
-        self.accepted = False
-        self.may_bring_tasks = False
-        self._worker = worker
-        self._holdings = worker._holdings
-        self._greeted = False
-        self._heartbeat: asyncio.TimerHandle | None = None
-
-    async def run(self) -> FlowkeelError:
-        connection = self._worker._connection
-        try:
-            call = connection.stubs.work.Work(metadata=connection.metadata)
-            return await converse(call, self._next_request, self._on_response)
-        finally:
-            if self._heartbeat is not None:
-                self._heartbeat.cancel()
-
-    async def _next_request(self) -> WorkRequest:
-        if self._greeted:
-            request = await self._holdings.next_request()
-        else:
-            self._greeted = self.may_bring_tasks = True
-            request = await self._holdings.first_request(self._worker._hello)
-        if self._worker._draining:
-            request.draining = True
-        return request
-
-    def _on_response(self, response: WorkResponse) -> None:
-        if not self.accepted:
-            self.accepted = True
-            self._worker._on_accepted()
-            if response.heartbeat_ms:
-                self._beat_in(response.heartbeat_ms / 1000 / _BEATS_PER_HEARTBEAT)
-        self._holdings.receive(response)
-        if self._worker._draining:
-            if response.draining:
-                self.may_bring_tasks = False
-            self._worker._leave_if_drained()
-
-    def _beat_in(self, interval_s: float) -> None:
-        def beat() -> None:
-            self._holdings.ask_for_message()
-            self._beat_in(interval_s)
-
-        self._heartbeat = asyncio.get_running_loop().call_later(interval_s, beat)
