@@ -1,0 +1,1 @@
+"""CEL: reading it without the native library, and running it safely with it."""

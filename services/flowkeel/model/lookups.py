@@ -1,0 +1,40 @@
+"""Follows a path through a scope."""
+
+from collections.abc import Callable, Mapping
+from operator import attrgetter
+from typing import Final
+
+from flowkeel.model.bindings import Path, Scope
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.values import ABSENT, Json
+
+Evaluator = Callable[[Scope], Json]
+
+_INDEX_DIGITS: Final = 9
+
+
+def expression_failed(message: str) -> FlowkeelError:
+    return FlowkeelError("flowkeel.expression_failed", message)
+
+
+def finder(path: Path) -> Evaluator:
+    """Gives the very value that is stored, or ABSENT."""
+    root = attrgetter(path.root)
+    steps = path.steps
+
+    def find(scope: Scope) -> Json:
+        value = root(scope)
+        for step in steps:
+            value = value.get(step, ABSENT) if type(value) is dict else _child(value, step)
+        return value
+
+    return find
+
+
+def _child(value: Json, step: str | int) -> Json:
+    if isinstance(value, list):
+        # A dot path has only text for steps, as in `lines.0.sku`.
+        if isinstance(step, str):
+            step = int(step) if step.isdecimal() and len(step) <= _INDEX_DIGITS else -1
+        return value[step] if 0 <= step < len(value) else ABSENT
+    return value.get(step, ABSENT) if isinstance(value, Mapping) else ABSENT

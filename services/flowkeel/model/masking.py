@@ -1,0 +1,79 @@
+"""Hides known secrets wherever a value or a text repeats them."""
+
+import json
+from collections.abc import Iterable
+from typing import Final
+
+from flowkeel.model.values import ABSENT, Json, JsonObject, to_text
+
+MASK: Final = "[REDACTED]"
+
+
+class Secrets:
+    """The strings and numbers inside some sensitive values.
+
+    Null, booleans, empty text and a secret object's keys are not looked for: they occur everywhere.
+    """
+
+    __slots__ = ("_numbers", "_texts")
+
+    def __init__(self, values: Iterable[Json] = ()) -> None:
+        self._texts: set[str] = set()
+        self._numbers: set[Json] = set()
+        pending = list(values)
+        while pending:
+            value = pending.pop()
+            if isinstance(value, dict | list):
+                pending.extend(value.values() if isinstance(value, dict) else value)
+            elif isinstance(value, str):
+                # Errors and logs tend to quote a value, which changes its escapes.
+                self._texts.update((value, to_text(value)[1:-1], json.dumps(value)[1:-1], repr(value)[1:-1]))
+            elif value is not None and value is not ABSENT and not isinstance(value, bool):
+                self._numbers.add(value)
+                self._texts.add(to_text(value))
+        self._texts.discard("")
+
+    def __bool__(self) -> bool:
+        return bool(self._texts)
+
+    def scrub(self, value: Json) -> Json:
+        """`value` with every secret masked, in keys too. The original is left as it is."""
+        if not self._texts:
+            return value
+        if isinstance(value, str):
+            return self.scrub_text(value)
+        if isinstance(value, list):
+            return [self.scrub(item) for item in value]
+        if isinstance(value, dict):
+            return self._scrub_object(value)
+        return MASK if not isinstance(value, bool) and value in self._numbers else value
+
+    def scrub_text(self, text: str) -> str:
+        if text in self._texts:
+            return MASK
+        # All are located before any is replaced, so that overlapping secrets leave no part showing.
+        spans = []
+        for secret in self._texts:
+            start = text.find(secret)
+            while start >= 0:
+                end = start + len(secret)
+                spans.append((start, end))
+                start = text.find(secret, end)
+        if not spans:
+            return text
+        pieces: list[str] = []
+        position = 0
+        for start, end in sorted(spans):
+            if start > position or not pieces:
+                pieces += text[position:start], MASK
+            position = max(position, end)
+        return "".join(pieces) + text[position:]
+
+    def _scrub_object(self, value: JsonObject) -> JsonObject:
+        scrubbed: JsonObject = {}
+        for number, (key, member) in enumerate(value.items()):
+            shown = self.scrub_text(key)
+            while shown != key and (shown in scrubbed or shown in value):
+                shown += f"#{number}"  # two keys that mask alike must not lose a member
+            scrubbed[shown] = self.scrub(member)
+        return scrubbed
