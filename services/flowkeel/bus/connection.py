@@ -50,6 +50,7 @@ class Connection(Client):
     def __init__(self) -> None:
         super().__init__()
         self.lost = asyncio.Event()
+        self.trouble = ""  # a cause that nats-py does not raise, such as a missing permission
         self.max_event_bytes = MAX_EVENT_BYTES
         self._ack_prefix = b"?"
         self._window = Window(0, 0)
@@ -131,7 +132,7 @@ class Connection(Client):
         self._window.settled.set()
 
     async def _on_error(self, error: Exception) -> None:
-        self._window.refusal = str(error)  # such as a permission that is missing
+        self.trouble = self._window.refusal = str(error)
 
 
 def server_urls(settings: BusSettings) -> list[str]:
@@ -149,6 +150,8 @@ def connect_options(settings: BusSettings) -> dict[str, Any]:
     options: dict[str, Any] = {
         "name": "flowkeel",
         "allow_reconnect": False,
+        "max_reconnect_attempts": 1,  # even so, these two govern the first connection
+        "reconnect_time_wait": 0,
         "ping_interval": 2,
         "max_outstanding_pings": 3,
         "user": settings.user,

@@ -133,7 +133,7 @@ class JetStreamBus:
                     callback()
                 await connection.lost.wait()
             except Exception as error:
-                self._complain(str(error) or type(error).__name__)
+                self._complain(connection.trouble or str(error) or type(error).__name__)
             finally:
                 self._up.clear()
                 self._attempted.set()
