@@ -5,10 +5,12 @@ from contextlib import asynccontextmanager
 
 import grpc
 from google.protobuf.message_factory import GetMessageClass
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from flowkeel.model.errors import FlowkeelError, Issue
 from flowkeel.serving.server import Server, ServerSettings
 from flowkeel.v1 import run_pb2
+from flowkeel.wire.channels import Endpoint
 from flowkeel.wire.errors import error_from_rpc
 
 RUNS = run_pb2.DESCRIPTOR.services_by_name["RunService"]
@@ -30,8 +32,7 @@ class Runs:
                 "validation_error", "é is wrong", issues=[Issue("invalid_field", "a.b", "no")]
             )
         if request.run_id == "crash":
-            password = "hunter" + "2"
-            raise KeyError(f"a fault {len(password)}")
+            raise KeyError("a fault")
         return run_pb2.GetRunResponse()
 
     async def wait_run(self, request, caller):
@@ -92,6 +93,14 @@ async def call(endpoint, method, request=None, headers=()):
 async def _held_open(request):
     yield request
     await asyncio.Future()
+
+
+async def health(address, service=""):
+    async with Endpoint(address).open() as channel:
+        reply = await health_pb2_grpc.HealthStub(channel).Check(
+            health_pb2.HealthCheckRequest(service=service)
+        )
+    return reply.ServingStatus.Name(reply.status)
 
 
 async def outcome(pending):

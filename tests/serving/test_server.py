@@ -3,7 +3,6 @@ import socket
 
 import grpc
 import pytest
-from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from structlog.testing import capture_logs
 
@@ -14,17 +13,9 @@ from flowkeel.serving.server import LIVENESS, Server, ServerSettings
 from flowkeel.serving.tls import ServerTls
 from flowkeel.v1 import run_pb2, run_pb2_grpc
 from flowkeel.wire.channels import Endpoint, Tls
-from tests.serving.rig import TOKEN, Runs, call, outcome, serving
+from tests.serving.rig import TOKEN, Runs, call, health, outcome, serving
 from tests.support.certificates import issue_certificates
 from tests.support.servers import free_port
-
-
-async def health(address, service=""):
-    async with Endpoint(address).open() as channel:
-        reply = await health_pb2_grpc.HealthStub(channel).Check(
-            health_pb2.HealthCheckRequest(service=service)
-        )
-    return reply.ServingStatus.Name(reply.status)
 
 
 async def test_a_refusal_arrives_with_its_code_and_issues():

@@ -42,7 +42,7 @@ def clean_environment(**added):
 class Process:
     """One command, which keeps its address and its log when it is started again."""
 
-    def __init__(self, name, command, directory, environment=None, address=None, ready='"event": "serving"'):
+    def __init__(self, name, command, directory, environment=None, address=None, ready='"event": "ready"'):
         self.name = name
         self.command = [str(word) for word in command]
         self.environment = clean_environment(**environment or {})

@@ -69,7 +69,7 @@ async def _serve(service: AbstractAsyncContextManager[Running], options: Process
         async with service as running:
             starting = None
             tune_collector()
-            log.info("serving", address=running.address)
+            log.info("ready", address=running.address)
             await stopping.wait()
             log.info("stopping")
             await running.mark_leaving()
