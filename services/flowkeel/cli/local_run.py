@@ -49,7 +49,7 @@ class LocalRun:
 
     @property
     def database_url(self) -> str:
-        return f"sqlite:///{self.database}"
+        return f"sqlite://{self.database.resolve()}"
 
     async def execute(self, documents: list[Definition], inputs: JsonObject | None) -> None:
         """With no documents, carry on the run that the database holds."""

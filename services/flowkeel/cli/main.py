@@ -1,5 +1,6 @@
 """The entry point. It imports a command's module only when that command is used, so help is instant."""
 
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -57,6 +58,7 @@ def _name_variables(command: Any) -> None:
         if isinstance(parameter, TyperOption) and parameter.envvar is None:
             name = max(parameter.opts, key=len).removeprefix("--")
             parameter.envvar = "FLOWKEEL_" + name.upper().replace("-", "_")
+            parameter.show_envvar = False  # the rule is stated once, in the top-level help
     if isinstance(command, TyperGroup):
         for child in command.commands.values():
             _name_variables(child)
@@ -108,6 +110,10 @@ def _flowkeel(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # gRPC reads these when it is imported. Its C core logs in a format of its own, and its fork handlers
+    # can abort a subprocess that a node starts.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     typer.main.get_command(app).main(arguments, prog_name="flowkeel")

@@ -12,7 +12,7 @@ from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.limits import DEFAULT_LIMITS, exceeded
 from flowkeel.model.values import Json, JsonObject, admit
 
-Files = Annotated[list[Path], Argument(metavar="FILE...", help="Definitions, in YAML or JSON.")]
+Files = Annotated[list[Path], Argument(metavar="FILE", help="Definitions, in YAML or JSON.")]
 Nodes = Annotated[
     list[Path] | None, Option("--nodes", metavar="FILE.py", help="A file of @node functions. Repeatable.")
 ]

@@ -136,36 +136,26 @@ async def terminate(
     return await _report(client, remote, unwind, wait=False)
 
 
-@app.command()
-@calls_engine
-async def approve(
-    client: Client,
-    remote: Remote,
-    run_id: RunId,
-    entry: Entry = None,
-    interrupt: InterruptId = None,
-    justification: Justification = "",
-    wait: Wait = False,
-) -> int:
-    """Approve an inverse, a skip or a terminate."""
-    await _decide(client, run_id, decision("accept", justification), entry, interrupt)
-    return await _report(client, remote, await client.get_compensation(run_id), wait)
+def _add_decision(name: str, action: str, summary: str) -> None:
+    @app.command(name, help=summary)
+    @calls_engine
+    async def decide(
+        client: Client,
+        remote: Remote,
+        run_id: RunId,
+        entry: Entry = None,
+        terminate: Annotated[bool, Option("--terminate", help="That of the terminate.")] = False,
+        interrupt: InterruptId = None,
+        justification: Justification = "",
+        wait: Wait = False,
+    ) -> int:
+        interrupt = interrupt or _chosen(await client.get_compensation(run_id), entry, terminate)
+        await client.resolve(run_id, decision(action, justification), interrupt_id=interrupt)
+        return await _report(client, remote, await client.get_compensation(run_id), wait)
 
 
-@app.command()
-@calls_engine
-async def reject(
-    client: Client,
-    remote: Remote,
-    run_id: RunId,
-    entry: Entry = None,
-    interrupt: InterruptId = None,
-    justification: Justification = "",
-    wait: Wait = False,
-) -> int:
-    """Refuse an inverse, a skip or a terminate."""
-    await _decide(client, run_id, decision("reject", justification), entry, interrupt)
-    return await _report(client, remote, await client.get_compensation(run_id), wait)
+_add_decision("approve", "accept", "Approve an inverse, a skip or a terminate.")
+_add_decision("reject", "reject", "Refuse an inverse, a skip or a terminate.")
 
 
 @app.command()
@@ -182,18 +172,14 @@ def _open_approvals(unwind: Compensation) -> dict[int | None, str]:
     return {ordinal: interrupt_id for ordinal, interrupt_id in approvals.items() if interrupt_id}
 
 
-async def _decide(
-    client: Client, run_id: str, value: object, entry: int | None, interrupt: str | None
-) -> None:
-    if interrupt is None:
-        approvals = _open_approvals(await client.get_compensation(run_id))
-        found = [each for ordinal, each in approvals.items() if entry in (None, ordinal)]
-        if not found:
-            raise FlowkeelError("interrupt_not_found", "expected an open approval in the unwind, found none")
-        if len(found) > 1:
-            raise invalid(f"expected --entry or --interrupt to choose by, found {len(found)} open approvals")
-        interrupt = found[0]
-    await client.resolve(run_id, value, interrupt_id=interrupt)
+def _chosen(unwind: Compensation, entry: int | None, terminate: bool) -> str:
+    named = terminate or entry is not None
+    found = [each for ordinal, each in _open_approvals(unwind).items() if not named or ordinal == entry]
+    if not found:
+        raise FlowkeelError("interrupt_not_found", "expected an open approval in the unwind, found none")
+    if len(found) > 1:
+        raise invalid(f"expected --entry, --terminate or --interrupt to choose by, found {len(found)} open")
+    return found[0]
 
 
 async def _report(
@@ -209,11 +195,12 @@ async def _report(
 
 
 async def _is_moving(client: Client, unwind: Compensation) -> bool:
-    if unwind.status == "none":  # a live run has no plan until it has stopped
-        return (await client.get_run(unwind.run_id, omit_node_values=True)).result is None
     if any(entry.state == "running" for entry in unwind.entries):
         return True
-    return unwind.status in ("pending", "running") and not _open_approvals(unwind)
+    if _open_approvals(unwind) or unwind.status not in ("none", "pending", "running"):
+        return False
+    # A live run has no plan until it has stopped, and it ends once that is finished or held.
+    return (await client.get_run(unwind.run_id, omit_node_values=True)).result is None
 
 
 def _next_steps(remote: Remote, unwind: Compensation) -> list[Line]:
@@ -225,6 +212,12 @@ def _next_steps(remote: Remote, unwind: Compensation) -> list[Line]:
         which = ("--entry", entry.ordinal, "--plan-version", unwind.plan_version)
         lines += ["", *entry_detail_lines(entry), command("retry", *which)]
         lines.append(command("skip", *which, "--justification", "..."))
+    for entry in [each for each in unwind.entries if each.state == "irreversible"][:MOST_OF_A_STATE]:
+        lines += [
+            "",
+            f"Entry {entry.ordinal} cannot be undone, and stays owed until someone acknowledges it:",
+        ]
+        lines.append(command("skip", "--entry", entry.ordinal, "--justification", "..."))
     for ordinal, interrupt_id in list(_open_approvals(unwind).items())[:MOST_OF_A_STATE]:
         subject = "Terminating the plan" if ordinal is None else f"Entry {ordinal}"
         lines += [

@@ -9,16 +9,16 @@ from typer import Argument, Option
 from flowkeel.cli import exits, terminal
 from flowkeel.cli.definitions import read_documents
 from flowkeel.cli.following import question_lines
+from flowkeel.cli.hosting.process import run_on_fast_loop
 from flowkeel.cli.local_run import LocalRun
 from flowkeel.cli.nodes import load
 from flowkeel.cli.options import HttpAllow, Inputs, Nodes, invalid, json_object
-from flowkeel.cli.process import run_on_fast_loop
 from flowkeel.cli.terminal import Line, shell
 
 _FOLDER: Final = Path(".flowkeel", "runs")
 
 Files = Annotated[
-    list[Path] | None, Argument(metavar="FILE...", help="The workflow to run, then any that it calls.")
+    list[Path] | None, Argument(metavar="FILE", help="The workflow to run, then any that it calls.")
 ]
 AsEvents = Annotated[bool, Option("--json", help="Print the run's CloudEvents instead, one a line.")]
 Resume = Annotated[
@@ -46,7 +46,8 @@ def run(
         raise invalid("expected a FILE to run, or --resume, found neither")
     documents, values = read_documents(files or ()), json_object(inputs, "--input")
     local = LocalRun(resume or _FOLDER / f"{secrets.token_hex(12)}.db", load(nodes, http_allow), as_json)
-    local.database.parent.mkdir(parents=True, exist_ok=True)
+    if not resume:
+        _FOLDER.mkdir(mode=0o700, parents=True, exist_ok=True)  # a log holds sensitive inputs
     try:
         run_on_fast_loop(local.execute(documents, values))
         try:

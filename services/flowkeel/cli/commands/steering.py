@@ -14,7 +14,7 @@ from flowkeel.cli.views.run import failure_text
 from flowkeel.cli.views.words import state
 from flowkeel.sdk import Client
 
-NodeId = Annotated[str | None, Argument(metavar="[NODE]", help="The node that asks, when several do.")]
+NodeId = Annotated[str | None, Argument(metavar="NODE", help="The node that asks, when several do.")]
 Feedback = Annotated[str | None, Option(metavar="TEXT", help="Recorded with the decision.")]
 
 app = Typer()
@@ -30,7 +30,7 @@ def _show_status(remote: Remote, run_id: str, status: str, done: str = "") -> No
 async def cancel(
     client: Client,
     remote: Remote,
-    run_ids: Annotated[list[str], Argument(metavar="RUN...", help="Run ids, or - to read them from stdin.")],
+    run_ids: Annotated[list[str], Argument(metavar="RUN", help="Run ids, or - to read them from stdin.")],
     reason: Reason = "",
 ) -> int:
     """Cancel runs, which unwind if their workflow says so."""
@@ -115,34 +115,25 @@ def decision(action: str, feedback: str | None) -> dict[str, str]:
     return {"action": action, "feedback": feedback} if feedback else {"action": action}
 
 
-@app.command()
-@calls_engine
-async def approve(
-    client: Client,
-    remote: Remote,
-    run_id: RunId,
-    node: NodeId = None,
-    interrupt: InterruptId = None,
-    feedback: Feedback = None,
-) -> None:
-    """Accept an open approval."""
-    status = await client.resolve(run_id, decision("accept", feedback), node_id=node, interrupt_id=interrupt)
-    _show_status(remote, run_id, status, "Approved. ")
+def _add_decision(name: str, action: str, done: str) -> None:
+    @app.command(name, help=f"{name.capitalize()} an open approval.")
+    @calls_engine
+    async def decide(
+        client: Client,
+        remote: Remote,
+        run_id: RunId,
+        node: NodeId = None,
+        interrupt: InterruptId = None,
+        feedback: Feedback = None,
+    ) -> None:
+        status = await client.resolve(
+            run_id, decision(action, feedback), node_id=node, interrupt_id=interrupt
+        )
+        _show_status(remote, run_id, status, done)
 
 
-@app.command()
-@calls_engine
-async def reject(
-    client: Client,
-    remote: Remote,
-    run_id: RunId,
-    node: NodeId = None,
-    interrupt: InterruptId = None,
-    feedback: Feedback = None,
-) -> None:
-    """Reject an open approval."""
-    status = await client.resolve(run_id, decision("reject", feedback), node_id=node, interrupt_id=interrupt)
-    _show_status(remote, run_id, status, "Rejected. ")
+_add_decision("approve", "accept", "Approved. ")
+_add_decision("reject", "reject", "Rejected. ")
 
 
 @app.command()

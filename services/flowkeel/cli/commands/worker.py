@@ -4,9 +4,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from flowkeel.cli.hosting.options import LogLevel, with_groups
+from flowkeel.cli.hosting.process import run_on_fast_loop, tune_collector
 from flowkeel.cli.nodes import load
 from flowkeel.cli.options import HttpAllow, invalid, seconds
-from flowkeel.cli.process import run_on_fast_loop, tune_collector
 from flowkeel.cli.remote import Connection
 from flowkeel.sdk import Worker
 from flowkeel.serving.logs import configure_logging
@@ -15,9 +15,7 @@ from flowkeel.serving.logs import configure_logging
 @with_groups
 def worker(
     *,
-    files: Annotated[
-        list[Path] | None, Argument(metavar="FILE.py...", help="Files of @node functions.")
-    ] = None,
+    files: Annotated[list[Path] | None, Argument(metavar="FILE.py", help="Files of @node functions.")] = None,
     http_allow: HttpAllow = None,
     capacity: Annotated[int, Option(metavar="N", min=1, help="The most tasks at once.")] = 256,
     drain_timeout: Annotated[str, Option(metavar="TIME", help="For running tasks, after SIGTERM.")] = "25s",

@@ -102,7 +102,7 @@ def _node_type_row(node_type: NodeType) -> list[Span]:
 async def declare(
     client: Client,
     remote: Remote,
-    files: Annotated[list[Path], Argument(metavar="FILE.py...", help="Files of @node functions.")],
+    files: Annotated[list[Path], Argument(metavar="FILE.py", help="Files of @node functions.")],
 ) -> None:
     """Add node types to the catalogue without serving them."""
     declared = [node.declaration for node in load(files)]

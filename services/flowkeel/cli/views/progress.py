@@ -26,7 +26,7 @@ _RUN_REMARKS: Final = {
     "run.paused": "paused",
     "run.resumed": "resumed",
     "cap.breached": "a limit was reached",
-    "compensation.requested": "undoing what happened",
+    "compensation.requested": "unwinding",
     "compensation.completed": "everything was undone",
     "compensation.failed": "an undo gave up",
     "compensation.paused": "the undo waits",
@@ -68,6 +68,9 @@ class Progress:
             cause = ", ".join(str(payload[key]) for key in ("nodeId", "kind", "reason") if payload.get(key))
             self._remark = _RUN_REMARKS[event.type] + (f" ({clipped(cause)})" if cause else "")
             return self._rationed([("» " + self._remark, "yellow")])
+        if event.type == "compensation.started" and "nodeId" in payload and self.is_small:
+            attempt = f", attempt {payload['attempt']}" if payload.get("attempt", 1) > 1 else ""
+            return self._rationed([(f"» undoing {payload['nodeId']}{attempt}", "yellow")])
         if node_id not in self.words:
             return None
         if word := _NODE_WORDS.get(event.type):
