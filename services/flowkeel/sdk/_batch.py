@@ -38,10 +38,15 @@ class _Stream:
                 answer.set_result(error_of(reply.error) if reply.HasField("error") else reply)
 
     def _fail_waiting(self, task: "asyncio.Task[FlowkeelError]") -> None:
-        cause = closed_error() if task.cancelled() else task.result()
         for answer in self.waiting.values():
-            if not answer.done():
-                answer.set_result(cause)
+            if answer.done():
+                continue
+            if task.cancelled():
+                answer.set_result(closed_error())
+            elif fault := task.exception():
+                answer.set_exception(fault)
+            else:
+                answer.set_result(task.result())
 
 
 class Batch:

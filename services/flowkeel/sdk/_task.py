@@ -14,6 +14,12 @@ class NodeError(Exception):
     Any other exception leaves the outcome unknown, so the attempt's effect counts as possibly made.
     """
 
+    # For a subclass that does not call this constructor.
+    code: str = "flowkeel.node_error"
+    message: str = ""
+    retryable: bool = False
+    details: Any = None
+
     def __init__(self, code: str, message: str = "", *, retryable: bool = False, details: Any = None) -> None:
         super().__init__(code, message)
         self.code = code

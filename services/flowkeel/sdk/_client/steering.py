@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Final
 
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.model.values import decode, json_equal
+from flowkeel.model.values import Json, JsonObject, decode, json_equal
 from flowkeel.sdk._client.runs import RunCalls, each_of, fresh_id
 from flowkeel.sdk._connection import Retries
 from flowkeel.sdk._json import json_text
@@ -21,6 +21,22 @@ _EMPTY: Final[Mapping[str, Any]] = {}
 
 def _status_behind(refusal: FlowkeelError) -> str | None:
     return refusal.details.get("runStatus") if refusal.code in _WRONG_STATE else None
+
+
+def _action_of(value: Json) -> Json:
+    return value.get("action") if isinstance(value, dict) else None
+
+
+def _records_answer(payload: JsonObject, interrupt_id: str, value: Json) -> bool:
+    if payload.get("interruptId") != interrupt_id or "resumeValue" not in payload:
+        return False
+    recorded = payload["resumeValue"]
+    if payload.get("kind") != "approval" or _action_of(value) is None:
+        return json_equal(recorded, value)
+    # An approval is recorded with who decided and when, and an acceptance as the edit that it accepts.
+    if _action_of(value) == "accept":
+        return payload.get("decision") == "granted"
+    return all(json_equal(recorded[name], value[name]) for name in recorded.keys() & value.keys())
 
 
 class SteeringCalls(RunCalls):
@@ -140,11 +156,12 @@ class SteeringCalls(RunCalls):
             resume_json=json_text(value, "value"),
         )
         method = self._stubs.runs.ResolveInterrupt
-        if request.interrupt_id:
+        if request.interrupt_id and _action_of(value) != "ask":
             response = await self._connection.call_or_confirm(
                 method, request, lambda refusal: self._confirm_answer(request, refusal)
             )
-        else:  # sent again by node alone, it could answer the next question of a loop
+        else:  # sent again, it could ask twice, or by node alone answer the next round of a loop
+            await self._connection.reach()
             response = await self._connection.once(method, request)
         return RUN_STATUS.word[response.status]
 
@@ -168,15 +185,12 @@ class SteeringCalls(RunCalls):
     async def _confirm_answer(
         self, request: run_pb2.ResolveInterruptRequest, refusal: FlowkeelError
     ) -> run_pb2.ResolveInterruptResponse | None:
-        """The answer stands if the log shows the interrupt resolved with this very value."""
+        """The answer stands if the log shows that the interrupt took it."""
+        value = decode(request.resume_json)
         sequence, more = 0, refusal.code in _NOT_OPEN
         while more:
             page = await self.list_events(request.run_id, from_sequence=sequence)
-            for event in page.events:
-                payload = event.payload
-                if payload.get("interruptId") == request.interrupt_id and "resumeValue" in payload:
-                    if not json_equal(payload["resumeValue"], decode(request.resume_json)):
-                        return None
-                    return run_pb2.ResolveInterruptResponse(status=RUN_STATUS.number[page.status])
+            if any(_records_answer(event.payload, request.interrupt_id, value) for event in page.events):
+                return run_pb2.ResolveInterruptResponse(status=RUN_STATUS.number[page.status])
             sequence, more = sequence + len(page.events), page.more
         return None

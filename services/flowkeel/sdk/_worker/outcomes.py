@@ -1,6 +1,7 @@
 """What a function returned or raised, as the report of its attempt."""
 
 import traceback
+from contextlib import suppress
 from typing import Final
 
 from flowkeel.model.errors import Failure, FlowkeelError
@@ -44,14 +45,15 @@ def failure_of(error: BaseException, task: Task, sensitive: bool) -> TaskFailure
     else:
         message = traceback.format_exception_only(error)[0].strip()
         trace = "".join(traceback.format_exception(error)).rstrip()
-    log().error(
-        "node raised",
-        run_id=task.run_id,
-        node_id=task.node_id,
-        type_id=task.type_id,
-        attempt=task.attempt,
-        exception=_carriable(trace, None),  # as text: a renderer given the exception may print its locals
-    )
+    with suppress(OSError):  # a closed or full log must not leave the attempt unreported
+        log().error(
+            "node raised",
+            run_id=task.run_id,
+            node_id=task.node_id,
+            type_id=task.type_id,
+            attempt=task.attempt,
+            exception=_carriable(trace, None),  # as text: a renderer given the exception may print its locals
+        )
     return TaskFailure(code="flowkeel.node_exception", message=_carriable(message), retryable=True)
 
 
