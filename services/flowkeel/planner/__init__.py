@@ -1,0 +1,1 @@
+"""Reads, validates and compiles definitions, and serves them with the catalogue of node types."""

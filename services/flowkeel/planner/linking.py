@@ -1,0 +1,75 @@
+"""Checks a draft against what it calls: node types, compensators and child workflows."""
+
+from collections.abc import Collection, Mapping
+
+from flowkeel.model import core_types
+from flowkeel.model.node_types import NodeType
+from flowkeel.planner.catalogue import is_reserved
+from flowkeel.planner.draft import Draft
+from flowkeel.planner.parameters import ParameterChecker
+from flowkeel.planner.report import Report, quoted
+from flowkeel.planner.taint import check_secrets
+from flowkeel.planner.uses import Call
+from flowkeel.planner.variables import check_inputs
+
+
+class Linker:
+    """None for `node_types` or for `workflow_ids` means that they are not known, so their checks are deferred."""
+
+    def __init__(
+        self,
+        drafts: Mapping[str, Draft],
+        node_types: Mapping[str, NodeType] | None,
+        workflow_ids: Collection[str] | None,
+    ) -> None:
+        self._drafts = drafts
+        self._knows_types = node_types is not None
+        self._node_types = {**(node_types or {}), **core_types.DECLARATIONS}
+        self._type_ids = {*self._node_types, *core_types.CORE_TYPES}
+        self._workflow_ids = workflow_ids
+        self._checkers: dict[str, ParameterChecker] = {}
+
+    def link(self, draft: Draft) -> None:
+        for call in draft.calls:
+            if draft.report.full:
+                return
+            if call.type_id:
+                self._check_typed(call, call.type_id, draft)
+            elif call.workflow_id:
+                self._check_child(call, call.workflow_id, draft.report)
+        check_secrets(draft, self._drafts, self._node_types)
+
+    def _check_typed(self, call: Call, type_id: str, draft: Draft) -> None:
+        report = draft.report
+        if node_type := self._node_types.get(type_id):
+            if type_id not in self._checkers:
+                self._checkers[type_id] = ParameterChecker(node_type)
+            self._checkers[type_id].check(call, report)
+        elif self._knows_types or is_reserved(type_id):
+            hint = report.suggest(type_id, self._type_ids)
+            if not hint and not is_reserved(type_id):
+                hint = "start a worker that serves it, or register its file with --nodes"
+            report.add(
+                "dangling_ref", call.place, f"expected a known node type, found {quoted(type_id)}", hint
+            )
+        else:
+            report.defer(call.place, f"the node type {type_id} and its parameters")
+
+    def _check_child(self, call: Call, workflow_id: str, report: Report) -> None:
+        if child := self._drafts.get(workflow_id):
+            check_inputs(call.inputs, child.variables, workflow_id, call.inputs_place, report)
+            for parent_name, name in call.output_mapping.items():
+                if not child.has_variable(name):
+                    place = (*call.place[:-1], "outputMapping", parent_name)
+                    message = f"expected a variable of {workflow_id}, found {quoted(name)}"
+                    report.add("dangling_ref", place, message, report.suggest(name, child.variables))
+        elif self._workflow_ids is None:
+            report.defer(call.place, f"the workflow {workflow_id} and its variables")
+        elif workflow_id not in self._workflow_ids:
+            hint = (
+                report.suggest(workflow_id, self._workflow_ids)
+                or "register it first, or together with this one"
+            )
+            report.add(
+                "dangling_ref", call.place, f"expected a known workflow, found {quoted(workflow_id)}", hint
+            )
