@@ -59,7 +59,8 @@ class Draft:
     def raise_version(self) -> None:
         """Approvals of an earlier version are void, open or granted. An inverse that needs one asks again."""
         self.change.plan_version += 1
-        self.close(self.approvals)
+        if self.approvals:
+            self.close(self.approvals)
         for entry in self.entries.values():
             if entry.state == "awaiting-approval":
                 self.make_due(entry)

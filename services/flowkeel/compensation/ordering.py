@@ -1,10 +1,11 @@
 """The plan: which effect gets which ordinal, and what each must wait for."""
 
 from graphlib import CycleError, TopologicalSorter
+from itertools import islice
 
 from flowkeel.compensation.draft import Draft
 from flowkeel.model.turns import Stage, Turns
-from flowkeel.model.unwind import REQUESTED, Graph, Planned, Unplanned
+from flowkeel.model.unwind import REQUESTED, Entry, Graph, Planned, Unplanned
 
 
 def plan(draft: Draft, unplanned: Unplanned) -> None:
@@ -27,11 +28,18 @@ def plan(draft: Draft, unplanned: Unplanned) -> None:
     draft.question.status = "pending"
 
     if not earlier_unfinished:
-        turns = Turns()
-        turns.add(stages)
-        draft.question.ready = turns.admit(lambda ordinal: entries[ordinal - first].state == "pending")
+        pending = {entry.ordinal: entry for entry in entries if entry.state == "pending"}
+        draft.question.ready = _first_turns(stages, pending)
         for ordinal in draft.question.ready:
-            draft.entries[ordinal] = entries[ordinal - first]
+            draft.entries[ordinal] = pending[ordinal]
+
+
+def _first_turns(stages: list[Stage], pending: dict[int, Entry]) -> list[int]:
+    if len(stages) == 1 and stages[0].width == 1:  # the usual saga, which needs no counters
+        return list(islice(pending, 1))
+    turns = Turns()
+    turns.add(stages)
+    return turns.admit(pending.__contains__)
 
 
 def _by_dependency(graph: Graph, node_of_entry: list[int], first: int) -> list[Stage] | None:

@@ -34,13 +34,15 @@ class Turns(Struct):
     def add(self, stages: list[Stage]) -> None:
         """New stages come after all that are unfinished."""
         offset = len(self.lanes)
-        unfinished = [index for index, lane in enumerate(self.lanes) if not lane.done]
-        waits = [[offset + index for index in stage.after] or unfinished for stage in stages]
-        self.lanes += [_Lane(stage, len(after)) for stage, after in zip(stages, waits, strict=True)]
-        for index, after in enumerate(waits, offset):
-            for blocker in after:
+        unfinished = [index for index, lane in enumerate(self.lanes) if not lane.done] if offset else []
+        for stage in stages:
+            self.lanes.append(_Lane(stage, len(stage.after) or len(unfinished)))
+        for index, stage in enumerate(stages, offset):
+            for blocker in stage.after:
+                self.lanes[offset + blocker].followers.append(index)
+            for blocker in () if stage.after else unfinished:
                 self.lanes[blocker].followers.append(index)
-            if not after:
+            if not self.lanes[index].blockers:
                 self.movable.append(index)
 
     def admit(self, is_pending: Callable[[int], bool]) -> list[int]:

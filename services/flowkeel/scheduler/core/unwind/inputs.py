@@ -14,7 +14,7 @@ from flowkeel.model.limits import Limits
 from flowkeel.model.masking import MASK
 from flowkeel.model.node_types import NodeType
 from flowkeel.model.operator import OperatorAction
-from flowkeel.model.parameters import SKIP, Resolver
+from flowkeel.model.parameters import SKIP, Resolver, takes_input
 from flowkeel.model.plan import Compensation
 from flowkeel.model.templates import paths_of
 from flowkeel.model.values import ABSENT, Json, JsonObject, admit, encode_within
@@ -168,9 +168,10 @@ def substituted(state: RunState, undo: Undo, action: OperatorAction) -> Undo:
                 f"expected {node_type.type_id} to declare {leaked[0]} sensitive, as the entry's value is"
             )
             raise FlowkeelError("validation_error", message)
-    if not node_type.accepts_any:
-        for name in sorted({*after.inputs, *after.references}.difference(node_type.parameters)):
-            message = f"expected only parameters of {node_type.type_id}, found {name!r:.80}"
+    for name in (*after.inputs, *after.references):
+        parameter = node_type.parameters.get(name)
+        if not (node_type.accepts_any if parameter is None else takes_input(name, parameter)):
+            message = f"expected only inputs that {node_type.type_id} takes, found {name!r:.80}"
             raise FlowkeelError("validation_error", message)
     try:
         task_inputs(state, after)

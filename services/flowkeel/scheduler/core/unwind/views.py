@@ -103,7 +103,7 @@ def open_interrupts(state: RunState) -> list[run_pb2.Interrupt]:
     return [
         run_pb2.Interrupt(
             interrupt_id=asked.interrupt_id,
-            node_id=approvals.node_of(unwind, asked),
+            node_id=approvals.node_of(unwind, asked) or "",
             kind="approval",
             payload_json=to_text(approvals.payload_of(state, unwind, asked)),
             requested_at=timestamp(asked.at_ms),

@@ -1,0 +1,300 @@
+"""Sagas on the real planner, core and compensation service, with the unwind's invariants checked at each step."""
+
+from collections import deque
+from itertools import count, pairwise
+
+from flowkeel.compensation.decide import answer
+from flowkeel.model import ids
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.limits import DEFAULT_LIMITS
+from flowkeel.model.node_types import NodeType, Parameter
+from flowkeel.model.operator import OperatorAction
+from flowkeel.model.records import PRIVATE, TERMINAL_TYPES, decode_records, encode_records
+from flowkeel.model.values import to_text
+from flowkeel.planner.bundles import bundle_of
+from flowkeel.planner.catalogue import Catalogue
+from flowkeel.planner.compiler import Document, compile_documents
+from flowkeel.scheduler.core import commands, effects, machine
+from flowkeel.scheduler.core.program import Program
+from flowkeel.scheduler.core.state import RunState
+from flowkeel.scheduler.core.unwind import views
+from flowkeel.scheduler.core.views import child_outcome
+from flowkeel.wire.enums import ENTRY_STATE
+
+BOOM = {"id": "boom", "typeId": "core.fail"}
+TRIGGERS = ["node-failure", "run-cancel", "cap-breach", "operator-request"]
+EVENT_KEYS = {"compensationId", "orderingModel", "nodeId", "effectId", "attempt", "reason"}
+
+
+def text(**flags):
+    return Parameter({"type": "string"}, connectable=True, exposed=True, required=True, **flags)
+
+
+NODE_TYPES = {
+    each.type_id: each
+    for each in (
+        *(NodeType(name, accepts_any=True) for name in ("shop.do", "shop.undo", "shop.other")),
+        NodeType("shop.strict", parameters={"id": text()}),
+        NodeType("shop.secret", parameters={"id": text(), "card": text(sensitive=True)}),
+    )
+}
+
+
+def step(node_id, **undo):
+    mapping = {"id": f"${{nodes.{node_id}.output.id}}"}
+    compensation = {"nodeTypeId": "shop.undo", "inputMapping": mapping} | undo
+    return {"id": node_id, "typeId": "shop.do", "compensation": compensation}
+
+
+def workflow(*nodes, **policy):
+    settings = {"compensation": {"triggers": TRIGGERS} | policy} if policy else {}
+    return {"id": "saga", "nodes": list(nodes), "settings": settings}
+
+
+def chain(*nodes, **policy):
+    linked = [node | {"next": following["id"]} for node, following in pairwise(nodes)]
+    return workflow(*linked, nodes[-1], **policy)
+
+
+def failed_saga(*nodes, **policy):
+    """Each of the nodes has completed, and then the run has failed."""
+    saga = Saga(chain(*(step(node) if isinstance(node, str) else node for node in nodes), BOOM, **policy))
+    saga.forward()
+    return saga
+
+
+class World:
+    """What related runs share: the plan, the clock, and the messages between them."""
+
+    def __init__(self, definitions):
+        documents = [Document(each["id"], to_text(each)) for each in definitions]
+        compiled = compile_documents(documents, Catalogue(NODE_TYPES, {}))
+        assert compiled.issues == []
+        bundle = bundle_of(definitions[0]["id"], compiled.plans, NODE_TYPES)
+        self.programs = {name: Program(bundle, name, "digest", DEFAULT_LIMITS) for name in bundle.plans}
+        self.runs = {}
+        self.now_ms = 1_000_000
+        self.numbers = count()
+
+    def new_id(self):
+        return ids.requested_run_id("default", f"{next(self.numbers):016}")
+
+    def settle(self):
+        while any(run.carry_on() for run in list(self.runs.values())):
+            pass
+
+
+class Run:
+    node_types = NODE_TYPES
+
+    def __init__(self, world, run_id, program, first):
+        self.world, self.run_id = world, run_id
+        self.state = RunState(run_id, program)
+        self.records, self.questions, self.decisions = [], [], []
+        self.tasks, self.stopped, self.refunds = [], [], []
+        self.owed = deque()
+        self.service_up = self.checks = True
+        self.refusal = None
+        self.take(first)
+        world.runs[run_id] = self
+
+    # The scheduler's shell.
+
+    def take(self, command):
+        taken = machine.decide(self.state, command, self.world.now_ms)
+        self.records += taken.records
+        self.refusal = taken.refusal or self.refusal
+        self.hand_out(taken.effects)
+        if self.checks:
+            self.check()
+        return taken
+
+    def hand_out(self, asked):
+        for effect in asked:
+            if isinstance(effect, effects.RunTask):
+                self.tasks.append(effect)
+            elif isinstance(effect, effects.StopTask):
+                if effect.abandon:
+                    self.stopped.append(effect.token)
+                    self.tasks = [task for task in self.tasks if task.token != effect.token]
+            elif effect != effects.Consult() or effect not in self.owed:
+                self.owed.append(effect)
+
+    def carry_on(self):
+        """Carry out the first effect that can be. False if there is none."""
+        for _ in range(len(self.owed)):
+            effect = self.owed.popleft()
+            if self.carry_out(effect):
+                return True
+            self.owed.append(effect)
+        return False
+
+    def carry_out(self, effect):
+        runs = self.world.runs
+        match effect:
+            case effects.Consult(action):
+                if not self.service_up:
+                    return False
+                self.questions.append(machine.question(self.state, action, self.world.now_ms))
+                self.decisions.append(answer(self.questions[-1]))
+                self.take(commands.UnwindDecided(self.decisions[-1], action))
+            case effects.StartChild(child_id, start):
+                child = runs.get(child_id) or Run(
+                    self.world, child_id, self.world.programs[start.workflow_id], start
+                )
+                if not child.ended:
+                    return False
+                self.take(commands.ChildEnded(child_id, child_outcome(child.state)))
+            case effects.UnwindChild(child_id):
+                runs[child_id].take(commands.Operate(OperatorAction("request", f"run:{self.run_id}")))
+                self.owed.append(child_id)
+            case str(child_id):
+                child = runs[child_id]
+                if not child.ended or child.owed or child.rollup in ("pending", "running"):
+                    return False
+                self.take(commands.ChildUnwound(child_id, child.rollup))
+            case effects.Send(run_id, command, key):
+                refusal = runs[run_id].take(command).refusal
+                self.take(commands.Answered(key, refusal and refusal.as_failure()))
+        return True
+
+    def rebuilt(self):
+        return machine.rebuild(self.run_id, self.state.program, decode_records(encode_records(self.records)))
+
+    def check(self):
+        rebuilt = self.rebuilt()
+        assert rebuilt.unwind == self.state.unwind
+        assert machine.standing(rebuilt) == machine.standing(self.state)
+        types = self.types()
+        terminal = [place for place, name in enumerate(types) if name in TERMINAL_TYPES]
+        assert len(terminal) == self.ended
+        assert not any(name.startswith(("node.", "interrupt.")) for at in terminal for name in types[at:])
+        assert all(payload.keys() <= EVENT_KEYS for payload in self.payloads("compensation."))
+        if any(task.forward_effect_id for task in self.tasks):
+            assert "compensation.requested" in types
+        states = [state for _, state, _ in self.entries]
+        if states and not self.busy:
+            assert (self.rollup == "completed") == (set(states) == {"completed"})
+            assert self.rollup != ("failed" if "completed" in states else "partial")
+            assert "held" not in states or self.rollup in ("manual", "running", "pending")
+            assert self.ended or self.interrupts or machine.standing(self.state).due_at_ms
+
+    # What a test does.
+
+    def do(self, command):
+        taken = self.take(command)
+        self.world.settle()
+        return taken
+
+    def crash(self):
+        self.state, self.tasks, self.owed = self.rebuilt(), [], deque()
+        self.hand_out(machine.outstanding(self.state))
+        self.world.settle()
+
+    def restore_service(self):
+        self.service_up = True
+        self.world.settle()
+
+    def wait(self, ms):
+        self.world.now_ms += ms
+        due = machine.standing(self.state).due_at_ms
+        if due is not None and due <= self.world.now_ms:
+            self.do(commands.Tick())
+
+    def task(self, node_id, item=None):
+        [task] = [each for each in self.tasks if each.node_id == node_id and item in (None, each.item)]
+        return task
+
+    def pop(self, node_id, item=None):
+        task = self.task(node_id, item)
+        self.tasks.remove(task)
+        return task
+
+    def succeed(self, node_id, outputs=None, item=None):
+        task = self.pop(node_id, item)
+        if task.forward_effect_id:
+            self.refunds.append(task.effect_id)
+        self.do(commands.TaskSucceeded(task.token, to_text(outputs or {"id": f"{node_id}-id"})))
+        return task
+
+    def fail(self, node_id, retryable=True, declared=True, item=None):
+        self.do(commands.TaskFailed(self.pop(node_id, item).token, "shop.no", "no", "", retryable, declared))
+
+    def interrupt(self, node_id, cause):
+        self.do(commands.TaskInterrupted(self.pop(node_id).token, cause))
+
+    def forward(self):
+        while self.tasks and not self.tasks[0].forward_effect_id:
+            self.succeed(self.tasks[0].node_id, item=self.tasks[0].item)
+
+    def finish(self):
+        """Let every task succeed, and return the inverses among them."""
+        done = []
+        while self.tasks:
+            done.append(self.succeed(self.tasks[0].node_id, item=self.tasks[0].item))
+        return [task for task in done if task.forward_effect_id]
+
+    def refusal_of(self, command) -> FlowkeelError | None:
+        self.refusal = None
+        self.do(command)
+        return self.refusal
+
+    def operate(self, kind, principal="ops-1", **fields):
+        return self.refusal_of(commands.Operate(OperatorAction(kind, principal, **fields)))
+
+    def substitute(self, type_id, inputs_json="", **fields):
+        return self.operate("substitute", substitute=NODE_TYPES[type_id], inputs_json=inputs_json, **fields)
+
+    def answer(self, action, interrupt_id=None):
+        interrupt_id = interrupt_id or self.interrupts[0].interrupt_id
+        return self.refusal_of(
+            commands.ResolveInterrupt("", interrupt_id, to_text({"action": action}), "approver-1")
+        )
+
+    def fork(self, mode, from_sequence=None):
+        fork_id = ids.resumed_run_id(self.run_id) if mode == "resume" else self.world.new_id()
+        if mode == "resume" and (refusal := self.refusal_of(commands.ReserveResume(fork_id, "ops-1"))):
+            raise refusal
+        command = commands.Fork(
+            self.run_id, decode_records(encode_records(self.records)), mode, from_sequence
+        )
+        fork = Run(self.world, fork_id, self.state.program, command)
+        self.world.settle()
+        return fork
+
+    # What a test sees.
+
+    def relative(self, run_id):
+        return self.world.runs[run_id]
+
+    def events(self, prefixes):
+        return [
+            each for each in self.records if each.sequence != PRIVATE and each.type.startswith(prefixes or "")
+        ]
+
+    def types(self, *prefixes):
+        return [each.type for each in self.events(prefixes)]
+
+    def payloads(self, *prefixes):
+        return [each.payload for each in self.events(prefixes)]
+
+    @property
+    def entries(self):
+        return [(each.node_id, ENTRY_STATE.word[each.state], each.reason) for each in self.plan.entries]
+
+    status = property(lambda self: machine.standing(self.state).status)
+    rollup = property(lambda self: machine.standing(self.state).compensation_status)
+    attention = property(lambda self: machine.standing(self.state).attention)
+    busy = property(lambda self: machine.standing(self.state).busy)
+    ended = property(lambda self: self.state.ended_at_ms is not None)
+    plan = property(lambda self: views.compensation_message(self.state))
+    audit = property(lambda self: views.audit_entries(self.state))
+    interrupts = property(lambda self: views.open_interrupts(self.state))
+
+
+class Saga(Run):
+    def __init__(self, definition, inputs=None, children=()):
+        world = World([definition, *children])
+        start = commands.Start(definition["id"], to_text(inputs or {}))
+        super().__init__(world, world.new_id(), world.programs[definition["id"]], start)
+        world.settle()
