@@ -95,7 +95,8 @@ def _edge_faults(types: dict[str, str], edges: Sequence[Edge]) -> Iterator[Fault
         if edge.rule != "any_failed" and not edge.loopback:
             first = first_into.setdefault(edge.target, number)
             if edges[first].rule != edge.rule:
-                message = f"expected one rule for the edges into {edge.target}, found {edges[first].rule} and {edge.rule}"
+                found = f"{edges[first].rule} and {edge.rule}"
+                message = f"expected one rule for the edges into {edge.target}, found {found}"
                 hint = "declare each of them under edges, with the same triggerRule"
                 yield Fault("mixed_trigger_rules", message, number, other_edge=first, hint=hint)
 
@@ -147,7 +148,7 @@ class _Loops:
                 self._bodies[loop] = set(body)
                 self._topology.bodies[loop] = tuple(self._ids[vertex] for vertex in body)
             else:
-                message = f"expected a loopback to an earlier node, but {edge.target} does not lead to {edge.source}"
+                message = f"expected a loopback to go back, but {edge.target} is not before {edge.source}"
                 faults.append(Fault("invalid_field", message, loop))
         overlaps = list(self._nest())
         faults += overlaps or self._deadlocks()

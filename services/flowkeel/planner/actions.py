@@ -6,11 +6,12 @@ from msgspec import Struct, field
 
 from flowkeel.model import core_types, plan
 from flowkeel.model.bindings import Binding, Constant, Path
+from flowkeel.model.templates import NODE_ROOTS
 from flowkeel.model.values import JsonObject
 from flowkeel.planner import shapes
 from flowkeel.planner.conform import conform
 from flowkeel.planner.report import Place, Report, quoted
-from flowkeel.planner.uses import ITEM_ROOTS, MERGE_ROOTS, NODE_ROOTS, Argument, Binder, Call
+from flowkeel.planner.uses import ITEM_ROOTS, MERGE_ROOTS, Argument, Binder, Call
 
 _TASK: Final = plan.WorkerTask()
 _BUILTIN: Final = plan.Builtin()

@@ -19,7 +19,7 @@ __all__ = ["Catalogue", "Compiled", "Document", "compile_documents"]
 
 
 class Compiled(Struct, frozen=True):
-    """`plans` has the documents' in order, then their registered children's. It is empty if there are issues."""
+    """`plans` has the documents' in order, then their registered children's; or none, given any issue."""
 
     plans: dict[str, Plan]
     definitions: dict[str, JsonObject]  # the documents', in order

@@ -28,7 +28,11 @@ def condition_of(written: shapes.Condition, source: Step, place: Place, binder: 
     if written.type == "expression":
         condition = Condition("expression", binder.expression(text, (*place, needed), CONDITION_ROOTS, None))
     else:
-        left = dot_path(text)
+        try:
+            left = dot_path(text)
+        except ExpressionError as error:
+            report.add("invalid_expression", (*place, needed), error.message, error.hint)
+            return None
         binder.uses.append(Use(left, (*place, needed), None))
         condition = Condition(written.type, left, _right_side(written, (*place, "right"), report))
     # A condition is tested as its source settles, so it is the source that waits for what it reads.
@@ -46,9 +50,7 @@ def _right_side(written: shapes.Condition, place: Place, report: Report) -> Json
     if written.right is UNSET:
         report.add("invalid_field", place, f"expected right in a {written.type} condition")
         return None
-    if written.type == "regex" and not isinstance(written.right, str):
-        report.add("invalid_field", place, "expected a regular expression, as text")
-    elif written.type == "regex":
+    if written.type == "regex":
         try:
             check_regex(written.right)
         except ExpressionError as error:

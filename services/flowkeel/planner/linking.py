@@ -14,7 +14,7 @@ from flowkeel.planner.variables import check_inputs
 
 
 class Linker:
-    """None for `node_types` or for `workflow_ids` means that they are not known, so their checks are deferred."""
+    """Where `node_types` or `workflow_ids` is None, the checks that need it are deferred."""
 
     def __init__(
         self,

@@ -8,7 +8,7 @@ from flowkeel.model import core_types, plan
 from flowkeel.planner import shapes
 from flowkeel.planner.actions import Step
 from flowkeel.planner.report import Report
-from flowkeel.planner.uses import Binder, Call
+from flowkeel.planner.uses import MAPPING_ROOTS, PER_ITEM, Binder, Call
 
 _INVERSE_RETRY: Final = plan.Retry(max_attempts=5)
 _INVERSE_TIMEOUT_MS: Final = 60_000
@@ -83,11 +83,12 @@ def compensation_of(step: Step, settings: shapes.Settings, binder: Binder) -> pl
         call.type_id = type_id
     binder.calls.append(call)
     policy = settings.compensation or _DEFAULT_POLICY
+    roots = MAPPING_ROOTS | PER_ITEM if isinstance(step.action, plan.Map) else MAPPING_ROOTS
     always = policy.approval_scope == "all"
     waiver = written.waive_requires_approval
     return plan.Compensation(
         type_id,
-        binder.mapping(written.input_mapping or {}, call),
+        binder.mapping(written.input_mapping or {}, call, roots),
         _overlaid(_overlaid(_INVERSE_RETRY, policy.retry), written.retry),
         policy.timeout_ms or _INVERSE_TIMEOUT_MS,
         always or written.requires_approval,

@@ -77,7 +77,7 @@ def locate(places: Iterable[Place], tokens: Iterable[Token]) -> dict[Place, Fiel
     found: dict[Place, Field] = {}
     for field in fields_of(tokens):
         if field.place in wanted:
-            found[field.place] = field
+            found[field.place] = field if field.place else found.get((), field)
     for place in asked - found.keys():
         around = next(
             (found[place[:end]] for end in reversed(range(len(place))) if place[:end] in found), None

@@ -65,7 +65,7 @@ class _Tenant:
         return Catalogue({**self.node_types, **added}, _Decoded(self.definitions, decode))
 
     def size_with_children(self, texts: Sequence[bytes]) -> int:
-        """A cheap bound on what compiling `texts` reads: only a definition that says workflowId has children."""
+        """A cheap guess at how much compiling `texts` reads. One with children may read any definition."""
         children = any(b"workflowId" in text for text in texts)
         return sum(map(len, texts)) + (sum(map(len, self.definitions.values())) if children else 0)
 
@@ -173,7 +173,7 @@ class Registry:
         return await self._work(size + sum(map(len, texts)), check)
 
     async def _work(self, size: int, job: Callable[[], T]) -> T:
-        """Large jobs run on a thread, one at a time, so that they cost other callers little time and memory."""
+        """Large jobs run on a thread, one at a time, so that other callers are still served."""
         if size <= _INLINE_BYTES:
             return job()
         async with self._heavy_work:

@@ -68,7 +68,7 @@ class Report:
         )
 
     def unique(self, names: Iterable[str], collection: str, key: str) -> dict[str, int]:
-        """Where each name first stands in a top-level list. A blank one was reported already, or is optional."""
+        """Where each name first stands in a top-level list. Blank ones are passed over."""
         first: dict[str, int] = {}
         for number, name in enumerate(names):
             if name and first.setdefault(name, number) != number:

@@ -73,7 +73,8 @@ def _check_returned(draft: Draft, drafts: Mapping[str, Draft]) -> None:
         if call.output_mapping and (child := drafts.get(call.workflow_id or "")):
             for name, child_name in call.output_mapping.items():
                 if _is_sensitive(child, child_name) and not _is_sensitive(draft, name):
-                    message = f"expected no secret here, found the sensitive variable {child_name} of {call.workflow_id}"
+                    secret = f"the sensitive variable {child_name} of {call.workflow_id}"
+                    message = f"expected no secret here, found {secret}"
                     draft.report.add("secret_leak", (*call.place[:-1], "outputMapping", name), message, _RULE)
 
 

@@ -7,19 +7,20 @@ from msgspec import Struct, field
 
 from flowkeel.model.bindings import Binding, Constant, Path, Root
 from flowkeel.model.templates import (
+    NODE_ROOTS,
     ExpressionError,
     compile_expression,
     compile_mapping,
     compile_value,
     paths_of,
 )
-from flowkeel.model.values import Json, JsonObject
+from flowkeel.model.values import ABSENT, Json, JsonObject
 from flowkeel.planner import shapes
 from flowkeel.planner.conform import conform
 from flowkeel.planner.report import Place, Report, quoted
 
-NODE_ROOTS: Final = frozenset[Root]({"inputs", "vars", "run_id", "outputs"})
-ITEM_ROOTS: Final = NODE_ROOTS | frozenset[Root]({"item", "index"})
+PER_ITEM: Final = frozenset[Root]({"item", "index"})
+ITEM_ROOTS: Final = NODE_ROOTS | PER_ITEM
 MERGE_ROOTS: Final = NODE_ROOTS | frozenset[Root]({"branches"})
 CONDITION_ROOTS: Final = NODE_ROOTS | frozenset[Root]({"source"})
 MAPPING_ROOTS: Final = frozenset[Root]({"inputs", "outputs"})
@@ -31,6 +32,11 @@ UNKNOWN: Final = Path("run_id")  # stands for a value that is known only at run 
 class Argument(Struct, gc=False):
     place: Place
     binding: Binding = UNKNOWN
+
+    @property
+    def constant(self) -> Json:
+        """ABSENT unless the value is known before the run."""
+        return self.binding.value if isinstance(self.binding, Constant) else ABSENT
 
 
 class Call(Struct, gc=False):
@@ -90,12 +96,12 @@ class Binder:
                 return self._compiled(compile_expression, source, (*place, "expression"), roots)
         return UNKNOWN
 
-    def mapping(self, members: JsonObject, call: Call) -> dict[str, Binding]:
+    def mapping(self, members: JsonObject, call: Call, roots: frozenset[Root]) -> dict[str, Binding]:
         """A compensation's `inputMapping`, which holds no node back."""
         bindings = {}
         for name, value in members.items():
             place = (*call.inputs_place, name)
-            bindings[name] = self._compiled(compile_mapping, value, place, MAPPING_ROOTS)
+            bindings[name] = self._compiled(compile_mapping, value, place, roots)
             self.supply(call, name, bindings[name], place, None)
         return bindings
 

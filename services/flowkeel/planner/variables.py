@@ -1,25 +1,16 @@
 """A workflow's variables, and whether the inputs that a parent or a schedule gives it would be accepted."""
 
 from collections.abc import Mapping
-from typing import Final
 
 from msgspec import UNSET
 
 from flowkeel.model.bindings import Constant
 from flowkeel.model.plan import Variable
+from flowkeel.model.schemas import compile_schema
 from flowkeel.model.values import Json
 from flowkeel.planner import shapes
-from flowkeel.planner.conform import json_type
 from flowkeel.planner.report import Place, Report, quoted
 from flowkeel.planner.uses import Argument
-
-_TYPE_WORDS: Final = {
-    "string": "text",
-    "number": "a number",
-    "boolean": "a boolean",
-    "object": "an object",
-    "array": "a list",
-}
 
 
 def variables_of(written: list[shapes.Variable], report: Report) -> dict[str, Variable]:
@@ -54,6 +45,7 @@ def check_inputs(
 
 
 def _check_type(variable: Variable, value: Json, place: Place, report: Report) -> None:
-    if variable.type and value is not None and json_type(value) != _TYPE_WORDS[variable.type]:
-        message = f"expected {_TYPE_WORDS[variable.type]} for {variable.name}, found {json_type(value)}"
-        report.add("invalid_field", place, message, "put it in quotes" if variable.type == "string" else None)
+    if variable.type:
+        hint = "put it in quotes" if variable.type == "string" else None
+        for violation in compile_schema({"type": variable.type}).violations(value):
+            report.add("invalid_field", place, violation.message, hint)

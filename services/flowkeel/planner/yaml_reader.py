@@ -49,6 +49,7 @@ def _build(text: str, limits: Limits) -> tuple[Json, bool]:
     in_list = True
     key: str | None = None
     repeats = False
+    second: Position | None = None  # where another document starts; an empty one is only a stray `---`
     for event in _events(text):
         kind = type(event)
         if kind is ScalarEvent:
@@ -65,7 +66,9 @@ def _build(text: str, limits: Limits) -> tuple[Json, bool]:
                 raise UnreadableError("expected no tag on an object or a list", _position(event))
             value = {} if kind is MappingStartEvent else []
         else:
-            _check_framing(event, documents)
+            _check_framing(event)
+            if kind is DocumentStartEvent and documents:
+                second = second or _position(event)
             continue
         if in_list:
             container.append(value)
@@ -82,6 +85,8 @@ def _build(text: str, limits: Limits) -> tuple[Json, bool]:
             container, in_list = value, kind is SequenceStartEvent
             if len(around) > limits.value_depth:
                 raise exceeded("the definition", "value_depth", limits.value_depth)
+    if any(document is not None for document in documents[1:]):
+        raise UnreadableError("expected one definition in a file, found a second YAML document", second)
     return documents[0] if documents else None, repeats
 
 
@@ -102,20 +107,15 @@ def _scalar(event: Any) -> Json:
         ) from None
 
 
-def _check_framing(event: Any, documents: list[Json]) -> None:
+def _check_framing(event: Any) -> None:
     if isinstance(event, AliasEvent):
         raise UnreadableError(
             "expected a value, found an alias",
             _position(event),
             "write the value out, or quote text that starts with *",
         )
-    if isinstance(event, DocumentStartEvent):
-        if documents:
-            raise UnreadableError(
-                "expected one definition in a file, found a second YAML document", _position(event)
-            )
-        if event.version not in (None, (1, 2)):
-            raise UnreadableError("expected YAML 1.2, found a directive for YAML 1.1", _position(event))
+    if isinstance(event, DocumentStartEvent) and event.version not in (None, (1, 2)):
+        raise UnreadableError("expected YAML 1.2, found a directive for YAML 1.1", _position(event))
 
 
 def _syntax_error(error: MarkedYAMLError, text: str) -> UnreadableError:
