@@ -1,4 +1,4 @@
-"""Sagas on the real planner, core and compensation service, with the unwind's invariants checked at each step."""
+"""Sagas on the real planner, core and compensation service, with invariants checked at each step."""
 
 from collections import deque
 from itertools import count, pairwise

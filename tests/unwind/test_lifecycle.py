@@ -3,7 +3,7 @@
 import pytest
 
 from flowkeel.model import attention, ids
-from flowkeel.scheduler.core.commands import Cancel, TaskFailed, TaskSucceeded, UnwindDecided
+from flowkeel.scheduler.core.commands import Cancel, TaskFailed, TaskInterrupted, TaskSucceeded, UnwindDecided
 from flowkeel.scheduler.core.unwind import views
 from flowkeel.wire.enums import EFFECT_STATE
 from tests.unwind.saga import BOOM, Saga, chain, failed_saga, step, workflow
@@ -71,6 +71,17 @@ def test_an_inverse_keeps_its_id_through_retries_losses_and_crashes():
     assert saga.do(TaskSucceeded(seen[-1].token, "{}")).records == []
     rows = views.inverse_effects(saga.state)
     assert [EFFECT_STATE.word[row.state] for row in rows] == ["escaped"] * 3 + ["completed"]
+
+
+def test_an_inverse_that_no_worker_saw_leaves_no_doubt_in_the_ledger():
+    saga = failed_saga("a")
+    saga.do(TaskInterrupted(saga.task("a").token, "shelved"))
+    saga.crash()
+    saga.interrupt("a", "orphaned")
+    assert [EFFECT_STATE.word[row.state] for row in views.inverse_effects(saga.state)] == [
+        "released",
+        "claimed",
+    ]
 
 
 def test_by_default_five_attempts_of_a_minute_back_off_from_a_second():

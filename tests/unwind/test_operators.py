@@ -1,5 +1,7 @@
 """Operators' actions, approvals, and the audit of both."""
 
+from collections import deque
+
 import pytest
 
 from flowkeel.model import attention
@@ -158,6 +160,16 @@ def test_a_request_unwinds_a_completed_run_if_the_workflow_allows_it():
     assert allowed.operate("request") is None
     allowed.finish()
     assert (allowed.status, allowed.rollup) == ("completed", "completed")
+
+
+def test_a_request_stands_while_the_service_is_down_although_its_caller_gives_up():
+    saga = Saga(chain(step("a")))
+    saga.finish()
+    saga.service_up = False
+    assert saga.operate("request") is saga.operate("request") is None
+    saga.owed = deque(effect for effect in saga.owed if effect.action is None)
+    saga.restore_service()
+    assert len(saga.finish()) == 1
 
 
 def test_a_request_made_while_the_run_stops_for_an_unlisted_cause_still_unwinds():

@@ -4,8 +4,9 @@ import pytest
 
 from flowkeel.model import attention, ids
 from flowkeel.model.errors import FlowkeelError
+from flowkeel.scheduler.core.commands import Cancel
 from flowkeel.scheduler.core.unwind import views
-from tests.unwind.saga import BOOM, Saga, chain, failed_saga, step
+from tests.unwind.saga import BOOM, Saga, chain, failed_saga, step, workflow
 
 CALL = {"id": "call", "typeId": "core.subWorkflow", "config": {"workflowId": "kid"}}
 
@@ -185,6 +186,37 @@ def test_a_resumed_run_hands_its_effects_to_the_fork():
     fork.operate("retry")
     fork.finish()
     assert fork.rollup == "completed"
+
+
+def test_a_doubt_outlives_a_resume_that_is_cancelled_before_a_worker_sees_the_node():
+    fork = held_source()[0].fork("resume")
+    fork.do(Cancel())
+    fork.interrupt("b", "withdrawn")
+    assert fork.entries[0] == ("b", "held", "unknown-outcome")
+
+
+def test_a_doubt_outlives_a_resume_that_fails_before_the_node_starts_again():
+    first, x, y = ({"id": name, "typeId": "shop.do"} for name in ("first", "x", "y"))
+    definition = workflow(first | {"next": ["x", "y"]}, x, y, step("doubtful", inputMapping={}))
+    definition["settings"]["maxParallel"] = 2
+    source = Saga(definition)
+    source.succeed("first")
+    source.fail("x", retryable=False)
+    source.interrupt("doubtful", "timeout")
+
+    fork = source.fork("resume")
+    fork.fail("x", retryable=False)
+    fork.interrupt("y", "withdrawn")
+    assert (source.entries, fork.entries) == (
+        [("doubtful", "skipped", "ceded")],
+        [("doubtful", "held", "unknown-outcome")],
+    )
+
+
+def test_a_resume_that_completes_the_node_settles_the_doubt():
+    fork = held_source()[0].fork("resume")
+    assert fork.finish() == []
+    assert (fork.status, fork.rollup, fork.attention) == ("completed", "none", 0)
 
 
 def test_a_doubt_outlives_a_resume_whose_own_attempt_had_no_effect():

@@ -77,11 +77,15 @@ def _request(step: Step, unwind: Unwind, action: OperatorAction) -> None:
         step.note(GATHERED, gathered)
     elif not unwind.has_plan:
         raise _conflict("expected a run with an effect to undo, found none")
-    elif not by_parent:
+    elif by_parent:
+        if not unwind.unplanned:
+            return
+    elif unwind.unplanned:
+        audit_action(step, action)  # it repeats a request whose plan is still to be made
+    else:
         raise _conflict("every effect of this run is already in its unwind plan")
-    elif not unwind.unplanned:
-        return
-    step.effects.append(Consult(action))  # so that the reply shows the plan
+    # The second only holds the reply until there is a plan to show, and may be given up with its caller.
+    step.effects += [Consult(), Consult(action)]
 
 
 def _conflict(message: str) -> FlowkeelError:
