@@ -12,6 +12,7 @@ from flowkeel.model.parameters import (
     takes_config,
     takes_input,
 )
+from flowkeel.model.questions import question_of
 from flowkeel.model.schemas import Schema, compile_schema
 from flowkeel.model.values import ABSENT, Json
 from flowkeel.planner.report import Place, Report, quoted
@@ -40,8 +41,25 @@ class ParameterChecker:
     def check(self, call: Call, report: Report) -> None:
         if DYNAMIC_KEY in call.config and DYNAMIC_KEY not in self._parameters:
             self._check_with_dynamic(call, report)
-        else:
-            self._check(call.config, call, report)
+            return
+        found_before = len(report.findings)
+        self._check(call.config, call, report)
+        is_sound = len(report.findings) == found_before and not report.full
+        if (
+            is_sound
+            and self._type.type_id in core_types.GATES
+            and not report.is_unreadable(call.inputs_place)
+        ):
+            self._check_question(call, report)
+
+    def _check_question(self, call: Call, report: Report) -> None:
+        arguments = call.config | call.inputs
+        known = {name: each.constant for name, each in arguments.items() if each.constant is not ABSENT}
+        if self._needed.keys() <= known.keys():
+            try:
+                question_of(self._type.type_id, known)
+            except FlowkeelError as error:
+                report.add("invalid_field", arguments[error.details["parameter"]].place, error.message)
 
     def _check_with_dynamic(self, call: Call, report: Report) -> None:
         config = dict(call.config)

@@ -16,14 +16,12 @@ from flowkeel.planner.compiler import compile_documents
 from flowkeel.planner.reader import Document
 from flowkeel.planner.report import Report, quoted, refusal
 from flowkeel.store.catalog import Catalog, NewVersion, Snapshot, Version
-from flowkeel.store.errors import RevisionConflict
 
 T = TypeVar("T")
 
 _INLINE_BYTES: Final = 32 * 1024  # compiles in a few milliseconds, so a thread would gain nothing
 _TENANTS_KEPT: Final = 64
 _PLAN_BYTES_KEPT: Final = 32 * 1024 * 1024  # for each of those tenants
-_ATTEMPTS: Final = 20
 
 
 class CurrentPlan(NamedTuple):
@@ -96,22 +94,14 @@ class Registry:
     async def register(
         self, tenant: str, documents: list[Document], node_types: Sequence[str]
     ) -> list[Version]:
-        """Stores only what was checked against the catalogue as it stands, whatever other replicas do."""
-        for _ in range(_ATTEMPTS):
-            current = await self._current(tenant)
-            checked = await self._check(current, documents, node_types)
-            if checked.issues:
-                raise refusal(checked.issues[0].document or "nothing was registered", checked.issues)
-            try:
-                stored = await self._catalog.register(
-                    tenant, current.revision, checked.versions, checked.node_types
-                )
-            except RevisionConflict:
-                continue
-            return stored[1]
-        raise FlowkeelError(
-            "service_unavailable", "the catalogue kept changing; try again", retry_after_ms=200
-        )
+        """Another change may land between the check and the write. That is the same as one just after the
+        write, which `plan` catches, so registrations never wait for or undo one another.
+        """
+        checked = await self._check(await self._current(tenant), documents, node_types)
+        if checked.issues:
+            raise refusal(checked.issues[0].document or "nothing was registered", checked.issues)
+        _, versions = await self._catalog.register(tenant, None, checked.versions, checked.node_types)
+        return versions
 
     async def declare(self, tenant: str, texts: Sequence[str]) -> None:
         node_types, issues = await self._work(

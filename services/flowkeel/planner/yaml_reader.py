@@ -39,6 +39,8 @@ def read_yaml(text: str, limits: Limits) -> tuple[Json, bool]:
     try:
         return _build(text, limits)
     except MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # libyaml looks ahead, so it may meet its own limit first
+            raise exceeded("the definition", "value_depth", limits.value_depth) from None
         raise _syntax_error(error, text) from None
 
 
