@@ -4,9 +4,8 @@ from itertools import islice
 from typing import Final
 
 from flowkeel.model.bindings import Binding, Constant, Expression, ListOf, ObjectOf, Path, Scope, Text
-from flowkeel.model.cel.syntax import spell
 from flowkeel.model.limits import DEFAULT_LIMITS, Limits, exceeded
-from flowkeel.model.lookups import Evaluator, expression_failed, finder
+from flowkeel.model.lookups import Evaluator, expression_failed, finder, nothing_at
 from flowkeel.model.templates import as_text, paths_of
 from flowkeel.model.values import ABSENT, Json, encode
 
@@ -98,7 +97,7 @@ def _required(path: Path) -> Evaluator:
     def require(scope: Scope) -> Json:
         value = find(scope)
         if value is ABSENT:
-            raise expression_failed(f"expected a value at {spell(path)}, found none")
+            raise expression_failed(nothing_at(path))
         return value
 
     return require

@@ -5,6 +5,7 @@ from operator import attrgetter
 from typing import Final
 
 from flowkeel.model.bindings import Path, Scope
+from flowkeel.model.cel.syntax import spell
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.values import ABSENT, Json
 
@@ -17,6 +18,10 @@ def expression_failed(message: str) -> FlowkeelError:
     return FlowkeelError("flowkeel.expression_failed", message)
 
 
+def nothing_at(path: Path) -> str:
+    return f"expected a value at {spell(path)}, found none"
+
+
 def finder(path: Path) -> Evaluator:
     """Gives the very value that is stored, or ABSENT."""
     root = attrgetter(path.root)
@@ -25,13 +30,13 @@ def finder(path: Path) -> Evaluator:
     def find(scope: Scope) -> Json:
         value = root(scope)
         for step in steps:
-            value = value.get(step, ABSENT) if type(value) is dict else _child(value, step)
+            value = value.get(step, ABSENT) if type(value) is dict else child_of(value, step)
         return value
 
     return find
 
 
-def _child(value: Json, step: str | int) -> Json:
+def child_of(value: Json, step: str | int) -> Json:
     if isinstance(value, list):
         # A dot path has only text for steps, as in `lines.0.sku`.
         if isinstance(step, str):

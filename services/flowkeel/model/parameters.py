@@ -77,15 +77,6 @@ def default_of(parameter: Parameter) -> Json:
     return parameter.schema.get("default", ABSENT) if isinstance(parameter.schema, dict) else ABSENT
 
 
-def config_defaults(node_type: NodeType) -> JsonObject:
-    """The defaults that a catalogue shows: those of configurable parameters."""
-    return {
-        name: default
-        for name, parameter in node_type.parameters.items()
-        if takes_config(name, parameter) and (default := default_of(parameter)) is not ABSENT
-    }
-
-
 def check_node_type(node_type: NodeType) -> list[Issue]:
     """The faults of a declaration, whatever values it may be given."""
     issues = []
@@ -181,7 +172,7 @@ class Resolver:
             if slot.name in resolved and (violations := slot.schema.violations(resolved[slot.name]))
         }
         message = "; ".join(
-            f"parameter {name!r}: {violation.message}" for name in faults for violation in faults[name]
+            f"parameter {name!r}: {violation}" for name in faults for violation in faults[name]
         )
         keywords = {name: list(dict.fromkeys(found.keyword for found in faults[name])) for name in faults}
         return FlowkeelError("flowkeel.invalid_parameter", message, details={"constraints": keywords})

@@ -27,6 +27,10 @@ _MAX_RULE_CHARS: Final = 120
 class Violation(NamedTuple):
     keyword: str
     message: str
+    place: str = ""  # inside the value, as in `.lines[0]`
+
+    def __str__(self) -> str:
+        return f"at {self.place}: {self.message}" if self.place else self.message
 
 
 def type_of(value: Json) -> str:
@@ -82,7 +86,7 @@ class Schema:
             f"[{step}]" if isinstance(step, int) else f".{step}" if step in named else ".*"
             for step in error.instance_path
         )
-        return Violation(keyword, f"at {place}: {message}" if place else message)
+        return Violation(keyword, message, place)
 
     def _rule_at(self, steps: list[str | int]) -> Json:
         rule = self._document

@@ -16,6 +16,7 @@ from flowkeel.model.cel.tokens import (
     string_value,
     token_at,
 )
+from flowkeel.model.patterns import searcher
 
 
 class Term(NamedTuple):
@@ -33,7 +34,10 @@ class Term(NamedTuple):
     depth: int = 0
 
 
-MAX_DEPTH: Final = 40
+# The native parser stops at 32 levels. Lowering adds a few at the leaves, and writes some kinds as several.
+MAX_DEPTH: Final = 28
+_LEVELS: Final = {"macro": 4, "has": 2, "index": 2}
+
 SPELLINGS: Final[dict[Root, str]] = {
     "inputs": "inputs",
     "vars": "vars",
@@ -138,9 +142,11 @@ def _too_deep() -> ExpressionError:
 
 
 def _term(kind: Any, value: Any, *parts: Term) -> Term:
-    depth = 1 + max((part.depth for part in parts), default=0)
+    depth = _LEVELS.get(kind, 1) + max((part.depth for part in parts), default=0)
     if depth > MAX_DEPTH:
         raise _too_deep()
+    if value == "matches" and parts[1].kind == "literal" and isinstance(parts[1].value, str):
+        searcher(parts[1].value)
     return Term(kind, value, parts, depth)
 
 
