@@ -1,11 +1,11 @@
 import asyncio
-import subprocess
 
 import pytest
 from structlog.testing import capture_logs
 
 from flowkeel.bus.open import BusSettings, open_bus
 from flowkeel.model.errors import FlowkeelError
+from tests.support.certificates import issue_certificates
 from tests.support.servers import Nats, free_port
 
 
@@ -51,14 +51,13 @@ async def test_it_moves_on_to_a_server_that_answers(rig):
 
 
 async def test_a_server_with_tls_a_password_and_a_small_payload_limit(rig, tmp_path):
-    cert, key, config = tmp_path / "cert.pem", tmp_path / "key.pem", tmp_path / "nats.conf"
-    request = "openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=nats -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*request.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
-    config.write_text(
-        f'max_payload: 8192\ntls {{cert_file: "{cert}", key_file: "{key}", verify: true, ca_file: "{cert}"}}'
-    )
+    issue_certificates(tmp_path)
+    ca, cert, key = (tmp_path / name for name in ("ca.pem", "service.pem", "service.key"))
+    config = tmp_path / "nats.conf"
+    tls = f'cert_file: "{cert}", key_file: "{key}", ca_file: "{ca}", verify: true'
+    config.write_text(f"max_payload: 8192\ntls {{{tls}}}")
     with Nats("--config", config, "--user", "app", "--pass", "s3cret") as server, capture_logs() as logs:
-        access = {"url": server.url, "user": "app", "tls_ca": cert, "tls_cert": cert, "tls_key": key}
+        access = {"url": server.url, "user": "app", "tls_ca": ca, "tls_cert": cert, "tls_key": key}
         assert not (await rig.bus(**access, password="s3cret-but-wrong")).connected
         assert "Authorization" in str(logs)
         assert not (await rig.bus(**access | {"tls_ca": None}, password="s3cret")).connected

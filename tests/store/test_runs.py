@@ -133,6 +133,11 @@ async def test_every_filter_pages_through_exactly_its_runs(store, writer):
         ({"attention": WAITS_FOR_INPUT}, lambda run: run.standing is standings[1]),
         ({"attention": WAITS_FOR_INPUT | DEAD_LETTER}, lambda run: run.standing is not standings[0]),
         ({"tag": "tag1", "workflow_id": "w0"}, lambda run: (*run.tags, run.workflow_id) == ("tag1", "w0")),
+        ({"tag": "tag1", "created_from_ms": 1}, lambda run: "tag1" in run.tags and run.created_at_ms),
+        (
+            {"tag": "tag1", "status": "failed"},
+            lambda run: "tag1" in run.tags and run.standing is standings[2],
+        ),
         ({"parent_id": "t/p1"}, lambda run: run.parent_id == "t/p1"),
         ({"source_id": "t/s"}, lambda run: run.source_id),
         ({"created_from_ms": 2, "created_before_ms": 4}, lambda run: run.created_at_ms in (2, 3)),

@@ -7,7 +7,7 @@ lost, and so break a run's order.
 import asyncio
 import re
 import ssl
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any, Final
@@ -16,6 +16,7 @@ import nats.errors
 from nats.aio.client import Client
 from nats.js.api import StorageType, StreamConfig
 from nats.js.errors import NotFoundError
+from nats.protocol.parser import AWAITING_CONTROL_LINE, Parser
 
 from flowkeel.bus.cloudevents import MAX_EVENT_BYTES
 from flowkeel.bus.settings import BusSettings
@@ -37,14 +38,48 @@ class Window:
     def __init__(self, first: int, size: int) -> None:
         self.first = first
         self.stored = bytearray(size)
-        self.unanswered = size
+        self._refused = 0
         self.refusal = ""
         self.settled = asyncio.Event()
+
+    def note_stored(self, numbers: Iterable[bytes]) -> None:
+        first, stored = self.first, self.stored
+        for number in map(int, numbers):
+            if number >= first:
+                stored[number - first] = 1
+        self._settle_if_answered()
+
+    def note_refused(self, number: bytes, refusal: str) -> None:
+        if int(number) >= self.first:
+            self._refused += 1
+            self.refusal = refusal
+            self._settle_if_answered()
+
+    def _settle_if_answered(self) -> None:
+        if self.stored.count(0) <= self._refused:
+            self.settled.set()
+
+
+class _AckParser(Parser):
+    """Reads a leading run of acknowledgements in one pass, and leaves all else to nats-py."""
+
+    def __init__(self, connection: "Connection") -> None:
+        super().__init__(connection)
+        ack = rb"MSG %b(\d+) \d+ \d+\r\n%b.*\n" % (re.escape(connection.ack_prefix), re.escape(_STORED))
+        self._run = re.compile(b"(?:%b)++" % ack).match
+        self._numbers = re.compile(ack).findall
+
+    async def parse(self, data: bytes = b"") -> None:
+        if self.state == AWAITING_CONTROL_LINE and not self.buf and (run := self._run(data)):
+            self.nc.window.note_stored(self._numbers(data, 0, run.end()))
+            data = data[run.end() :]
+        await super().parse(data)
 
 
 class Connection(Client):
     """Through nats-py's public calls a message and its acknowledgement cost several times what
-    rendering the event does. So this writes to `_transport` and reads in `_process_msg`.
+    rendering the event does. So this writes to `_transport` and reads through `_ps` and
+    `_process_msg`.
     """
 
     def __init__(self) -> None:
@@ -52,25 +87,24 @@ class Connection(Client):
         self.lost = asyncio.Event()
         self.trouble = ""  # a cause that nats-py does not raise, such as a missing permission
         self.max_event_bytes = MAX_EVENT_BYTES
-        self._ack_prefix = b"?"
-        self._window = Window(0, 0)
+        self.ack_prefix = f"{self.new_inbox()}.".encode()
+        self.window = Window(0, 0)
+        self._ps = _AckParser(self)
 
     async def open(self, url: str, options: dict[str, Any], settings: BusSettings) -> None:
         await self.connect(url, closed_cb=self._on_closed, error_cb=self._on_error, **options)
-        inbox = self.new_inbox()
-        self._ack_prefix = f"{inbox}.".encode()
-        await self.subscribe(f"{inbox}.*")
+        await self.subscribe(f"{self.ack_prefix.decode()}*")
         config = await self._stream(settings)
         limits = [limit for limit in (self.max_payload, config.max_msg_size) if limit and limit > 0]
         self.max_event_bytes = min(MAX_EVENT_BYTES, min(limits) - _HEADER_ROOM)
 
     async def send(self, messages: Sequence[Message], timeout_s: float) -> Window:
         """Returns when all are answered, the connection is lost, or the time is up."""
-        first = self._window.first + len(self._window.stored)
-        window = self._window = Window(first, len(messages))
+        first = self.window.first + len(self.window.stored)
+        window = self.window = Window(first, len(messages))
         if not self.is_connected or not self._transport:
             return window
-        frame = b"HPUB %b " + self._ack_prefix + b"%d %d %d\r\n%b%b\r\n"
+        frame = b"HPUB %b " + self.ack_prefix + b"%d %d %d\r\n%b%b\r\n"
         frames = [
             frame % (subject, number, len(headers), len(headers) + len(body), headers, body)
             for number, (subject, headers, body) in enumerate(messages, first)
@@ -85,7 +119,7 @@ class Connection(Client):
     async def abandon(self) -> None:
         """Close without waiting on a server that may be frozen, and send nothing more."""
         self.lost.set()
-        self._window.settled.set()
+        self.window.settled.set()
         self._pending.clear()
         self._pending_data_size = 0
         if writer := getattr(self._transport, "_io_writer", None):
@@ -96,20 +130,14 @@ class Connection(Client):
             await self.close()
 
     async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
-        if not subject.startswith(self._ack_prefix):
+        if not subject.startswith(self.ack_prefix):
             await super()._process_msg(sid, subject, reply, data, headers)
             return
-        window = self._window
-        index = int(subject[len(self._ack_prefix) :]) - window.first
-        if index < 0 or window.stored[index]:
-            return
+        number = subject[len(self.ack_prefix) :]
         if data.startswith(_STORED):
-            window.stored[index] = 1
+            self.window.note_stored([number])
         else:
-            window.refusal = data.decode() or "there is no stream"
-        window.unanswered -= 1
-        if not window.unanswered:
-            window.settled.set()
+            self.window.note_refused(number, data.decode() or "there is no stream")
 
     async def _stream(self, settings: BusSettings) -> StreamConfig:
         manager = self.jsm(timeout=settings.ack_timeout_s)
@@ -129,10 +157,10 @@ class Connection(Client):
 
     async def _on_closed(self) -> None:
         self.lost.set()
-        self._window.settled.set()
+        self.window.settled.set()
 
     async def _on_error(self, error: Exception) -> None:
-        self.trouble = self._window.refusal = str(error)
+        self.trouble = self.window.refusal = str(error)
 
 
 def server_urls(settings: BusSettings) -> list[str]:

@@ -34,6 +34,11 @@ FROM (SELECT first_record, length(data) AS size FROM log
       ORDER BY first_record LIMIT {_ROWS_PER_READ}) AS sized
 ORDER BY first_record
 """
+# Left to choose, PostgreSQL sometimes joins all of a common tag's runs before it cuts a page.
+_TAG_FIRST: Final = """
+(SELECT tag, created_at_ms AS tagged_at_ms, run_id AS tagged_id FROM run_tags) AS tagged
+CROSS JOIN LATERAL (SELECT * FROM runs WHERE run_id = tagged_id OFFSET 0) AS runs
+"""
 _WAITS: Final = "SELECT child_id, parent_id, partition, workflow_id FROM waits WHERE partition = ANY($1)"
 _UNSETTLED_WAITS: Final = f"""
 SELECT *, EXISTS (SELECT 1 FROM runs WHERE run_id = child_id) FROM ({_WAITS}) AS waiting
@@ -148,10 +153,14 @@ def listing(wanted: RunFilter, page_token: str, limit: int, oldest_first: bool =
         arguments.append(value)
         return f"${len(arguments)}"
 
-    source, conditions = "runs", [f"tenant = {bound(wanted.tenant)}"]
+    source, time, identity = "runs", "created_at_ms", "run_id"
+    conditions = [f"tenant = {bound(wanted.tenant)}"]
     if wanted.tag is not None:
-        source = "run_tags JOIN runs USING (created_at_ms, run_id)"
         conditions.append(f"tag = {bound(tag_key(wanted.tenant, wanted.tag))}")
+        if _has_index_of_its_own(wanted):
+            source = "run_tags JOIN runs USING (created_at_ms, run_id)"
+        else:
+            source, time, identity = _TAG_FIRST, "tagged_at_ms", "tagged_id"
     for column in ("workflow_id", "status", "compensation_status", "parent_id", "source_id"):
         if (value := getattr(wanted, column)) is not None:
             conditions.append(f"{column} = {bound(value)}")
@@ -163,19 +172,23 @@ def listing(wanted: RunFilter, page_token: str, limit: int, oldest_first: bool =
     if wanted.attention:
         conditions.append(f"attention <> 0 AND attention & {bound(wanted.attention)} <> 0")
     if wanted.created_from_ms is not None:
-        conditions.append(f"created_at_ms >= {bound(wanted.created_from_ms)}")
+        conditions.append(f"{time} >= {bound(wanted.created_from_ms)}")
     if wanted.created_before_ms is not None:
-        conditions.append(f"created_at_ms < {bound(wanted.created_before_ms)}")
+        conditions.append(f"{time} < {bound(wanted.created_before_ms)}")
     if page_token:
         at_ms, run_id = map(bound, key_in(page_token, tuple[int, str]))
-        conditions.append(
-            f"created_at_ms {past}= {at_ms} AND (created_at_ms <> {at_ms} OR run_id {past} {run_id})"
-        )
+        conditions.append(f"{time} {past}= {at_ms} AND ({time} <> {at_ms} OR {identity} {past} {run_id})")
     return (
         f"""SELECT {RUN_COLUMNS} FROM {source} WHERE {" AND ".join(conditions)}
-            ORDER BY created_at_ms {order}, run_id {order} LIMIT {bound(limit)}""",
+            ORDER BY {time} {order}, {identity} {order} LIMIT {bound(limit)}""",
         *arguments,
     )
+
+
+def _has_index_of_its_own(wanted: RunFilter) -> bool:
+    """Whether a filter may pick out fewer runs than a tag does, so the database should choose."""
+    unusual = wanted.status not in (None, "completed") or wanted.compensation_status not in (None, "none")
+    return unusual or bool(wanted.attention or wanted.parent_id or wanted.source_id)
 
 
 def run_row(columns: Row) -> RunRow:

@@ -30,6 +30,7 @@ _REWRITES: Final = (
     (r"::\w+(\[\])?", ""),
     (r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))"),
     (r"unnest\((\$\d+)\) AS (\w+)\(value\)", r"json_each(\1) AS \2"),
+    (r"LATERAL \(SELECT \* FROM (\w+) WHERE (.+) OFFSET 0\) AS \1", r"\1 ON \2"),
     (r"\$(\d+)", r"?\1"),
     (r' FOR UPDATE| COLLATE "C"', ""),
     (r"\bbytea\b", "blob"),
