@@ -1,4 +1,4 @@
-"""Sagas on the real planner, core and compensation service, with invariants checked at each step."""
+"""Sagas on the core's harness, with a compensation service that can be away, and related runs."""
 
 from collections import deque
 from itertools import count, pairwise
@@ -9,17 +9,14 @@ from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.limits import DEFAULT_LIMITS
 from flowkeel.model.node_types import NodeType, Parameter
 from flowkeel.model.operator import OperatorAction
-from flowkeel.model.records import PRIVATE, TERMINAL_TYPES, decode_records, encode_records
+from flowkeel.model.records import PRIVATE, decode_records, encode_records
 from flowkeel.model.values import to_text
-from flowkeel.planner.bundles import bundle_of
-from flowkeel.planner.catalogue import Catalogue
-from flowkeel.planner.compiler import Document, compile_documents
 from flowkeel.scheduler.core import commands, effects, machine
 from flowkeel.scheduler.core.program import Program
-from flowkeel.scheduler.core.state import RunState
 from flowkeel.scheduler.core.unwind import views
 from flowkeel.scheduler.core.views import child_outcome
 from flowkeel.wire.enums import ENTRY_STATE
+from tests.support import core
 
 BOOM = {"id": "boom", "typeId": "core.fail"}
 TRIGGERS = ["node-failure", "run-cancel", "cap-breach", "operator-request"]
@@ -67,10 +64,7 @@ class World:
     """What related runs share: the plan, the clock, and the messages between them."""
 
     def __init__(self, definitions):
-        documents = [Document(each["id"], to_text(each)) for each in definitions]
-        compiled = compile_documents(documents, Catalogue(NODE_TYPES, {}))
-        assert compiled.issues == []
-        bundle = bundle_of(definitions[0]["id"], compiled.plans, NODE_TYPES)
+        bundle = core.compiled(*definitions, types=NODE_TYPES.values()).bundle
         self.programs = {name: Program(bundle, name, "digest", DEFAULT_LIMITS) for name in bundle.plans}
         self.runs = {}
         self.now_ms = 1_000_000
@@ -84,40 +78,51 @@ class World:
             pass
 
 
+class Deferring(core.Run):
+    """It leaves each question with its caller to answer."""
+
+    checks = True
+
+    def send(self, command):
+        self.step = machine.decide(self.state, command, self.now_ms)
+        self.log += decode_records(encode_records(self.step.records))
+        if self.step.records and getattr(command, "cause", "") != "shelved":
+            self.tasks.pop(getattr(command, "token", ""), None)
+        for effect in self.step.effects:
+            self._perform(effect)
+        if self.checks:
+            self._check()
+        return self.step
+
+
 class Run:
     node_types = NODE_TYPES
 
     def __init__(self, world, run_id, program, first):
         self.world, self.run_id = world, run_id
-        self.state = RunState(run_id, program)
-        self.records, self.questions, self.decisions = [], [], []
-        self.tasks, self.stopped, self.refunds = [], [], []
+        self.core = Deferring(program, first, run_id, world.now_ms)
+        self.questions, self.decisions, self.refunds = [], [], []
         self.owed = deque()
-        self.service_up = self.checks = True
+        self.service_up = True
         self.refusal = None
-        self.take(first)
+        self.keep(self.core.step.effects)
         world.runs[run_id] = self
 
     # The scheduler's shell.
 
     def take(self, command):
-        taken = machine.decide(self.state, command, self.world.now_ms)
-        self.records += taken.records
+        self.core.now_ms = self.world.now_ms
+        taken = self.core.send(command)
         self.refusal = taken.refusal or self.refusal
-        self.hand_out(taken.effects)
-        if self.checks:
+        self.keep(taken.effects)
+        if self.core.checks:
             self.check()
         return taken
 
-    def hand_out(self, asked):
+    def keep(self, asked):
         for effect in asked:
-            if isinstance(effect, effects.RunTask):
-                self.tasks.append(effect)
-            elif isinstance(effect, effects.StopTask):
-                if effect.abandon:
-                    self.stopped.append(effect.token)
-                    self.tasks = [task for task in self.tasks if task.token != effect.token]
-            elif effect != effects.Consult() or effect not in self.owed:
+            is_repeat = effect == effects.Consult() and effect in self.owed
+            if not is_repeat and not isinstance(effect, effects.RunTask | effects.StopTask):
                 self.owed.append(effect)
 
     def carry_on(self):
@@ -158,20 +163,10 @@ class Run:
                 self.take(commands.Answered(key, refusal and refusal.as_failure()))
         return True
 
-    def rebuilt(self):
-        return machine.rebuild(self.run_id, self.state.program, decode_records(encode_records(self.records)))
-
     def check(self):
-        rebuilt = self.rebuilt()
-        assert rebuilt.unwind == self.state.unwind
-        assert machine.standing(rebuilt) == machine.standing(self.state)
-        types = self.types()
-        terminal = [place for place, name in enumerate(types) if name in TERMINAL_TYPES]
-        assert len(terminal) == self.ended
-        assert not any(name.startswith(("node.", "interrupt.")) for at in terminal for name in types[at:])
         assert all(payload.keys() <= EVENT_KEYS for payload in self.payloads("compensation."))
         if any(task.forward_effect_id for task in self.tasks):
-            assert "compensation.requested" in types
+            assert self.types("compensation.requested")
         states = [state for _, state, _ in self.entries]
         if states and not self.busy:
             assert (self.rollup == "completed") == (set(states) == {"completed"})
@@ -187,8 +182,9 @@ class Run:
         return taken
 
     def crash(self):
-        self.state, self.tasks, self.owed = self.rebuilt(), [], deque()
-        self.hand_out(machine.outstanding(self.state))
+        self.core.state = machine.rebuild(self.run_id, self.state.program, self.records)
+        self.owed = deque()
+        self.keep(machine.outstanding(self.state))
         self.world.settle()
 
     def restore_service(self):
@@ -205,23 +201,18 @@ class Run:
         [task] = [each for each in self.tasks if each.node_id == node_id and item in (None, each.item)]
         return task
 
-    def pop(self, node_id, item=None):
-        task = self.task(node_id, item)
-        self.tasks.remove(task)
-        return task
-
     def succeed(self, node_id, outputs=None, item=None):
-        task = self.pop(node_id, item)
+        task = self.task(node_id, item)
         if task.forward_effect_id:
             self.refunds.append(task.effect_id)
         self.do(commands.TaskSucceeded(task.token, to_text(outputs or {"id": f"{node_id}-id"})))
         return task
 
     def fail(self, node_id, retryable=True, declared=True, item=None):
-        self.do(commands.TaskFailed(self.pop(node_id, item).token, "shop.no", "no", "", retryable, declared))
+        self.do(commands.TaskFailed(self.task(node_id, item).token, "shop.no", "no", "", retryable, declared))
 
     def interrupt(self, node_id, cause):
-        self.do(commands.TaskInterrupted(self.pop(node_id).token, cause))
+        self.do(commands.TaskInterrupted(self.task(node_id).token, cause))
 
     def forward(self):
         while self.tasks and not self.tasks[0].forward_effect_id:
@@ -255,9 +246,7 @@ class Run:
         fork_id = ids.resumed_run_id(self.run_id) if mode == "resume" else self.world.new_id()
         if mode == "resume" and (refusal := self.refusal_of(commands.ReserveResume(fork_id, "ops-1"))):
             raise refusal
-        command = commands.Fork(
-            self.run_id, decode_records(encode_records(self.records)), mode, from_sequence
-        )
+        command = commands.Fork(self.run_id, list(self.records), mode, from_sequence)
         fork = Run(self.world, fork_id, self.state.program, command)
         self.world.settle()
         return fork
@@ -282,6 +271,13 @@ class Run:
     def entries(self):
         return [(each.node_id, ENTRY_STATE.word[each.state], each.reason) for each in self.plan.entries]
 
+    @property
+    def stopped(self):
+        return [each.token for each in self.core.effects_of(effects.StopTask) if each.abandon]
+
+    state = property(lambda self: self.core.state)
+    records = property(lambda self: self.core.log)
+    tasks = property(lambda self: list(self.core.tasks.values()))
     status = property(lambda self: machine.standing(self.state).status)
     rollup = property(lambda self: machine.standing(self.state).compensation_status)
     attention = property(lambda self: machine.standing(self.state).attention)

@@ -166,7 +166,7 @@ def test_questions_after_planning_do_not_grow_with_the_plan(model):
     largest = []
     for items in (130, 600):
         saga = mapped(items, orderingModel=model)
-        saga.checks = False
+        saga.core.checks = False
         saga.forward()
         while saga.tasks:
             saga.fail("each", item=saga.tasks[0].item, retryable=False)
