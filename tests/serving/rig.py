@@ -80,7 +80,9 @@ async def call(endpoint, method, request=None, headers=()):
     async with endpoint.open() as channel:
         try:
             if method.client_streaming:
-                reply = await channel.stream_stream(path)(_held_open(request), **options).read()
+                stream = channel.stream_stream(path)(**options)
+                await stream.write(request)
+                reply = await stream.read()
             elif method.server_streaming:
                 reply = await channel.unary_stream(path)(request, **options).read()
             else:
@@ -88,11 +90,6 @@ async def call(endpoint, method, request=None, headers=()):
         except grpc.aio.AioRpcError as failed:
             raise error_from_rpc(failed) from None
     return GetMessageClass(method.output_type).FromString(reply or b"")
-
-
-async def _held_open(request):
-    yield request
-    await asyncio.Future()
 
 
 async def health(address, service=""):

@@ -65,6 +65,15 @@ async def test_health_and_reflection_need_no_key():
         )
 
 
+async def test_a_refused_stream_hears_why_whether_or_not_it_has_written():
+    async with serving(authenticator=Authenticator(TOKEN)) as server:
+        endpoint = Endpoint(server.address)
+        assert {await outcome(call(endpoint, "Batch")) for _ in range(100)} == {"unauthenticated"}
+        async with endpoint.open() as channel:
+            silent = run_pb2_grpc.RunServiceStub(channel).Batch()
+            assert await silent.code() == grpc.StatusCode.UNAUTHENTICATED
+
+
 async def test_a_stream_is_closed_when_its_caller_leaves():
     runs = Runs()
     async with serving(runs) as server:

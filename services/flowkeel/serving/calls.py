@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 import grpc
 import structlog
@@ -15,6 +15,8 @@ from flowkeel.serving.auth import NOBODY, Authenticator, Caller, revoked_key
 from flowkeel.wire.errors import STATUS_KEY, grpc_code, status_of
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+
+_FIRST_WRITE_S: Final = 0.25
 
 log = structlog.get_logger()
 
@@ -98,6 +100,8 @@ class Calls:
         finally:
             self._open.pop(task, None)
             self._endings.pop(task, None)
+        if method.streams_requests and not isinstance(request, _Requests):
+            await _let_first_write_finish(context)
         await _abort(context, failure)
         return None
 
@@ -143,6 +147,13 @@ async def _send_all(method: Method, replies: AsyncGenerator[Any, None], context:
                 await context.write(method.serialize(reply))
             except grpc.aio.BaseError:  # the caller has gone
                 return
+
+
+async def _let_first_write_finish(context: Context) -> None:
+    """Python's gRPC client replaces the status with INTERNAL if it arrives during a write."""
+    with suppress(TimeoutError, grpc.aio.BaseError):
+        # Shielded, since gRPC must see its read complete, which the end of the call brings about.
+        await asyncio.wait_for(asyncio.shield(context.read()), _FIRST_WRITE_S)
 
 
 async def _abort(context: Context, error: FlowkeelError) -> None:

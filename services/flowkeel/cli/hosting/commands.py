@@ -1,6 +1,5 @@
 """`flowkeel serve` and `flowkeel dev`. Services are imported only once one is to run."""
 
-import os
 from dataclasses import replace
 from typing import Final
 
@@ -25,12 +24,6 @@ GATEWAY: Final = "127.0.0.1:7480"
 serve_app = typer.Typer(help="Serve one service. They can start in any order.", rich_markup_mode=None)
 
 
-def _quiet_grpc() -> None:
-    """Its C core writes to standard error in a format of its own. It reads these when it is imported."""
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # its handlers can abort a node's subprocess
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-
-
 @serve_app.command()
 @with_groups
 def planner(
@@ -43,7 +36,6 @@ def planner(
     process: ProcessOptions,
 ) -> None:
     """Validates, compiles and stores definitions."""
-    _quiet_grpc()
     from flowkeel.cli.hosting import services, settings
     from flowkeel.cli.hosting.process import run_until_signalled
 
@@ -68,7 +60,6 @@ def scheduler(
     process: ProcessOptions,
 ) -> None:
     """Runs workflows, and serves the whole gRPC API."""
-    _quiet_grpc()
     from flowkeel.cli.hosting import services, settings
     from flowkeel.cli.hosting.process import run_until_signalled
 
@@ -98,7 +89,6 @@ def compensation(
     process: ProcessOptions,
 ) -> None:
     """Decides each step of an unwind. It stores nothing."""
-    _quiet_grpc()
     from flowkeel.cli.hosting import services
     from flowkeel.cli.hosting.process import run_until_signalled
 
@@ -115,7 +105,6 @@ def gateway(
     process: ProcessOptions,
 ) -> None:
     """Serves the REST API and the console."""
-    _quiet_grpc()
     from flowkeel.cli.hosting.gateway import gateway
     from flowkeel.cli.hosting.process import run_until_signalled
 
@@ -142,7 +131,6 @@ def dev(
     Runs are kept in SQLite under .flowkeel/ unless --database says otherwise. Without --nats it starts
     the nats-server on PATH, if there is one.
     """
-    _quiet_grpc()
     from flowkeel.cli.hosting import settings
     from flowkeel.cli.hosting.development import development
     from flowkeel.cli.hosting.process import run_until_signalled
