@@ -246,6 +246,7 @@ async def test_a_refused_declaration_ends_the_worker(client):
         async with Worker([step], client.address):
             pass
     assert refused.value.code == "validation_error"
+    assert refused.value.message.startswith("node t.step: parameters.x")
 
 
 async def test_heartbeats_keep_a_quiet_worker_connected():

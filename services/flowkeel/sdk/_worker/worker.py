@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 import socket
 import threading
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 from typing import Self
 
 from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.values import decode
 from flowkeel.sdk._connection import Backoff, Connection
 from flowkeel.sdk._nodes import AnyNode, by_type_id, declarations_json
 from flowkeel.sdk._worker.holdings import Holdings
@@ -19,6 +21,20 @@ from flowkeel.v1.worker_pb2 import Hello
 from flowkeel.v1.workflow_pb2 import DeclareNodeTypesRequest
 from flowkeel.wire.channels import Tls
 from flowkeel.wire.errors import RETRYABLE_CODES
+
+_PLACE = re.compile(r"^nodeTypes\[(\d+)\]\.?")
+
+
+def _naming_types(refusal: FlowkeelError, request: DeclareNodeTypesRequest) -> FlowkeelError:
+    """The engine names a faulty type by its place in the request, which the node's author never sees."""
+    if not refusal.issues:
+        return refusal
+    type_ids = [decode(text)["typeId"] for text in request.node_types_json]
+    faults = "; ".join(
+        f"{_PLACE.sub(lambda place: f'{type_ids[int(place[1])]}: ', issue.path)}: {issue.message}"
+        for issue in refusal.issues
+    )
+    return FlowkeelError(refusal.code, f"node {faults}", details=refusal.details, issues=refusal.issues)
 
 
 class Worker:
@@ -137,7 +153,7 @@ class Worker:
                 await self._connection.once(self._connection.stubs.workflows.DeclareNodeTypes, request)
                 return
             except FlowkeelError as error:
-                await self._ride_out(error, backoff)
+                await self._ride_out(_naming_types(error, request), backoff)
 
     async def _ride_out(self, cause: FlowkeelError, backoff: Backoff) -> None:
         address = self._connection.address
