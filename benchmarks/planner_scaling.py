@@ -70,9 +70,8 @@ def main():
     for graph in (chain, fan_out, skip_cascade):
         for syntax, write in (("JSON", json.dumps), ("YAML", to_yaml)):
             small, large = (seconds_to_compile(write({"id": "bench", **graph(size)})) for size in SIZES)
-            print(
-                f"{graph.__name__:14}{syntax:8}{small * 1e3:7.0f} ms{large * 1e3:7.0f} ms{large / small:8.1f}x"
-            )
+            times = f"{small * 1e3:7.0f} ms{large * 1e3:7.0f} ms{large / small:8.1f}x"
+            print(f"{graph.__name__:14}{syntax:8}{times}")
             passed = passed and large < BUDGET_S and large / small < WORST_GROWTH
     return 0 if passed else 1
 

@@ -100,6 +100,18 @@ def test_a_variable_exists_once_something_assigns_it():
     nodes = node("set", "core.setVariable", inputs={"total": 1}), node("a", inputs={"x": "{{ vars.total }}"})
     assert faults(flow(*nodes, variables=SECRETS)) == []
     assert only_issue(flow(nodes[1], variables=SECRETS)).kind == "dangling_ref"
+    assert only_issue(flow(*nodes, variables=[{"name": "total", "type": "string"}])).kind == "invalid_field"
+
+
+def test_dynamic_parameters_and_the_input_bundle_can_supply_a_node():
+    added = [{"name": "colour", "exposedByDefault": True, "connectable": True, "dataType": "string"}]
+
+    def given(added, **inputs):
+        return faults(flow(node("a", "shop.charge", config={"dynamicParameters": added}, inputs=inputs)))
+
+    assert given(added, colour="red", input="{{ inputs.order }}") == []
+    assert given(added, colour=1, cents=1) == [("invalid_field", "nodes[0].inputs.colour")]
+    assert given([{"name": "colour"}]) == [("invalid_field", "nodes[0].config.dynamicParameters")]
 
 
 def undone(**mapping):

@@ -10,7 +10,7 @@ from flowkeel.model.bindings import Constant, Path
 from flowkeel.model.graph import reachable
 from flowkeel.model.limits import Limits, exceeded
 from flowkeel.model.topology import Topology, survey
-from flowkeel.model.values import JsonObject
+from flowkeel.model.values import ABSENT, JsonObject
 from flowkeel.planner import policies, shapes
 from flowkeel.planner.actions import Step, step_of, unsupported
 from flowkeel.planner.conform import conform
@@ -19,7 +19,7 @@ from flowkeel.planner.reader import definition_digest
 from flowkeel.planner.report import Place, Report, quoted
 from flowkeel.planner.triggers import schedules_of
 from flowkeel.planner.uses import START_ROOTS, Binder, Use
-from flowkeel.planner.variables import variables_of
+from flowkeel.planner.variables import InputChecker, check_type, variables_of
 from flowkeel.planner.wiring import Wiring
 
 
@@ -54,6 +54,7 @@ class Draft:
         self.report = report
         self.definition = definition = conform(value, shapes.Definition, (), report)
         self.variables = variables_of(definition.variables or [], report)
+        self.input_checker = InputChecker(definition.id, self.variables)
         self._settings = definition.settings or shapes.Settings()
         self._binder = Binder(report)
         self.uses, self.calls = self._binder.uses, self._binder.calls
@@ -61,11 +62,11 @@ class Draft:
         every_step = [step_of(number, node, self._binder) for number, node in enumerate(definition.nodes)]
         numbers = report.unique([node.id for node in definition.nodes], "nodes", "id")
         self.steps = {node_id: every_step[number] for node_id, number in numbers.items()}
-        self.assigned = self._assigned_variables()
         report.unique([edge.id or "" for edge in definition.edges or []], "edges", "id")
         wiring = Wiring(self.steps, definition.edges or [], self._binder)
         _within("edges", len(wiring.edges), limits.edges, report)
         whole = not report.findings
+        self.assigned = self._assigned_variables()
 
         nodes = self._nodes(wiring)
         topology = survey(nodes, wiring.edges, limits)
@@ -80,20 +81,19 @@ class Draft:
 
     def _assigned_variables(self) -> set[str]:
         assigned = {name for call in self.calls for name in call.output_mapping}
-        for edge in self.definition.edges or []:
-            target = self.steps.get(edge.target_node_id)
-            if edge.target_input and target and target.node.type_id == core_types.SET_VARIABLE:
-                assigned.add(edge.target_input)
-        for step in self.steps.values():
-            if step.node.type_id == core_types.SET_VARIABLE:
-                assigned.update(step.inputs)
+        for call in self.calls:
+            for name, argument in call.inputs.items() if call.type_id == core_types.SET_VARIABLE else ():
+                assigned.add(name)
+                if name in self.variables and argument.constant is not ABSENT:
+                    check_type(self.variables[name], argument.constant, argument.place, self.report)
         return assigned
 
     def _nodes(self, wiring: Wiring) -> tuple[plan.Node, ...]:
         reads = self._reads(wiring.edges)
         for merge, branches in wiring.merge_orders().items():
             step = self.steps[merge]
-            step.action = replace(step.action, branches=branches)  # type: ignore[misc]
+            assert isinstance(step.action, plan.Merge)
+            step.action = replace(step.action, branches=branches)
         for edge, place in zip(wiring.edges, wiring.places, strict=True):
             collects = self.steps[edge.target].node.type_id in (core_types.MERGE, core_types.OUTPUT)
             if collects and edge.rule != "any_failed" and self.steps[edge.source].node.output_sensitivity:
@@ -213,8 +213,8 @@ class Draft:
             settings.max_parallel,
             settings.timeout or None,
             policies.unwind_policy(settings, report),
-            settings.concurrency and self._concurrency(settings.concurrency),
-            schedules_of(definition.triggers or [], self.variables, report),
+            self._concurrency(settings.concurrency) if settings.concurrency else None,
+            schedules_of(definition.triggers or [], self.input_checker, report),
             definition.configurable_schema,
         )
 

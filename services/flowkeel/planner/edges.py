@@ -13,9 +13,11 @@ from flowkeel.planner.report import Place, Report
 from flowkeel.planner.uses import CONDITION_ROOTS, Argument, Binder, Use
 
 
-def condition_of(written: shapes.Condition, source: Step, place: Place, binder: Binder) -> Condition | None:
+def condition_of(
+    written: shapes.Condition | None, source: Step, place: Place, binder: Binder
+) -> Condition | None:
     report = binder.report
-    if not written.type:
+    if written is None or not written.type:
         return None
     needed, unread = ("expression", "left") if written.type == "expression" else ("left", "expression")
     if getattr(written, unread) is not None:

@@ -10,7 +10,6 @@ from flowkeel.planner.parameters import ParameterChecker
 from flowkeel.planner.report import Report, quoted
 from flowkeel.planner.taint import check_secrets
 from flowkeel.planner.uses import Call
-from flowkeel.planner.variables import check_inputs
 
 
 class Linker:
@@ -57,7 +56,7 @@ class Linker:
 
     def _check_child(self, call: Call, workflow_id: str, report: Report) -> None:
         if child := self._drafts.get(workflow_id):
-            check_inputs(call.inputs, child.variables, workflow_id, call.inputs_place, report)
+            child.input_checker.check(call.inputs, call.inputs_place, report)
             for parent_name, name in call.output_mapping.items():
                 if not child.has_variable(name):
                     place = (*call.place[:-1], "outputMapping", parent_name)

@@ -13,7 +13,7 @@ from flowkeel.model.errors import FlowkeelError, Issue
 Place = tuple[str | int, ...]
 
 MAX_ISSUES: Final = 1000
-_MAX_COMPARISONS: Final = 30_000  # keeps "did you mean" from costing issues times names
+_MAX_COMPARISONS: Final = 300_000  # keeps "did you mean" from costing issues times names
 _MAX_NAME: Final = 128
 _BARE_KEY: Final = re.compile(r"[A-Za-z_$][A-Za-z0-9_-]{0,127}")
 _OWN_CODES: Final = ("capability_required", "payload_too_large")
@@ -82,9 +82,12 @@ class Report:
         self.deferred.setdefault(message, place)
 
     def suggest(self, name: object, known: Collection[str]) -> str | None:
-        if not isinstance(name, str) or len(name) > _MAX_NAME or len(known) > self._comparisons_left:
+        if not isinstance(name, str) or not 0 < len(name) <= _MAX_NAME:
             return None
-        self._comparisons_left -= len(known)
+        comparisons = len(known) * max(len(name), 8)  # of one character with one name
+        if comparisons > self._comparisons_left:
+            return None
+        self._comparisons_left -= comparisons
         by_folded = {candidate.lower(): candidate for candidate in sorted(known)}
         closest = get_close_matches(name.lower(), by_folded, n=1)
         return f"did you mean {quoted(by_folded[closest[0]])}?" if closest else None

@@ -1,31 +1,30 @@
 """A definition's triggers, as the schedules that the scheduler keeps."""
 
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cache
 from typing import Final
 
 from flowkeel.model.bindings import Constant
-from flowkeel.model.plan import Schedule, Variable
+from flowkeel.model.plan import Schedule
 from flowkeel.planner import shapes
 from flowkeel.planner.actions import unsupported
 from flowkeel.planner.conform import conform
 from flowkeel.planner.report import Place, Report
 from flowkeel.planner.uses import Argument
-from flowkeel.planner.variables import check_inputs
+from flowkeel.planner.variables import InputChecker
 
 _ANY_TIME: Final = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 def schedules_of(
-    triggers: list[shapes.Trigger], variables: Mapping[str, Variable], report: Report
+    triggers: list[shapes.Trigger], checker: InputChecker, report: Report
 ) -> tuple[Schedule, ...]:
     report.unique([trigger.id for trigger in triggers], "triggers", "id")
     schedules = []
     for number, trigger in enumerate(triggers):
         place = ("triggers", number)
         if trigger.type == "schedule":
-            schedule = _schedule(trigger, variables, (*place, "config"), report)
+            schedule = _schedule(trigger, checker, (*place, "config"), report)
             schedules += [schedule] if trigger.enabled else []
         elif trigger.enabled and trigger.type != "manual":
             unsupported(report, (*place, "type"), f"{trigger.type} triggers")
@@ -34,9 +33,7 @@ def schedules_of(
     return tuple(schedules)
 
 
-def _schedule(
-    trigger: shapes.Trigger, variables: Mapping[str, Variable], place: Place, report: Report
-) -> Schedule:
+def _schedule(trigger: shapes.Trigger, checker: InputChecker, place: Place, report: Report) -> Schedule:
     config = conform(trigger.config or {}, shapes.ScheduleConfig, place, report)
     _check_cron(config.cron, (*place, "cron"), report)
     if config.timezone != "UTC" and config.timezone not in _time_zones():
@@ -46,7 +43,7 @@ def _schedule(
         )
     inputs = config.inputs or {}
     given = {name: Argument((*place, "inputs", name), Constant(value)) for name, value in inputs.items()}
-    check_inputs(given, variables, "this workflow", (*place, "inputs"), report)
+    checker.check(given, (*place, "inputs"), report)
     return Schedule(trigger.id, config.cron, config.timezone, config.overlap, config.catch_up, inputs)
 
 

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 
 from msgspec import UNSET
 
-from flowkeel.model.bindings import Constant
 from flowkeel.model.plan import Variable
 from flowkeel.model.schemas import compile_schema
-from flowkeel.model.values import Json
+from flowkeel.model.values import ABSENT, Json
 from flowkeel.planner import shapes
 from flowkeel.planner.report import Place, Report, quoted
 from flowkeel.planner.uses import Argument
@@ -19,32 +18,35 @@ def variables_of(written: list[shapes.Variable], report: Report) -> dict[str, Va
         each = written[number]
         variables[name] = Variable(name, each.type, each.required, each.default_value, each.sensitive)
         if each.default_value is not UNSET:
-            _check_type(variables[name], each.default_value, ("variables", number, "defaultValue"), report)
+            check_type(variables[name], each.default_value, ("variables", number, "defaultValue"), report)
     return variables
 
 
-def check_inputs(
-    given: Mapping[str, Argument], variables: Mapping[str, Variable], whose: str, place: Place, report: Report
-) -> None:
+class InputChecker:
     """A workflow that declares no variables takes any input."""
-    if not variables:
-        return
-    for name, argument in given.items():
-        if name not in variables:
-            message = f"expected a variable of {whose}, found {quoted(name)}"
-            report.add(
-                "unknown_parameter", argument.place, message, report.suggest(name, variables), at_key=True
-            )
-        elif isinstance(argument.binding, Constant):
-            _check_type(variables[name], argument.binding.value, argument.place, report)
-    for name, variable in variables.items():
-        if variable.required and variable.default is UNSET and name not in given:
-            report.add(
-                "missing_parameter", place, f"expected the input {quoted(name)}, which {whose} requires"
-            )
+
+    def __init__(self, workflow_id: str, variables: Mapping[str, Variable]) -> None:
+        self._workflow_id = workflow_id or "the workflow"
+        self._variables = variables
+        self._needed = [name for name, each in variables.items() if each.required and each.default is UNSET]
+
+    def check(self, given: Mapping[str, Argument], place: Place, report: Report) -> None:
+        if not self._variables or report.full:
+            return
+        for name, argument in given.items():
+            if name not in self._variables:
+                message = f"expected a variable of {self._workflow_id}, found {quoted(name)}"
+                hint = report.suggest(name, self._variables)
+                report.add("unknown_parameter", argument.place, message, hint, at_key=True)
+            elif argument.constant is not ABSENT:
+                check_type(self._variables[name], argument.constant, argument.place, report)
+        for name in self._needed:
+            if name not in given:
+                message = f"expected the input {quoted(name)}, which {self._workflow_id} requires"
+                report.add("missing_parameter", place, message)
 
 
-def _check_type(variable: Variable, value: Json, place: Place, report: Report) -> None:
+def check_type(variable: Variable, value: Json, place: Place, report: Report) -> None:
     if variable.type:
         hint = "put it in quotes" if variable.type == "string" else None
         for violation in compile_schema({"type": variable.type}).violations(value):

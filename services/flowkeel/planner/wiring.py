@@ -87,8 +87,7 @@ class Wiring:
             target.node.id,
             written.trigger_rule,
             written.id,
-            written.condition
-            and condition_of(written.condition, source, (*place, "condition"), self._binder),
+            condition_of(written.condition, source, (*place, "condition"), self._binder),
             source_output=written.source_output,
             target_input=written.target_input,
         )
@@ -155,9 +154,8 @@ class Wiring:
             assert isinstance(source.structure, shapes.ConditionalConfig | shapes.ParallelConfig)
             by_target = self._branches[source.node.id] = {}
             for number, branch in enumerate(source.structure.branches):
-                by_target.setdefault(
-                    branch.target if isinstance(branch, shapes.Branch) else branch, []
-                ).append(number)
+                key = branch.target if isinstance(branch, shapes.Branch) else str(branch)
+                by_target.setdefault(key, []).append(number)
         return self._branches[source.node.id].get(target, [])
 
     def _add_shorthands(self, step: Step) -> None:

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Final
 
-from yaml import MarkedYAMLError
-from yaml.cyaml import CParser
+from yaml import CBaseLoader, MarkedYAMLError
 from yaml.events import (
     AliasEvent,
     DocumentStartEvent,
@@ -93,7 +92,7 @@ def _build(text: str, limits: Limits) -> tuple[Json, bool]:
 
 
 def _events(text: str) -> Iterator[Any]:
-    return iter(CParser(text).get_event, None)
+    return iter(CBaseLoader(text).get_event, None)
 
 
 def _scalar(event: Any) -> Json:
