@@ -16,12 +16,12 @@ def advance(step: Step) -> None:
     if state.ending:
         return
     if state.timeout_ms is not None:
-        check_deadline(step)
+        _check_deadline(step)
     if state.stop is None and (state.paused or not state.admitted or not state.program.trusted):
         return
     while _move(step):
         pass
-    if not state.running:
+    if not state.running and not state.ready:
         _conclude(step)
 
 
@@ -48,20 +48,14 @@ def _move(step: Step) -> bool:
     elif state.parked:
         for execution in list(state.parked.values()):
             tasks.attempt_again(step, execution)
-    elif state.ready and _has_room(state):
+    elif state.can_start() and not step.is_full():
         launching.launch(step, vertices[state.ready[0]])
     else:
         return False
     return True
 
 
-def _has_room(state: RunState) -> bool:
-    """An open gate does no work, so it holds no place."""
-    most = state.program.plan.max_parallel
-    return most is None or state.running - (len(state.gates.open) if state.gates else 0) < most
-
-
-def check_deadline(step: Step) -> None:
+def _check_deadline(step: Step) -> None:
     state = step.state
     deadline = deadline_of(state)
     if deadline is not None and state.timeout_ms is not None and step.now_ms >= deadline:

@@ -9,7 +9,7 @@ from flowkeel.model.bindings import Scope
 from flowkeel.model.errors import Failure, FlowkeelError
 from flowkeel.model.masking import MASK
 from flowkeel.model.plan import Merge
-from flowkeel.model.values import ABSENT, Json, JsonObject, encode_within
+from flowkeel.model.values import ABSENT, Json, JsonObject
 from flowkeel.scheduler.core import outcomes
 from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.appliers import graph
@@ -29,7 +29,7 @@ def evaluated(vertex: Vertex, scope: Scope) -> Json:
     value = vertex.expression(scope)
     if value is ABSENT:
         raise FlowkeelError(
-            "flowkeel.absent_value", "expected the node's expression to find a value, found none"
+            "flowkeel.expression_failed", "expected the node's expression to find a value, found none"
         )
     return value
 
@@ -43,7 +43,7 @@ def _identity(step: Step, execution: Execution, parameters: JsonObject) -> None:
 
 
 def _input(step: Step, execution: Execution, parameters: JsonObject) -> None:
-    outcomes.complete(step, execution, masked_variables(step.state, step.state.inputs))
+    _complete_within(step, execution, masked_variables(step.state, step.state.inputs))
 
 
 def _fail(step: Step, execution: Execution, parameters: JsonObject) -> None:
@@ -67,7 +67,7 @@ def end_delay(step: Step, execution: Execution) -> None:
 
 def _set_variable(step: Step, execution: Execution, parameters: JsonObject) -> None:
     program = step.state.program
-    encode_within(parameters, "the node's inputs", program.limits)
+    step.measure(parameters, "the node's inputs")
     for name, value in parameters.items():
         declared = program.variables[name].type if name in program.variables else None
         if declared not in (None, json_type(value)):
@@ -133,7 +133,7 @@ def _feeders(state: RunState, vertex: Vertex, with_reads: bool) -> JsonObject:
 
 
 def _complete_within(step: Step, execution: Execution, outputs: JsonObject) -> None:
-    encode_within(words.value_of(outputs), "the node's outputs", step.state.program.limits)
+    step.measure(words.value_of(outputs), "the node's outputs")
     outcomes.complete(step, execution, outputs)
 
 

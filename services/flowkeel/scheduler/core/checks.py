@@ -1,19 +1,20 @@
 """Refusals that several commands share."""
 
-from itertools import islice
-from typing import Any, Final
+from typing import Final
 
 from flowkeel.model.errors import FlowkeelError, Issue
+from flowkeel.model.schemas import Schema, type_of
 from flowkeel.model.values import Json
 from flowkeel.scheduler.core.state import RunState
 from flowkeel.scheduler.core.status import status_of
 
-_JSON_TYPES: Final = {str: "string", bool: "boolean", dict: "object", list: "array", type(None): "null"}
 _ISSUES_IN_A_MESSAGE: Final = 5
 
 
 def json_type(value: Json) -> str:
-    return _JSON_TYPES.get(type(value), "number")
+    """As a variable's `type` names it: an integer is a number."""
+    name = type_of(value)
+    return "number" if name == "integer" else name
 
 
 def refusal(issues: list[Issue]) -> FlowkeelError:
@@ -21,18 +22,9 @@ def refusal(issues: list[Issue]) -> FlowkeelError:
     return FlowkeelError("validation_error", message, issues=issues)
 
 
-def check_schema(validator: Any, value: Json, what: str) -> None:
-    """The refusal names each broken keyword, and never the value."""
-    issues = [
-        Issue(
-            "invalid_field",
-            ".".join(map(str, (what, *error.instance_path))),
-            f"expected a value that meets `{'/'.join(map(str, error.schema_path))}` in its schema",
-        )
-        for error in islice(validator.iter_errors(value), _ISSUES_IN_A_MESSAGE)
-    ]
-    if issues:
-        raise refusal(issues)
+def check_schema(schema: Schema, value: Json, what: str) -> None:
+    if violations := schema.violations(value):
+        raise refusal([Issue("invalid_field", what + each.place, each.message) for each in violations])
 
 
 def wrong_state(state: RunState, expected: str) -> FlowkeelError:

@@ -3,7 +3,7 @@
 from flowkeel.model.errors import Failure
 from flowkeel.model.limits import exceeded
 from flowkeel.model.plan import SubWorkflow
-from flowkeel.model.values import JsonObject, decode, encode_within
+from flowkeel.model.values import JsonObject, decode
 from flowkeel.scheduler.core import inputs, outcomes
 from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.commands import Cancel, ChildEnded, ChildOutcome, ChildRefused, Start
@@ -13,8 +13,7 @@ from flowkeel.scheduler.core.state import ESCAPED, Execution, RunState
 from flowkeel.scheduler.core.step import Step
 
 
-def launch(step: Step, vertex: Vertex, item: int | None) -> int:
-    """Start a child and return the size of its inputs."""
+def launch(step: Step, vertex: Vertex, item: int | None) -> None:
     state = step.state
     limits = state.program.limits
     if state.depth >= limits.child_depth:
@@ -24,9 +23,8 @@ def launch(step: Step, vertex: Vertex, item: int | None) -> int:
         for name, variable in _settings(vertex).input_mapping.items()
         if variable in state.variables
     }
-    text = encode_within(mapped | inputs.bound(state, vertex, item), "the child's inputs", limits)
+    text = step.measure(mapped | inputs.bound(state, vertex, item), "the child's inputs")
     step.effects.append(start_child(state, outcomes.begin(step, vertex, item, text)))
-    return len(text)
 
 
 def _settings(vertex: Vertex) -> SubWorkflow:

@@ -74,7 +74,7 @@ def _why_pending(state: RunState, vertex: Vertex, run: NodeRun) -> str:
         return "the run waits for a concurrency slot"
     if run.status != PENDING:
         full = f"the run is at its maxParallel of {state.program.plan.max_parallel}"
-        return "the run is paused" if state.paused else full
+        return "the run is paused" if state.paused else "it is about to start" if state.can_start() else full
     sources = dict.fromkeys(
         state.program.vertices[link.source].id + ("" if link.held_by is None else " (in a loop)")
         for link in vertex.incoming

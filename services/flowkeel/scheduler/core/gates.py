@@ -3,21 +3,18 @@
 from hashlib import sha256
 from typing import Final
 
-from flowkeel.model import core_types, ids
+from flowkeel.model import ids
 from flowkeel.model.errors import Failure, FlowkeelError
 from flowkeel.model.owner import subject_of
-from flowkeel.model.parameters import Resolver
+from flowkeel.model.questions import question_of
 from flowkeel.model.schemas import compile_schema
-from flowkeel.model.values import Json, JsonObject, encode_within, json_equal
+from flowkeel.model.values import Json, JsonObject, json_equal
 from flowkeel.scheduler.core import loops, outcomes
 from flowkeel.scheduler.core.checks import check_schema
 from flowkeel.scheduler.core.state import Execution, RunState
 from flowkeel.scheduler.core.step import Step
 
 _KEY_CHARACTERS: Final = 256
-_GATE_OF_KIND: Final = {"approval": core_types.APPROVAL_GATE, "clarification": core_types.CLARIFICATION_GATE}
-_KIND_OF_GATE: Final = {gate: kind for kind, gate in _GATE_OF_KIND.items()}
-_NAMED_BY: Final = {"external-event": "eventType", "custom": "customKind"}
 
 
 def open_gate(step: Step, execution: Execution, parameters: JsonObject) -> None:
@@ -28,7 +25,7 @@ def open_gate(step: Step, execution: Execution, parameters: JsonObject) -> None:
     payload = _question(state, execution, parameters) | {
         "key": key if len(key) <= _KEY_CHARACTERS else digest
     }
-    encode_within(payload, "the interrupt", state.program.limits)
+    step.measure(payload, "the interrupt")
     step.emit("interrupt.requested", payload, node_id, {"id": interrupt_id})
     suspended = {
         "nodeId": node_id,
@@ -46,52 +43,17 @@ def open_gate(step: Step, execution: Execution, parameters: JsonObject) -> None:
 
 def _question(state: RunState, execution: Execution, parameters: JsonObject) -> JsonObject:
     vertex = execution.vertex
-    if vertex.type_id == core_types.INTERRUPT:
-        kind, data = parameters["kind"], _checked_data(parameters["kind"], parameters["data"])
-    else:
-        kind = _KIND_OF_GATE[vertex.type_id]
-        data = {name: value for name, value in parameters.items() if name not in ("timeoutMs", "profile")}
+    kind, data = question_of(vertex.type_id, parameters)
     if kind == "approval":
         withdrawn = _withdrawn_actions(state, execution)
         named = {"artifactId": vertex.id, "artifactType": "node", "title": vertex.node.name or vertex.id}
         data = named | data | {"actions": [action for action in data["actions"] if action not in withdrawn]}
-        _check_quorum(data)
-    question = {"kind": kind, "data": data}
+    question: JsonObject = {"kind": kind, "data": data}
     if parameters.get("timeoutMs"):
         question["timeoutMs"] = int(parameters["timeoutMs"])
     if "resumeSchema" in parameters:
         question["resumeSchema"] = parameters["resumeSchema"]
-    # A broken schema fails the node now, in place of refusing every answer later.
-    for holder, name in [(question, "resumeSchema"), *((each, "schema") for each in _questions(kind, data))]:
-        if name in holder:
-            compile_schema(holder[name])
     return question
-
-
-def _questions(kind: str, data: JsonObject) -> list[JsonObject]:
-    return list(data["questions"]) if kind == "clarification" else []
-
-
-def _checked_data(kind: str, data: JsonObject) -> JsonObject:
-    """`core.interrupt` takes as `data` what the gate of its kind takes as parameters."""
-    if kind in _GATE_OF_KIND:
-        checked = Resolver(core_types.DECLARATIONS[_GATE_OF_KIND[kind]], {}).resolve(data)
-        assert isinstance(checked, dict)
-        return data | checked
-    if not isinstance(data.get(_NAMED_BY[kind]), str):
-        raise FlowkeelError("flowkeel.invalid_parameter", f"data.{_NAMED_BY[kind]}: expected a string")
-    if kind == "external-event":
-        data = {**data, "correlation": data.get("correlation", {})}
-        if not isinstance(data["correlation"], dict):
-            raise FlowkeelError("flowkeel.invalid_parameter", "data.correlation: expected an object")
-    return data
-
-
-def _check_quorum(data: JsonObject) -> None:
-    needed, listed = data.get("requiredApprovals", 1), len(data.get("approversList", ()))
-    if 0 < listed < needed:
-        message = f"approversList: expected at least the {needed} of requiredApprovals, found {listed}"
-        raise FlowkeelError("flowkeel.invalid_parameter", message)
 
 
 def _withdrawn_actions(state: RunState, execution: Execution) -> set[str | None]:

@@ -3,7 +3,6 @@
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.limits import exceeded
 from flowkeel.model.parameters import SKIP
-from flowkeel.model.values import encode_within
 from flowkeel.scheduler.core import builtin, children, gates, inputs, outcomes, tasks
 from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.checks import json_type
@@ -12,41 +11,34 @@ from flowkeel.scheduler.core.state import Execution
 from flowkeel.scheduler.core.step import Step
 
 
-def launch(step: Step, vertex: Vertex, item: int | None = None) -> int:
-    """Start a node or an item, or else skip or fail it. Returns the size of the inputs that it sent out."""
-    size: int | None
+def launch(step: Step, vertex: Vertex, item: int | None = None) -> None:
+    """Start a node or an item, or else skip or fail it."""
     try:
         if vertex.is_map and item is None:
-            size = _open_map(step, vertex)
-        elif vertex.worker_type is not None:
-            size = tasks.launch(step, vertex, item)
+            _open_map(step, vertex)
         elif vertex.child_workflow is not None:
-            size = children.launch(step, vertex, item)
+            children.launch(step, vertex, item)
+        elif (parameters := inputs.resolved(step.state, vertex, item)) is SKIP:
+            _skip(step, vertex, item)
+        elif vertex.worker_type is not None:
+            tasks.launch(step, vertex, item, parameters)
         else:
-            size = _run_builtin(step, vertex)
+            behave = builtin.BEHAVIOURS.get(vertex.type_id, gates.open_gate)
+            behave(step, outcomes.begin(step, vertex, None), parameters)
     except FlowkeelError as error:
-        execution = step.state.execution_at(vertex.index, item)
-        outcomes.fail(
-            step, execution or outcomes.begin(step, vertex, item, words.NOT_LAUNCHED), error.as_failure()
-        )
-        return 0
-    if size is None and item is None:
+        begun = step.state.execution_at(vertex.index, item)
+        execution = begun or outcomes.begin(step, vertex, item, words.NOT_LAUNCHED)
+        outcomes.fail(step, execution, error.as_failure())
+
+
+def _skip(step: Step, vertex: Vertex, item: int | None) -> None:
+    if item is None:
         outcomes.skip(step, vertex, words.PARAMETER_MISSING)
-    elif size is None:
+    else:
         step.emit(words.ITEM_SKIPPED, {"nodeId": vertex.id, "item": item}, vertex.id)
-    return size or 0
 
 
-def _run_builtin(step: Step, vertex: Vertex) -> int | None:
-    parameters = inputs.resolved(step.state, vertex, None)
-    if parameters is SKIP:
-        return None
-    behave = builtin.BEHAVIOURS.get(vertex.type_id, gates.open_gate)
-    behave(step, outcomes.begin(step, vertex, None), parameters)
-    return 0
-
-
-def _open_map(step: Step, vertex: Vertex) -> int:
+def _open_map(step: Step, vertex: Vertex) -> None:
     state = step.state
     limits, items = state.program.limits, None
     if state.nodes[vertex.index].map is None:
@@ -55,10 +47,9 @@ def _open_map(step: Step, vertex: Vertex) -> int:
             raise FlowkeelError("validation_error", f"items: expected an array, found {json_type(items)}")
         if len(items) > limits.map_items:
             raise exceeded("the map's items", "map_items", limits.map_items, len(items))
-        encode_within(items, "the map's items", limits)
+        step.measure(items, "the map's items")
     outcomes.begin(step, vertex, None, items)
     step.stirred.append(vertex.index)
-    return 0
 
 
 def halt(step: Step, execution: Execution, spare_tasks: bool) -> None:

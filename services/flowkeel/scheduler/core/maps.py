@@ -1,18 +1,11 @@
 """`core.map`: keeping its window of items full, and joining them once."""
 
-from typing import Final
-
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.plan import Map
-from flowkeel.model.values import encode_within
 from flowkeel.scheduler.core import launching, outcomes
 from flowkeel.scheduler.core.program import Vertex
 from flowkeel.scheduler.core.state import Execution, MapRun
-from flowkeel.scheduler.core.step import Step
-
-# Items that share a large input must not hold a copy each, so the window also closes at this many
-# times the limit on one value.
-_WINDOW_VALUES: Final = 16
+from flowkeel.scheduler.core.step import VALUES_AT_ONCE, Step
 
 
 def proceed(step: Step, vertex: Vertex) -> None:
@@ -33,8 +26,10 @@ def _fill_window(step: Step, vertex: Vertex, items: MapRun) -> None:
     assert isinstance(action, Map)
     width = action.max_parallel or program.plan.max_parallel or len(items.items)
     while items.unstarted and items.verdict is None and len(items.open) < width:
-        size = launching.launch(step, vertex, items.unstarted[-1])
-        if size * len(items.open) >= _WINDOW_VALUES * program.limits.value_bytes:
+        before = step.measured_bytes
+        launching.launch(step, vertex, items.unstarted[-1])
+        # Items that share a large input each hold a copy of it, so bytes close the window too.
+        if (step.measured_bytes - before) * len(items.open) >= VALUES_AT_ONCE * program.limits.value_bytes:
             return
 
 
@@ -46,7 +41,7 @@ def _join(step: Step, execution: Execution, items: MapRun) -> None:
     else:
         results = [items.results[item] for item in range(len(items.items))]
         try:
-            encode_within(results, f"the result of map {execution.vertex.id}", step.state.program.limits)
+            step.measure(results, f"the result of map {execution.vertex.id}")
         except FlowkeelError as error:
             outcomes.fail(step, execution, error.as_failure())
         else:

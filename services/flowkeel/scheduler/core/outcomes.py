@@ -122,7 +122,7 @@ def _close_routing(
     private: JsonObject | None,
     outputs: JsonObject,
 ) -> None:
-    """A condition that cannot be evaluated fails the run: the node's outcome stands, and no route is guessed."""
+    """A condition that cannot be evaluated fails the run. The outcome stands, and no route is guessed."""
     vertex = execution.vertex
     dead, broken = [], None
     for link in vertex.tested:

@@ -1,14 +1,15 @@
 """A plan made ready to run: nodes by position, links with their tests, and compiled bindings."""
 
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Final
 
 from msgspec import UNSET, Struct, field
+from msgspec.structs import replace
 
 from flowkeel.model import core_types
 from flowkeel.model.bindings import Binding, Constant, ListOf, ObjectOf, Path, Scope
 from flowkeel.model.conditions import predicate
-from flowkeel.model.evaluation import evaluator
+from flowkeel.model.evaluation import Evaluator, evaluator
 from flowkeel.model.limits import Limits
 from flowkeel.model.node_types import Throttle
 from flowkeel.model.parameters import Resolver
@@ -26,9 +27,7 @@ from flowkeel.model.plan import (
     WorkerTask,
 )
 from flowkeel.model.schemas import compile_schema
-from flowkeel.model.values import Json
-
-Evaluator = Callable[[Scope], Json]
+from flowkeel.model.templates import paths_of
 
 # A link's rule is its edge's trigger rule, or one of these.
 READ: Final = "read"
@@ -103,7 +102,9 @@ class Program:
         self.trusted = True
 
         nodes = {node.id: node for node in plan.nodes}
-        self.vertices = [_vertex(index, nodes[node_id], bundle) for index, node_id in enumerate(plan.order)]
+        self.vertices = [
+            _vertex(index, nodes[node_id], bundle, limits) for index, node_id in enumerate(plan.order)
+        ]
         self.by_id = {vertex.id: vertex for vertex in self.vertices}
         self.loops: list[Loop] = []
         self._link_edges()
@@ -117,9 +118,9 @@ class Program:
         self.variables = {variable.name: variable for variable in plan.variables}
         self.defaults = {each.name: each.default for each in plan.variables if each.default is not UNSET}
         self.secret_variables = _secret_variables(plan)
-        self.slot_key = plan.concurrency and evaluator(plan.concurrency.key)
+        self.slot_key = plan.concurrency and evaluator(plan.concurrency.key, limits)
         schema = plan.configurable_schema
-        self.options_schema: Any = None if schema is None else compile_schema(schema)
+        self.options_schema = None if schema is None else compile_schema(schema)
 
     @classmethod
     def untrusted(cls, workflow_id: str, digest: str, limits: Limits) -> "Program":
@@ -187,7 +188,7 @@ class Program:
                 self.loops[vertex.loop].nodes.append(vertex.index)
 
 
-def _vertex(index: int, node: Node, bundle: Bundle) -> Vertex:
+def _vertex(index: int, node: Node, bundle: Bundle, limits: Limits) -> Vertex:
     action = node.action
     worker_type = node.type_id if isinstance(action, WorkerTask) else None
     child_workflow = action.workflow_id if isinstance(action, SubWorkflow | Map) else None
@@ -205,8 +206,8 @@ def _vertex(index: int, node: Node, bundle: Bundle) -> Vertex:
         node.id,
         node.type_id,
         node,
-        inputs=tuple((name, evaluator(binding)) for name, binding in node.inputs.items()),
-        expression=None if expression is None else evaluator(expression),
+        inputs=tuple((name, _evaluator(binding, limits)) for name, binding in node.inputs.items()),
+        expression=None if expression is None else _evaluator(expression, limits),
         worker_type=worker_type,
         child_workflow=child_workflow,
         resolver=Resolver(node_type, node.config) if node_type else None,
@@ -216,6 +217,14 @@ def _vertex(index: int, node: Node, bundle: Bundle) -> Vertex:
         has_effect=node.compensation is not None or node.irreversible,
         is_map=isinstance(action, Map),
     )
+
+
+def _evaluator(binding: Binding, limits: Limits) -> Evaluator:
+    evaluate = evaluator(binding, limits)
+    if any(path.root == "vars" and not path.steps for path in paths_of(binding)):
+        # Variables change in place, and a result that holds them all must not change with them.
+        return lambda scope: evaluate(replace(scope, vars=dict(scope.vars)))
+    return evaluate
 
 
 def _secret_variables(plan: Plan) -> tuple[str, ...]:

@@ -49,7 +49,7 @@ def _key(node_id: str | None, payload: JsonObject) -> Key:
 
 
 class _Recording:
-    """What the source's log says of each execution. In a source that was itself a fork, the last word stands."""
+    """What the source's log says of each execution. If it ran twice, as in a fork, the later one stands."""
 
     def __init__(self, records: list[Record]) -> None:
         self.on_the_way: dict[Key, list[Record]] = {}
@@ -99,6 +99,9 @@ class _ReplayStep(Step):
             else:
                 self.unrecorded.append(key)
         super().emit(type, payload, node_id, private)
+
+    def is_full(self) -> bool:
+        return False
 
     def _compare(self, key: Key, type: str, payload: JsonObject) -> None:
         self.unseen.pop(key, None)

@@ -145,6 +145,7 @@ class EffectFact(Struct):
     child_status: str = ""
     child_rollup: str = "none"
     child_has_effects: bool = False
+    item_value: Json = None
     origin: str = ""  # the run that performed it, if a fork inherited it
 
 
@@ -195,7 +196,7 @@ class RunState(Struct):
     resumed_by: str = ""
 
     # The graph.
-    variables: JsonObject = field(default_factory=dict)  # replaced, never changed in place
+    variables: JsonObject = field(default_factory=dict)  # the same object as `inputs` until one is set
     outputs: dict[str, JsonObject] = field(default_factory=dict)  # unmasked; `{error}` for a failed node
     nodes: list[NodeRun] = field(default_factory=list)  # in plan order
     unsettled: int = 0
@@ -235,6 +236,13 @@ class RunState(Struct):
 
     def scope(self) -> Scope:
         return Scope(self.author_id, self.inputs, self.variables, self.outputs)
+
+    def can_start(self) -> bool:
+        """A node is ready and `maxParallel` lets it start. An open gate holds no place."""
+        if not self.ready:
+            return False
+        most = self.program.plan.max_parallel
+        return most is None or self.running - (len(self.gates.open) if self.gates else 0) < most
 
     def execution_at(self, index: int, item: int | None) -> Execution | None:
         """The open execution of a node, or of one of its items."""

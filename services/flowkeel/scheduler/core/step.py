@@ -5,19 +5,31 @@ from typing import Any, Final
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.records import PRIVATE, Record
-from flowkeel.model.values import JsonObject
+from flowkeel.model.values import Json, JsonObject, encode_within
 from flowkeel.scheduler.core.effects import Effect
 from flowkeel.scheduler.core.state import RunState
 
 Applier = Callable[[RunState, Record], None]
 
+VALUES_AT_ONCE: Final = 16  # a bound on bytes, as a multiple of the limit on one value
+_RECORDS_AT_ONCE: Final = 8192
 _NO_PAYLOAD: Final[JsonObject] = {}
 
 
 class Step:
     """`private` must be plain JSON (lists, never tuples), since a rebuild sees it decoded."""
 
-    __slots__ = ("_appliers", "effects", "now_ms", "records", "refusal", "reply", "state", "stirred")
+    __slots__ = (
+        "_appliers",
+        "effects",
+        "measured_bytes",
+        "now_ms",
+        "records",
+        "refusal",
+        "reply",
+        "state",
+        "stirred",
+    )
 
     def __init__(self, state: RunState, now_ms: int, appliers: Mapping[str, Applier]) -> None:
         self.state = state
@@ -27,6 +39,7 @@ class Step:
         self.reply: Any = None
         self.refusal: FlowkeelError | None = None  # one that was audited, and so has records
         self.stirred: list[int] = []  # maps that this step must look at again
+        self.measured_bytes = 0
         self._appliers = appliers
 
     def emit(self, type: str, payload: JsonObject, node_id: str | None = None, private: Any = None) -> None:
@@ -41,6 +54,17 @@ class Step:
     def note(self, type: str, private: Any = None, node_id: str | None = None) -> None:
         """Write a record that never leaves the scheduler."""
         self.append(Record(type, PRIVATE, self.now_ms, node_id, _NO_PAYLOAD, private))
+
+    def measure(self, value: Json, what: str) -> str:
+        """Encode a value that this step computed, or refuse it for its size or depth."""
+        text = encode_within(value, what, self.state.program.limits)
+        self.measured_bytes += len(text)
+        return text
+
+    def is_full(self) -> bool:
+        """A step is one commit and holds up other runs, so past this it starts no node. A tick goes on."""
+        most_bytes = VALUES_AT_ONCE * self.state.program.limits.value_bytes
+        return len(self.records) >= _RECORDS_AT_ONCE or self.measured_bytes >= most_bytes
 
     def append(self, record: Record) -> None:
         """Write a finished record, whose sequence is `PRIVATE` or the next."""

@@ -4,8 +4,7 @@ from typing import Final
 
 from flowkeel.model.errors import Failure, FlowkeelError
 from flowkeel.model.masking import MASK, Secrets
-from flowkeel.model.parameters import SKIP
-from flowkeel.model.values import JsonObject, admit, decode, encode_within
+from flowkeel.model.values import JsonObject, admit, decode
 from flowkeel.scheduler.core import inputs, outcomes
 from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.commands import TaskFailed, TaskInterrupted, TaskStreamed, TaskSucceeded
@@ -20,16 +19,10 @@ _CODE_CHARACTERS: Final = 256
 _MESSAGE_CHARACTERS: Final = 4096
 
 
-def launch(step: Step, vertex: Vertex, item: int | None) -> int | None:
-    """Start a task and return the size of its inputs, or None if a missing parameter skips it."""
-    state = step.state
-    parameters = inputs.resolved(state, vertex, item)
-    if parameters is SKIP:
-        return None
-    text = encode_within(parameters, "the node's inputs", state.program.limits)
+def launch(step: Step, vertex: Vertex, item: int | None, parameters: JsonObject) -> None:
+    text = step.measure(parameters, "the node's inputs")
     execution = outcomes.begin(step, vertex, item, None if vertex.stable_inputs else text)
-    step.effects.append(run_task(state, execution, text))
-    return len(text)
+    step.effects.append(run_task(step.state, execution, text))
 
 
 def run_task(state: RunState, execution: Execution, inputs_json: str | None = None) -> RunTask:

@@ -95,6 +95,8 @@ def _add_fact(
     fact.origin = "" if state.author_id == state.run_id else state.author_id
     fact.unknown = outputs is None and execution.uncertain
     fact.child_id = execution.child_id
+    if execution.item is not None and (items := state.nodes[vertex.index].map) is not None:
+        fact.item_value = items.items[execution.item]
     if child is not None:
         fact.child_status, fact.child_rollup = child["status"], child["rollup"]
         fact.child_has_effects = child["hasEffects"]

@@ -85,7 +85,9 @@ def _close(state: RunState, run: NodeRun, status: str, outputs: JsonObject | Non
 
 def variable_changed(state: RunState, record: Record) -> None:
     value = record.payload["next"] if record.private is None else record.private["secret"]
-    state.variables = state.variables | {record.payload["name"]: value}
+    if state.variables is state.inputs:
+        state.variables = dict(state.inputs)
+    state.variables[record.payload["name"]] = value
 
 
 def _item(state: RunState, record: Record) -> tuple[Vertex, MapRun, int]:
