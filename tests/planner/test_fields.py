@@ -184,7 +184,7 @@ def test_config_and_static_bindings_are_never_templates():
 def test_retries_start_from_the_workflows_default():
     own = node("b", settings={"retry": {"backoffMs": 7_200_000}, "timeoutMs": 9})
     wait = node("d", "core.delay", config={"durationMs": 5})
-    nodes = nodes_of(flow(A, own, wait, child_call("c", "flow"), settings={"maxRetries": 2}))
+    nodes = nodes_of(flow(A, own, wait, child_call("c", "flow"), settings={"maxRetries": 2.0}))
     assert [each.retry for each in nodes.values()] == [
         Retry(3),
         Retry(3, 7_200_000, 2, 7_200_000),

@@ -71,6 +71,7 @@ VARIANTS = {
     "no last newline": RICH.rstrip(),
     "exported": to_yaml(read(RICH)),
     "json": as_json(),
+    "sorted keys": as_json(sort_keys=True),
     "json with tabs, crlf and bom": "\ufeff" + as_json(indent="\t").replace("\n", "\r\n"),
     "flow style": as_json().replace('"nodes"', "nodes"),
 }
@@ -100,7 +101,7 @@ def test_the_digest_ignores_the_order_of_keys_but_not_content():
         ("a: 1\nb: x\0y\n", "U+0000", 2),
         ("a: 'x\x85y'\n", "U+0085", 1),
         ("a: [1\nb: 2\n", "starts on line 1", 2),
-        ('{"a": NaN}', "number", None),
+        ('{"a": NaN}', "number", 1),
         ('{"a": "\\ud800"}', "surrogate", None),
     ],
 )
@@ -112,12 +113,15 @@ def test_what_cannot_be_read_exactly_is_refused(text, words, line):
 
 def test_common_slips_get_a_hint():
     assert "quotes" in refusal_of("sku: {{ inputs.sku }}\n").hint
+    assert "no-break" in refusal_of("id:\xa0flow\nnodes: []\n").hint
+    assert "fence" in refusal_of("```yaml\nid: flow\n```\n").hint
+    assert "comments" in refusal_of('// note\n{"id": "flow"}', "flow.json").hint
     assert "tabs" in refusal_of("a:\n\tb: 1\n").hint
 
 
 def test_a_json_file_is_held_to_json():
     issue = refusal_of('{\n  "a": 1,\n}', "flow.json")
-    assert (issue.document, issue.message[:13]) == ("flow.json", "expected JSON")
+    assert (issue.document, issue.message[:14]) == ("flow.json", "not valid JSON")
     assert issue.line in (2, 3)  # Python 3.13 points at the comma, earlier versions at the brace
 
 

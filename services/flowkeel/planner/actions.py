@@ -11,7 +11,7 @@ from flowkeel.model.values import JsonObject
 from flowkeel.planner import shapes
 from flowkeel.planner.conform import conform
 from flowkeel.planner.report import Place, Report, quoted
-from flowkeel.planner.uses import ITEM_ROOTS, MERGE_ROOTS, Argument, Binder, Call
+from flowkeel.planner.uses import ITEM_ROOTS, MERGE_ROOTS, Argument, Binder, Call, by_name
 
 _TASK: Final = plan.WorkerTask()
 _BUILTIN: Final = plan.Builtin()
@@ -68,7 +68,7 @@ def unsupported(report: Report, place: Place, feature: str) -> None:
 
 def _configure(step: Step, call: Call, config: JsonObject, report: Report) -> None:
     type_id = step.node.type_id
-    for written, value in config.items():
+    for written, value in by_name(config).items():
         place = (*step.place, "config", written)
         name = "delayMs" if type_id == core_types.DELAY and written in _DELAY_NAMES else written
         if name in call.config:
@@ -85,7 +85,7 @@ def _configure(step: Step, call: Call, config: JsonObject, report: Report) -> No
 
 def _bind_inputs(step: Step, inputs: JsonObject, binder: Binder) -> None:
     roots = ITEM_ROOTS if step.node.type_id == core_types.MAP else NODE_ROOTS
-    for name, value in inputs.items():
+    for name, value in by_name(inputs).items():
         place = (*step.place, "inputs", name)
         if accepts_input(step, name, place, binder.report) and step.call:
             step.inputs[name] = binding = binder.node_input(value, place, roots)
@@ -150,7 +150,7 @@ def _sub_workflow(
 ) -> plan.SubWorkflow:
     if (step.node.config or {}).get("waitForCompletion") is False:
         unsupported(binder.report, (*place, "waitForCompletion"), "children that are not waited for")
-    inputs, outputs = config.input_mapping or {}, config.output_mapping or {}
+    inputs, outputs = by_name(config.input_mapping or {}), by_name(config.output_mapping or {})
     step.call = Call((*place, "workflowId"), workflow_id=config.workflow_id, output_mapping=outputs)
     for name, variable in inputs.items():
         binder.supply(step.call, name, Path("vars", (variable,)), (*place, "inputMapping", name), None)

@@ -53,6 +53,8 @@ def _conform(value: Json, annotation: Any, place: Place, report: Report) -> Any:
     except msgspec.ValidationError:
         pass
     for option in _options(annotation):
+        if option is int and isinstance(value, float) and value.is_integer():
+            return _conform(int(value), annotation, place, report)
         if isinstance(value, dict) and _is_struct(option):
             return _conform_struct(value, option, place, report)
         if isinstance(value, dict) and get_origin(option) is dict:

@@ -45,6 +45,12 @@ def json_tokens(text: str) -> Iterator[Token]:
             yield "scalar", json.loads(word) if "\\" in word else word[1:-1], position
 
 
+def json_word_position(text: str, word: str) -> Position | None:
+    """Where `word` first stands outside a string."""
+    found = next((found for found in _JSON_TOKEN.finditer(text) if found[0] == word), None)
+    return position_at(text, found.start()) if found else None
+
+
 def fields_of(tokens: Iterable[Token]) -> Iterator[Field]:
     open_containers: list[_Container] = []
     for kind, text, position in tokens:

@@ -12,7 +12,14 @@ from flowkeel.model.errors import FlowkeelError, Issue
 from flowkeel.model.limits import DEFAULT_LIMITS, Limits, exceeded
 from flowkeel.model.plan import digest_of
 from flowkeel.model.values import ABSENT, Json, JsonObject, encode_canonical, encode_within, exact_number
-from flowkeel.planner.positions import Token, UnreadableError, fields_of, json_tokens, locate
+from flowkeel.planner.positions import (
+    Token,
+    UnreadableError,
+    fields_of,
+    json_tokens,
+    json_word_position,
+    locate,
+)
 from flowkeel.planner.report import MAX_ISSUES, Finding, Report, path_text, quoted, refusal
 
 
@@ -79,8 +86,7 @@ class Source:
                 parsed = _read_json(self._text, limits)
             except json.JSONDecodeError as error:
                 if named_json:
-                    cause = error.msg.removesuffix(" at").removesuffix(" starting").lower()
-                    raise UnreadableError(f"expected JSON: {cause}", (error.lineno, error.colno)) from None
+                    raise _json_error(error) from None
             else:
                 self._is_json = True
                 return parsed
@@ -120,9 +126,12 @@ def _read_json(text: str, limits: Limits) -> tuple[Json, bool]:
         repeats = repeats or len(members) < len(pairs)
         return members
 
+    def refuse_constant(word: str) -> NoReturn:
+        raise UnreadableError(f"expected a finite number, found {word}", json_word_position(text, word))
+
     try:
         value = json.loads(
-            text, object_pairs_hook=build_object, parse_float=exact_number, parse_constant=_not_a_number
+            text, object_pairs_hook=build_object, parse_float=exact_number, parse_constant=refuse_constant
         )
         encode_within(value, "the definition", replace(limits, value_bytes=sys.maxsize))
     except RecursionError:
@@ -134,8 +143,17 @@ def _read_json(text: str, limits: Limits) -> tuple[Json, bool]:
     return value, repeats
 
 
-def _not_a_number(word: str) -> NoReturn:
-    raise ValueError(word)
+def _json_error(error: json.JSONDecodeError) -> UnreadableError:
+    cause = error.msg.removesuffix(" at").removesuffix(" starting").lower()
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    hint = None
+    if after.startswith(("//", "/*", "#")):
+        hint = "JSON has no comments; YAML has"
+    elif before.endswith(",") and after.startswith(("}", "]")):
+        hint = "remove the comma before it"
+    elif after.startswith("```"):
+        hint = "remove the Markdown fence"
+    return UnreadableError(f"not valid JSON: {cause}", (error.lineno, error.colno), hint)
 
 
 def read_document(document: Document, limits: Limits = DEFAULT_LIMITS) -> Json:

@@ -10,7 +10,7 @@ from flowkeel.planner import shapes
 from flowkeel.planner.actions import unsupported
 from flowkeel.planner.conform import conform
 from flowkeel.planner.report import Place, Report
-from flowkeel.planner.uses import Argument
+from flowkeel.planner.uses import Argument, by_name
 from flowkeel.planner.variables import InputChecker
 
 _ANY_TIME: Final = datetime(2000, 1, 1, tzinfo=UTC)
@@ -41,7 +41,7 @@ def _schedule(trigger: shapes.Trigger, checker: InputChecker, place: Place, repo
         report.add(
             "invalid_field", (*place, "timezone"), "expected an IANA time zone, such as Europe/Berlin", hint
         )
-    inputs = config.inputs or {}
+    inputs = by_name(config.inputs or {})
     given = {name: Argument((*place, "inputs", name), Constant(value)) for name, value in inputs.items()}
     checker.check(given, (*place, "inputs"), report)
     return Schedule(trigger.id, config.cron, config.timezone, config.overlap, config.catch_up, inputs)

@@ -29,6 +29,11 @@ START_ROOTS: Final = frozenset[Root]({"inputs", "vars"})
 UNKNOWN: Final = Path("run_id")  # stands for a value that is known only at run time, or did not compile
 
 
+def by_name(members: JsonObject) -> JsonObject:
+    """The order in which names are written is not part of a plan. Inside a value, it is."""
+    return members if len(members) < 2 else {name: members[name] for name in sorted(members)}
+
+
 class Argument(Struct, gc=False):
     place: Place
     binding: Binding = UNKNOWN
@@ -99,7 +104,7 @@ class Binder:
     def mapping(self, members: JsonObject, call: Call, roots: frozenset[Root]) -> dict[str, Binding]:
         """A compensation's `inputMapping`, which holds no node back."""
         bindings = {}
-        for name, value in members.items():
+        for name, value in by_name(members).items():
             place = (*call.inputs_place, name)
             bindings[name] = self._compiled(compile_mapping, value, place, roots)
             self.supply(call, name, bindings[name], place, None)

@@ -24,6 +24,12 @@ from flowkeel.planner.scalars import plain_value
 _UNWRITABLE: Final = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _TEXT_TAGS: Final = ("!", "tag:yaml.org,2002:str")
 _QUOTE_TEMPLATES: Final = 'put a value that starts with {{ in quotes: "{{ inputs.name }}"'
+_SLIPS: Final = (
+    (re.compile(r"^ *\t", re.MULTILINE), "indent with spaces, not tabs"),
+    (re.compile(r"^```", re.MULTILINE), "remove the Markdown fence"),
+    (re.compile("\xa0"), "replace the no-break space (U+00A0) with a plain one"),
+    (re.compile(r"\{\{|\$\{"), "put a value that holds {{ }} or ${ } in quotes"),
+)
 
 
 def read_yaml(text: str, limits: Limits) -> tuple[Json, bool]:
@@ -123,15 +129,14 @@ def _syntax_error(error: MarkedYAMLError, text: str) -> UnreadableError:
     mark = error.problem_mark
     start = error.context_mark
     context = f" ({error.context} that starts on line {start.line + 1})" if start and error.context else ""
-    hint = None
-    if mark:
-        line = text.replace("\r\n", "\n").replace("\r", "\n").split("\n", mark.line + 1)[mark.line :][:1]
-        if line and line[0].lstrip(" ").startswith("\t"):
-            hint = "indent with spaces, not tabs"
-        elif line and "{{" in line[0]:
-            hint = "put a value that holds {{ }} in quotes"
-    position = (mark.line + 1, mark.column + 1) if mark else None
-    return UnreadableError(f"expected YAML: {error.problem}{context}", position, hint)
+    message = f"not valid YAML: {error.problem}{context}"
+    if mark is None:
+        return UnreadableError(message)
+    near = "\n".join(
+        text.splitlines()[max(mark.line - 1, 0) : mark.line + 1]
+    )  # a slip often shows a line late
+    hint = next((hint for slip, hint in _SLIPS if slip.search(near)), None)
+    return UnreadableError(message, (mark.line + 1, mark.column + 1), hint)
 
 
 def _position(event: Any) -> Position:
