@@ -46,10 +46,14 @@ async def survey(client: Client, run_id: str) -> Survey:
             [each.child_run_id] if each.child_run_id else [] for each in entries if each.state == "running"
         ]
     for children in under_way:
-        below = [await survey(client, child) for child in children]
-        questions = [question for each in below for question in each.questions]
-        found.questions += questions
-        found.moving |= not questions or any(each.moving for each in below)
+        known = len(found.questions)
+        for child in children:
+            if found.moving and found.questions:  # enough to act on, however many children are left
+                return found
+            below = await survey(client, child)
+            found.questions += below.questions
+            found.moving |= below.moving
+        found.moving |= len(found.questions) == known
     return found
 
 
@@ -60,10 +64,8 @@ def can_ask() -> bool:
 async def ask(client_as: Callable[[str], Client], run_id: str, interrupt: Interrupt) -> None:
     """Ask once. A refused answer is shown, and the question stays open. Raises EOFError on Ctrl-D."""
     data = data_of(interrupt)
-    about = {
-        "Description": data.get("description"),
-        "About": clipped(value_text(data.get("artifactData")), 2000),
-    }
+    async with client_as("") as client:
+        about = await _about(client, run_id, interrupt)
     terminal.tell([("? ", "bold yellow"), (question_text(interrupt), "bold")], *facts(about, "  "))
     try:
         named = data.get("approversList") or data.get("requiredApprovals", 1) != 1
@@ -73,6 +75,17 @@ async def ask(client_as: Callable[[str], Client], run_id: str, interrupt: Interr
             await client.resolve(run_id, value, interrupt_id=interrupt.interrupt_id)
     except FlowkeelError as refusal:
         terminal.tell(error_line(refusal.code, refusal.message))
+
+
+async def _about(client: Client, run_id: str, interrupt: Interrupt) -> dict[str, str | None]:
+    if not interrupt.compensation:
+        data = data_of(interrupt)
+        artifact = clipped(value_text(data.get("artifactData")), 2000)
+        return {"Description": str(data.get("description") or ""), "About": artifact}
+    for entry in (await client.get_compensation(run_id)).entries:
+        if entry.interrupt_id == interrupt.interrupt_id:
+            return {"Inverse": entry.type_id, "Inputs": clipped(value_text(entry.inputs), 2000)}
+    return {}
 
 
 async def _answer(interrupt: Interrupt) -> Json:

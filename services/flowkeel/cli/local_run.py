@@ -19,9 +19,10 @@ from flowkeel.cli.terminal import Line
 from flowkeel.cli.views.progress import Progress
 from flowkeel.model import ids
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.model.values import JsonObject
+from flowkeel.model.values import JsonObject, to_text
 from flowkeel.planner.reader import Document as Definition
 from flowkeel.sdk import Client, Document, Interrupt, Node, PinnedPlan, Worker
+from flowkeel.wire.errors import RETRYABLE_CODES
 
 _IDLE_MS: Final = 200
 _DRAIN_S: Final = 10
@@ -41,6 +42,7 @@ class LocalRun:
     status: str = ""  # empty until the run exists
     settled: bool = False  # it has ended, and nothing in the database is unfinished or owed
     questions: list[tuple[str, Interrupt]] = field(default_factory=list)
+    outputs_json: str = ""
     summary: list[Line] = field(default_factory=list)
 
     @property
@@ -69,12 +71,14 @@ class LocalRun:
                     if self.nodes:
                         worker = Worker(self.nodes, engine.address, api_key="", drain_timeout_s=_DRAIN_S)
                         await working.enter_async_context(worker)
-                    if documents:
-                        await client.start(workflow_id, inputs, idempotency_key=self.database.stem)
-                    self.status = "running"
+                    if stop.is_set():
+                        return
                     async with display.showing():
+                        self.status = "running"  # from here on the database may hold the run
+                        if documents:
+                            await self._start(client, workflow_id, inputs)
                         await _first_of(self._watch(client, display), stop.wait())
-                    if stop.is_set() and self.nodes:
+                    if stop.is_set() and self.nodes and progress.is_working:
                         terminal.tell(
                             "", f"Giving running nodes {_DRAIN_S} s to finish. Ctrl-C again leaves now."
                         )
@@ -91,6 +95,14 @@ class LocalRun:
         for schedule in await client.list_schedules():  # one run was asked for
             await client.pause_schedule(schedule.workflow_id, schedule.trigger_id)
         return workflow_id, await client.get_plan(workflow_id)
+
+    async def _start(self, client: Client, workflow_id: str, inputs: JsonObject | None) -> None:
+        try:
+            await client.start(workflow_id, inputs, idempotency_key=self.database.stem)
+        except FlowkeelError as refusal:
+            if refusal.code not in RETRYABLE_CODES:  # otherwise the run may exist after all
+                self.status = ""
+            raise
 
     async def _find(self, client: Client) -> tuple[str, PinnedPlan]:
         try:
@@ -152,6 +164,7 @@ class LocalRun:
     async def _conclude(self, client: Client) -> None:
         run = await client.get_run(self.run_id, omit_node_values=True)
         self.status = run.status
+        self.outputs_json = to_text(run.result.outputs) if run.result else ""
         if not self.as_json:
             self.summary = explanation(run, await unwind_of(client, run), with_facts=False)
         pages = await asyncio.gather(

@@ -13,7 +13,7 @@ from flowkeel.cli.remote import Remote, calls_engine, gather_pages
 from flowkeel.cli.terminal import Line
 from flowkeel.cli.views.run import MOST_OF_A_STATE, summary_lines
 from flowkeel.cli.views.unwind import audit_lines, entry_detail_lines, stuck_entries, unwind_lines
-from flowkeel.sdk import Client, Compensation, FlowkeelError
+from flowkeel.sdk import Client, Compensation, CompensationEntry, FlowkeelError
 
 Entry = Annotated[
     int | None, Option(metavar="N", min=0, max=2**31, help="The entry, when more than one could be meant.")
@@ -24,6 +24,7 @@ PlanVersion = Annotated[
 ]
 Wait = Annotated[bool, Option("--wait", help="Return when the unwind has finished or needs a person again.")]
 
+_WHY: Final = ' --justification "$WHY"'  # pasted as it is, this is empty and the skip is refused
 _FASTEST_POLL_S: Final = 0.02
 _SLOWEST_POLL_S: Final = 1.0
 
@@ -168,8 +169,8 @@ async def audit(client: Client, remote: Remote, run_id: RunId) -> None:
 
 def _open_approvals(unwind: Compensation) -> dict[int | None, str]:
     """By entry. That of a terminate has none."""
-    approvals = {None: unwind.interrupt_id, **{each.ordinal: each.interrupt_id for each in unwind.entries}}
-    return {ordinal: interrupt_id for ordinal, interrupt_id in approvals.items() if interrupt_id}
+    approvals = [(None, unwind.interrupt_id), *((each.ordinal, each.interrupt_id) for each in unwind.entries)]
+    return {ordinal: interrupt_id for ordinal, interrupt_id in approvals if interrupt_id}
 
 
 def _chosen(unwind: Compensation, entry: int | None, terminate: bool) -> str:
@@ -190,7 +191,8 @@ async def _report(
     while wait and await _is_moving(client, unwind):
         await asyncio.sleep(min(_FASTEST_POLL_S + (monotonic() - began) / 4, _SLOWEST_POLL_S))
         unwind = await client.get_compensation(unwind.run_id)
-    remote.show(unwind, lambda: [*unwind_lines(unwind, every), *_next_steps(remote, unwind)])
+    irreversible = await _unacknowledged(client, unwind)
+    remote.show(unwind, lambda: [*unwind_lines(unwind, every), *_next_steps(remote, unwind, irreversible)])
     return exits.WAITING if wait and (stuck_entries(unwind) or _open_approvals(unwind)) else exits.OK
 
 
@@ -203,26 +205,31 @@ async def _is_moving(client: Client, unwind: Compensation) -> bool:
     return (await client.get_run(unwind.run_id, omit_node_values=True)).result is None
 
 
-def _next_steps(remote: Remote, unwind: Compensation) -> list[Line]:
+async def _unacknowledged(client: Client, unwind: Compensation) -> list[CompensationEntry]:
+    """Terminating a plan leaves irreversible entries as they are, so only the run says if they are owed."""
+    entries = [entry for entry in unwind.entries if entry.state == "irreversible"]
+    if not entries or unwind.status in ("pending", "running"):
+        return []
+    run = await client.get_run(unwind.run_id, omit_node_values=True)
+    return entries if "owes-undo" in run.summary.attention else []
+
+
+def _next_steps(remote: Remote, unwind: Compensation, irreversible: list[CompensationEntry]) -> list[Line]:
     def command(action: str, *words: object) -> str:
         return "  " + remote.command("compensation", action, unwind.run_id, *words)
 
+    def about(entry: CompensationEntry, action: str) -> str:
+        return command(action, "--entry", entry.ordinal, "--plan-version", unwind.plan_version)
+
     lines: list[Line] = []
     for entry in stuck_entries(unwind)[:MOST_OF_A_STATE]:
-        which = ("--entry", entry.ordinal, "--plan-version", unwind.plan_version)
-        lines += ["", *entry_detail_lines(entry), command("retry", *which)]
-        lines.append(command("skip", *which, "--justification", "..."))
-    for entry in [each for each in unwind.entries if each.state == "irreversible"][:MOST_OF_A_STATE]:
-        lines += [
-            "",
-            f"Entry {entry.ordinal} cannot be undone, and stays owed until someone acknowledges it:",
-        ]
-        lines.append(command("skip", "--entry", entry.ordinal, "--justification", "..."))
+        lines += ["", *entry_detail_lines(entry), about(entry, "retry"), about(entry, "skip") + _WHY]
+    for entry in irreversible[:MOST_OF_A_STATE]:
+        lines += ["", f"Entry {entry.ordinal} cannot be undone, and stays owed until it is acknowledged:"]
+        lines.append(about(entry, "skip") + _WHY)
     for ordinal, interrupt_id in list(_open_approvals(unwind).items())[:MOST_OF_A_STATE]:
         subject = "Terminating the plan" if ordinal is None else f"Entry {ordinal}"
-        lines += [
-            "",
-            [(f"{subject} waits for approval", "yellow")],
-            command("approve", "--interrupt", interrupt_id),
-        ]
+        lines += ["", [(f"{subject} waits for approval", "yellow")]]
+        lines += [] if ordinal is None else entry_detail_lines(unwind.entries[ordinal])[1:]
+        lines.append(command("approve", "--interrupt", interrupt_id))
     return lines

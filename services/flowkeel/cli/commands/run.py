@@ -6,6 +6,7 @@ from typing import Annotated, Final
 import typer
 from typer import Argument, Option
 
+from flowkeel.bus.cloudevents import MAX_EVENT_BYTES
 from flowkeel.cli import exits, terminal
 from flowkeel.cli.definitions import read_documents
 from flowkeel.cli.following import question_lines
@@ -14,6 +15,7 @@ from flowkeel.cli.local_run import LocalRun
 from flowkeel.cli.nodes import load
 from flowkeel.cli.options import HttpAllow, Inputs, Nodes, invalid, json_object
 from flowkeel.cli.terminal import Line, shell
+from flowkeel.cli.views.run import LONGEST_OUTPUTS
 
 _FOLDER: Final = Path(".flowkeel", "runs")
 
@@ -48,18 +50,29 @@ def run(
     local = LocalRun(resume or _FOLDER / f"{secrets.token_hex(12)}.db", load(nodes, http_allow), as_json)
     if not resume:
         _FOLDER.mkdir(mode=0o700, parents=True, exist_ok=True)  # a log holds sensitive inputs
+    disposable = False
     try:
         run_on_fast_loop(local.execute(documents, values))
         try:
             terminal.say(*(["", *local.summary] if local.summary else []))
         except BrokenPipeError:
             terminal.discard_output()
+        _save_long_outputs(local)
+        disposable = local.settled
     finally:
-        if local.settled or not (local.status or resume):
+        if disposable or not (local.status or resume):
             _delete(local.database)
         elif local.status:
             terminal.tell(*_carrying_on(local, nodes or [], http_allow or []))
-    raise typer.Exit(exits.for_run(local.status))
+    raise typer.Exit(exits.for_run(local.status) if local.status else exits.INTERRUPTED)
+
+
+def _save_long_outputs(local: LocalRun) -> None:
+    """Outputs too long to print whole would otherwise go with the database."""
+    if len(local.outputs_json.encode()) > (MAX_EVENT_BYTES // 2 if local.as_json else LONGEST_OUTPUTS):
+        file = local.database.with_suffix(".outputs.json")
+        file.write_text(local.outputs_json + "\n", "utf-8")
+        terminal.tell(f"The whole outputs are in {file}")
 
 
 def _delete(database: Path) -> None:

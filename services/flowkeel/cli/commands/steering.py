@@ -116,7 +116,7 @@ def decision(action: str, feedback: str | None) -> dict[str, str]:
 
 
 def _add_decision(name: str, action: str, done: str) -> None:
-    @app.command(name, help=f"{name.capitalize()} an open approval.")
+    @app.command(name, help=f"Answer an open approval with {action}.")
     @calls_engine
     async def decide(
         client: Client,

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
+from flowkeel.cli import terminal
 from flowkeel.cli.nodes import load
 from flowkeel.cli.options import Limit, Mermaid, WorkflowId, invalid
 from flowkeel.cli.remote import Remote, calls_engine, gather_pages
@@ -50,7 +51,11 @@ async def show(
 ) -> None:
     """Print a definition, as YAML that can be registered again."""
     workflow = await client.get_workflow(workflow_id, digest=digest)
-    remote.show(workflow, lambda: to_yaml(workflow.definition).removesuffix("\n").split("\n"))
+    lines = to_yaml(workflow.definition).removesuffix("\n").split("\n")
+    if remote.as_json or all(terminal.visible(line) == line for line in lines):
+        remote.show(workflow, lambda: lines)
+    else:  # spelling a character out would change YAML's text, and does not change JSON's
+        terminal.say_json(workflow.definition)
 
 
 @app.command()

@@ -77,7 +77,7 @@ def _reads_without_edge(plan: Plan) -> list[tuple[str, str]]:
 
 
 def _edge_label(edge: Edge, source: Node) -> str:
-    parts = []
+    parts: list[str] = []
     if edge.rule != "all_success":
         parts.append("on error" if edge.rule == "any_failed" else edge.rule)
     if edge.branches and isinstance(source.action, Conditional):

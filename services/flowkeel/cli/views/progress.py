@@ -60,6 +60,10 @@ class Progress:
     def is_small(self) -> bool:
         return len(self.words) <= SMALL_RUN
 
+    @property
+    def is_working(self) -> bool:
+        return self.unwinding or self._counts["running"] > 0
+
     def apply(self, event: Event) -> Line | None:
         """The line that tells of it, if it deserves one. A large run tells only of trouble and of tenths."""
         node_id, payload = event.node_id or "", event.payload
@@ -69,6 +73,7 @@ class Progress:
             self._remark = _RUN_REMARKS[event.type] + (f" ({clipped(cause)})" if cause else "")
             return self._rationed([("» " + self._remark, "yellow")])
         if event.type == "compensation.started" and "nodeId" in payload and self.is_small:
+            self._remark = _RUN_REMARKS["compensation.requested"]
             attempt = f", attempt {payload['attempt']}" if payload.get("attempt", 1) > 1 else ""
             return self._rationed([(f"» undoing {payload['nodeId']}{attempt}", "yellow")])
         if node_id not in self.words:

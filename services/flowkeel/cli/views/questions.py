@@ -30,8 +30,7 @@ def question_text(interrupt: Interrupt) -> str:
             text = f"the event {data.get('eventType')}"
         case _:
             text = f"an answer to {data.get('customKind', interrupt.kind)}"
-    subject = f"The undo of {interrupt.node_id or 'the run'}" if interrupt.compensation else interrupt.node_id
-    return f"{subject} waits for {clipped(text)}"
+    return f"{'The unwind' if interrupt.compensation else interrupt.node_id} waits for {clipped(text)}"
 
 
 def answering_words(run_id: str, interrupt: Interrupt) -> list[str]:

@@ -16,7 +16,7 @@ _STATE_ORDER: Final = (
     *("running", "retrying", "waiting", "pending"),
 )
 _LONGEST_REASON: Final = 600
-_LONGEST_OUTPUTS: Final = 4000
+LONGEST_OUTPUTS: Final = 2000
 
 
 def failure_text(error: Failure | None) -> str:
@@ -89,7 +89,7 @@ def _node_row(node: NodeState, undone: str) -> list[Span]:
     notes = [undone, reason or (failure_text(node.error) if node.status != "completed" else "")]
     if node.items:
         notes.append(f"{node.items_settled:,} of {count(node.items, 'item')}")
-    elif node.attempts > 1:
+    elif node.attempts > 1 and "attempt" not in reason:
         notes.append(count(node.attempts, "attempt"))
     if node.visit:
         notes.append(f"visit {node.visit + 1}")
@@ -105,8 +105,8 @@ def node_detail_lines(node: NodeState) -> list[Line]:
         "Type": node.type_id,
         "Inputs": value_text(node.inputs),
         "Outputs": value_text(node.outputs),
-        "Error": node.error and f"{node.error.code}: {node.error.message}",
-        "Details": node.error and value_text(node.error.details),
+        "Error": f"{node.error.code}: {node.error.message}" if node.error else "",
+        "Details": value_text(node.error.details) if node.error else "",
         "Children": " ".join(node.child_run_ids),
     }
     return [*columns([_node_row(node, "")], indent="  "), *facts(named, "     ")]
@@ -122,5 +122,5 @@ def result_lines(result: RunResult, whole: bool = False) -> list[Line]:
         lines.append([("Every terminal node was skipped", "yellow"), f": {names}"])
     if result.status == "completed":
         outputs = to_text(result.outputs)
-        lines.append([("Outputs", "bold"), f": {outputs if whole else clipped(outputs, _LONGEST_OUTPUTS)}"])
+        lines.append([("Outputs", "bold"), f": {outputs if whole else clipped(outputs, LONGEST_OUTPUTS)}"])
     return lines
