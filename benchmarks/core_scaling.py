@@ -86,14 +86,13 @@ def best_seconds(program: Program, inputs_json: str, runs: int = 1, tries: int =
 
 
 def growth(name: str, shape: Callable[[int], Nodes], small: int) -> float:
-    seconds = []
+    seconds, line = [], f"{name:13}"
     for size in (small, small * 10):
         inputs = {"items": list(range(size))} if shape is one_map else {"n": 1}
         seconds.append(best_seconds(program_of(shape(size)), to_text(inputs)))
+        line += f"{size:>9,}: {seconds[-1] * 1000:6.1f} ms"
     ratio = seconds[1] / seconds[0]
-    print(
-        f"{name:13}{small:>7,}: {seconds[0] * 1000:6.1f} ms {small * 10:>8,}: {seconds[1] * 1000:6.1f} ms {ratio:6.1f}x"
-    )
+    print(f"{line} {ratio:6.1f}x")
     return ratio
 
 

@@ -1,6 +1,6 @@
 """The node types that the command line's tests run."""
 
-import asyncio
+import time
 from pathlib import Path
 
 from flowkeel.sdk import NodeError, TaskContext, node
@@ -31,7 +31,7 @@ def note(task: TaskContext, path: str) -> None:
 
 
 @node("t.await_file")
-async def await_file(path: str) -> None:
+def await_file(path: str) -> None:
     print("awaiting the file", flush=True)
     while not Path(path).exists():
-        await asyncio.sleep(0.01)
+        time.sleep(0.01)

@@ -1,5 +1,7 @@
 """Help, validate, plan and schema, which need no engine."""
 
+import io
+import json
 import re
 import subprocess
 import sys
@@ -136,6 +138,13 @@ def test_the_plan_as_text_and_json(cli):
     assert plan["terminals"] == ["tickets"]
     assert text.row("trip.charge") == "5 charge trip.charge flight, hotel, car trip.refund, with approval"
     assert text.row("trip.issue_tickets") == "7 tickets trip.issue_tickets confirm, flight (read)"
+
+
+def test_json_is_utf8_whatever_the_locale(cli, monkeypatch):
+    output = io.TextIOWrapper(io.BytesIO(), "ascii")
+    monkeypatch.setattr("sys.stdout", output)
+    cli("plan", write("a", step("a", name="Zoë 界")), "--json")
+    assert json.loads(output.buffer.getvalue())["nodes"][0]["name"] == "Zoë 界"
 
 
 def test_users_text_cannot_change_a_mermaid_chart(cli):

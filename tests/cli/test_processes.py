@@ -74,7 +74,7 @@ def test_ctrl_c_loses_nothing_and_repeats_nothing(cli, tmp_path):
     nodes.write_text(NODES.read_text())
     first = step("first", "t.note", inputs={"path": "notes"}, next="slow")
     file = write("a", first, step("slow", "t.await_file", inputs={"path": "go"}))
-    with started("run", file, "--nodes", nodes) as process:
+    with started("run", file, "--nodes", nodes) as process:  # its thread is still in `slow` when it exits
         read_until(process.stdout, "awaiting the file")
         process.send_signal(signal.SIGINT)
         read_until(process.stderr, "Ctrl-C again")

@@ -71,6 +71,14 @@ def test_a_childs_gate_leaves_the_run_waiting_once_the_rest_is_done(cli):
     assert len(kept()) == 1
 
 
+def test_a_schedule_starts_no_other_run(cli):
+    trigger = {"id": "often", "type": "schedule", "config": {"cron": "* * * * * *"}}
+    pause = step("pause", "core.delay", config={"delayMs": 1200})
+    file = write("a", step("note", "t.note", inputs={"path": "notes"}), pause, triggers=[trigger])
+    assert cli("run", file, "--nodes", NODES).status == 0
+    assert len(Path("notes").read_text().splitlines()) == 1
+
+
 def test_a_gate_that_soon_times_out_is_waited_out(cli):
     outcome = cli("run", write("a", gate(timeoutMs=500)))
     assert outcome.status == 1

@@ -78,9 +78,9 @@ class LocalRun:
                         if documents:
                             await self._start(client, workflow_id, inputs)
                         await _first_of(self._watch(client, display), stop.wait())
-                    if stop.is_set() and self.nodes and progress.is_working:
+                    if stop.is_set() and self.nodes:
                         terminal.tell(
-                            "", f"Giving running nodes {_DRAIN_S} s to finish. Ctrl-C again leaves now."
+                            "", f"Stopping. Nodes have {_DRAIN_S} s to finish; Ctrl-C again leaves now."
                         )
                 await self._conclude(client)
 

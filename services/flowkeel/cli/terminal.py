@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Final
 
 import msgspec
+import typer
 from rich.cells import cell_len
 from rich.console import Console
 from rich.segment import Segment, Segments
@@ -68,8 +69,8 @@ def say_json(value: Json) -> None:
 
 def say_encoded(documents: Iterable[bytes], file: IO[str]) -> None:
     text = b"".join(document + b"\n" for document in documents).decode()
-    file.write(_UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
-    file.flush()
+    safe = _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    typer.echo(safe.encode(), file, nl=False)  # JSON is UTF-8, whatever the locale
 
 
 def discard_output(file: IO[str] | None = None) -> None:

@@ -3,7 +3,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Final
 
-import typer
 from typer import Argument, Option
 
 from flowkeel.bus.cloudevents import MAX_EVENT_BYTES
@@ -12,7 +11,7 @@ from flowkeel.cli.definitions import read_documents
 from flowkeel.cli.following import question_lines
 from flowkeel.cli.hosting.process import run_on_fast_loop
 from flowkeel.cli.local_run import LocalRun
-from flowkeel.cli.nodes import load
+from flowkeel.cli.nodes import leave, load
 from flowkeel.cli.options import HttpAllow, Inputs, Nodes, invalid, json_object
 from flowkeel.cli.terminal import Line, shell
 from flowkeel.cli.views.run import LONGEST_OUTPUTS
@@ -64,7 +63,7 @@ def run(
             _delete(local.database)
         elif local.status:
             terminal.tell(*_carrying_on(local, nodes or [], http_allow or []))
-    raise typer.Exit(exits.for_run(local.status) if local.status else exits.INTERRUPTED)
+    leave(exits.for_run(local.status) if local.status else exits.INTERRUPTED)
 
 
 def _save_long_outputs(local: LocalRun) -> None:

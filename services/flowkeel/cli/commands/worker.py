@@ -3,9 +3,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from flowkeel.cli import exits
 from flowkeel.cli.hosting.options import LogLevel, with_groups
 from flowkeel.cli.hosting.process import run_on_fast_loop, tune_collector
-from flowkeel.cli.nodes import load
+from flowkeel.cli.nodes import leave, load
 from flowkeel.cli.options import HttpAllow, invalid, seconds
 from flowkeel.cli.remote import Connection
 from flowkeel.sdk import Worker
@@ -40,3 +41,4 @@ def worker(
     )
     tune_collector()
     run_on_fast_loop(serving.run())
+    leave(exits.OK)

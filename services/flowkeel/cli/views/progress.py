@@ -60,10 +60,6 @@ class Progress:
     def is_small(self) -> bool:
         return len(self.words) <= SMALL_RUN
 
-    @property
-    def is_working(self) -> bool:
-        return self.unwinding or self._counts["running"] > 0
-
     def apply(self, event: Event) -> Line | None:
         """The line that tells of it, if it deserves one. A large run tells only of trouble and of tenths."""
         node_id, payload = event.node_id or "", event.payload

@@ -87,9 +87,9 @@ def node_lines(nodes: Sequence[NodeState], undone: dict[str, str], every: bool) 
 def _node_row(node: NodeState, undone: str) -> list[Span]:
     reason = clipped(node.reason or "", _LONGEST_REASON)
     notes = [undone, reason or (failure_text(node.error) if node.status != "completed" else "")]
-    if node.items:
+    if node.items and "item" not in reason:
         notes.append(f"{node.items_settled:,} of {count(node.items, 'item')}")
-    elif node.attempts > 1 and "attempt" not in reason:
+    if not node.items and node.attempts > 1 and "attempt" not in reason:
         notes.append(count(node.attempts, "attempt"))
     if node.visit:
         notes.append(f"visit {node.visit + 1}")

@@ -106,6 +106,6 @@ def _conclude(step: Step) -> None:
             _sweep(step)
     if state.effect_facts or state.unwind is not None:
         step.note(words.ENDING)
-        if hooks.begin(step, state.stop and ending.TRIGGERS[state.stop.cause]):
+        if hooks.begin(step, ending.TRIGGERS[state.stop.cause] if state.stop else None):
             return
     ending.finish(step)

@@ -137,7 +137,7 @@ def _vote(step: Step, execution: Execution, interrupt: Interrupt, value: JsonObj
         value = interrupt.edit
     decided_at = (_EPOCH + timedelta(milliseconds=step.now_ms)).isoformat(timespec="milliseconds")
     value = value | {"decidedBy": principal, "decidedAt": decided_at.replace("+00:00", "Z")}
-    fields = {
+    fields: JsonObject = {
         name: value[name] for name in ("action", "refineFeedback", "editedArtifactData") if name in value
     }
     if action == "reject":
@@ -162,12 +162,12 @@ def _side(action: str | None) -> str | None:
 
 def _decides(interrupt: Interrupt, principal: str, action: str) -> bool:
     data = interrupt.payload["data"]
-    needed = data.get("requiredApprovals", 1)
+    needed: int = data.get("requiredApprovals", 1)
     agreeing = 1 + sum(_side(vote) == action for voter, vote in interrupt.votes.items() if voter != principal)
     if action == "accept":
-        return bool(agreeing >= needed)
+        return agreeing >= needed
     if action == "reject":
-        return data.get("rejectionPolicy") != "majority" or agreeing > needed / 2
+        return data.get("rejectionPolicy") != "majority" or agreeing * 2 > needed
     return action == "refine" or (action == "edit-accept" and needed == 1)
 
 

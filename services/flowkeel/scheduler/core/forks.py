@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from msgspec.structs import replace
+
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.records import PRIVATE, TERMINAL_TYPES, Record
 from flowkeel.model.values import JsonObject, to_text
@@ -15,7 +17,7 @@ from flowkeel.scheduler.core.status import status_of
 from flowkeel.scheduler.core.step import Step
 from flowkeel.scheduler.core.unwind import hooks
 
-# How the source stopped is its own affair: a fork decides that again.
+# How the source stopped is its own affair: a branch or a resume decides that again.
 _NOT_COPIED: Final = TERMINAL_TYPES | {
     "run.dead-lettered",
     words.STOPPING,
@@ -49,7 +51,7 @@ def fork(step: Step, command: Fork) -> None:
     else:
         copied = _prefix(command)
     if command.mode == "replay":
-        _replay(step, source, command.source_records, copied, seam)
+        _replay(step, source, command.source_records, len(copied), seam)
         return
     if command.mode == "branch":
         inherited = rebuild(source.run_id, state.program, copied).effect_facts
@@ -85,28 +87,26 @@ def _prefix(command: Fork) -> list[Record]:
 
 
 def _copy(step: Step, records: list[Record], seam: JsonObject) -> None:
+    left_out = _NOT_COPIED - {words.STOPPING} if seam["mode"] == "replay" else _NOT_COPIED
     step.note(words.COPIED_FROM, {"run": seam["source"]})
     for record in records:
-        if record.type not in _NOT_COPIED and not hooks.owns(record):
+        if record.type not in left_out and not hooks.owns(record):
             sequence = PRIVATE if record.sequence == PRIVATE else step.state.next_sequence
-            step.append(
-                Record(record.type, sequence, record.at_ms, record.node_id, record.payload, record.private)
-            )
+            step.append(replace(record, sequence=sequence))
     step.note(words.FORKED, seam)
 
 
-def _replay(
-    step: Step, source: RunState, records: list[Record], copied: list[Record], seam: JsonObject
-) -> None:
+def _replay(step: Step, source: RunState, records: list[Record], cut: int, seam: JsonObject) -> None:
+    cut = replay.clean_cut(records, cut)
     if source.unwind is not None:
         # The recorded unwind is repeated only if a trial shows that the same effects lead up to it.
         trial = Step(RunState(step.state.run_id, source.program), step.now_ms, APPLIERS)
-        _copy(trial, copied, seam)
-        replay.play(trial, source, records)
+        _copy(trial, records[:cut], seam)
+        replay.play(trial, source.run_id, records, cut)
         if _lead_up(trial.state) == _lead_up(source):
             seam = seam | {"recorded": hooks.recorded(source, records)}
-    _copy(step, copied, seam)
-    replay.play(step, source, records)
+    _copy(step, records[:cut], seam)
+    replay.play(step, source.run_id, records, cut)
 
 
 def _lead_up(state: RunState) -> tuple[bool, list[tuple[str, int, int | None]]]:

@@ -19,7 +19,7 @@ _KEY_CHARACTERS: Final = 256
 
 def open_gate(step: Step, execution: Execution, parameters: JsonObject) -> None:
     state, node_id = step.state, execution.vertex.id
-    key = f"{state.run_id}:{node_id}:{execution.visit}"
+    key = f"{state.author_id}:{node_id}:{execution.visit}"
     digest = sha256(key.encode()).hexdigest()
     interrupt_id = f"{ids.tenant_of(state.run_id)}/i{digest[:31]}"
     payload = _question(state, execution, parameters) | {

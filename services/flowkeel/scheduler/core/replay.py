@@ -17,7 +17,7 @@ from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.advance import advance
 from flowkeel.scheduler.core.appliers.nodes import real_outputs
 from flowkeel.scheduler.core.appliers.table import APPLIERS
-from flowkeel.scheduler.core.state import Execution, RunState
+from flowkeel.scheduler.core.state import RUNNING, Execution
 from flowkeel.scheduler.core.step import Step
 from flowkeel.scheduler.core.unwind import hooks
 
@@ -27,8 +27,11 @@ _STARTS: Final = frozenset({"node.started", words.ITEM_STARTED})
 _COMPLETIONS: Final = frozenset({"node.completed", words.ITEM_COMPLETED})
 _FAILURES: Final = frozenset({"node.failed", words.ITEM_FAILED})
 _CANCELLATIONS: Final = frozenset({"node.cancelled", words.ITEM_CANCELLED})
-_ENDS: Final = _COMPLETIONS | _FAILURES | _CANCELLATIONS
-_ON_THE_WAY: Final = _STARTS | {
+_FED: Final = {
+    *_STARTS,
+    *_COMPLETIONS,
+    *_FAILURES,
+    *_CANCELLATIONS,
     "node.retried",
     "node.resumed",
     "interrupt.resolved",
@@ -51,9 +54,8 @@ def _key(node_id: str | None, payload: JsonObject) -> Key:
 class _Recording:
     """What the source's log says of each execution. If it ran twice, as in a fork, the later one stands."""
 
-    def __init__(self, records: list[Record]) -> None:
-        self.on_the_way: dict[Key, list[Record]] = {}
-        self.ends: dict[Key, tuple[int, Record]] = {}
+    def __init__(self, records: list[Record], cut: int) -> None:
+        self.scripts: dict[Key, deque[tuple[int, Record]]] = {}  # from `cut` on, each with its place
         self.outcomes: dict[Key, Record] = {}
         visits: dict[str, int] = {}
         for place, record in enumerate(records):
@@ -63,13 +65,10 @@ class _Recording:
             if record.type == words.PARKED:
                 key = (key[0], visits[key[0]], record.private["item"])
             if record.type in _STARTS and not record.payload["attempt"]:
-                visits[key[0]], self.on_the_way[key] = key[1], []
-                self.ends.pop(key, None)
+                visits[key[0]], self.scripts[key] = key[1], deque()
                 self.outcomes.pop(key, None)
-            elif record.type in _ON_THE_WAY:
-                self.on_the_way[key].append(record)
-            elif record.type in _ENDS:
-                self.ends[key] = (place, record)
+            elif record.type in _FED and place >= cut:
+                self.scripts[key].append((place, record))
             if record.type in _COMPARED:
                 self.outcomes[key] = record
 
@@ -79,12 +78,12 @@ class _ReplayStep(Step):
 
     __slots__ = ("opened", "recording", "source_id", "unrecorded", "unseen")
 
-    def __init__(self, step: Step, source: RunState, recording: _Recording) -> None:
+    def __init__(self, step: Step, source_id: str, recording: _Recording) -> None:
         super().__init__(step.state, step.now_ms, APPLIERS)
         self.records = step.records
-        self.source_id = source.run_id
+        self.source_id = source_id
         self.recording = recording
-        self.opened: list[tuple[int, Key]] = []  # a heap, by the place of each one's recorded end
+        self.opened: list[tuple[int, Key]] = []  # a heap, by the place of each one's next record
         self.unrecorded: deque[Key] = deque()
         copied = {_key(each.node_id, each.payload) for each in step.records if each.type in _COMPARED}
         self.unseen = {key: record for key, record in recording.outcomes.items() if key not in copied}
@@ -94,11 +93,14 @@ class _ReplayStep(Step):
         if type in _COMPARED:
             self._compare(key, type, payload)
         elif type in _STARTS and not payload["attempt"]:
-            if key in self.recording.ends:
-                heappush(self.opened, (self.recording.ends[key][0], key))
-            else:
-                self.unrecorded.append(key)
+            self.expect(key)
         super().emit(type, payload, node_id, private)
+
+    def expect(self, key: Key) -> None:
+        if script := self.recording.scripts.get(key):
+            heappush(self.opened, (script[0][0], key))
+        else:
+            self.unrecorded.append(key)
 
     def is_full(self) -> bool:
         return False
@@ -131,9 +133,26 @@ class _ReplayStep(Step):
         super().emit("replay.diverged", payload)
 
 
-def play(outer: Step, source: RunState, source_records: list[Record]) -> None:
-    step = _ReplayStep(outer, source, _Recording(source_records))
+def clean_cut(records: list[Record], cut: int) -> int:
+    """The first place from `cut` on where no node is half way through starting or settling."""
+    node_id = records[cut - 1].node_id
+    for place in range(cut, len(records)):
+        record = records[place]
+        goes_on = node_id is not None and record.node_id == node_id and record.at_ms == records[cut - 1].at_ms
+        if record.sequence != PRIVATE and (record.type in _STARTS or not goes_on):
+            return place
+    return len(records)
+
+
+def play(outer: Step, source_id: str, source_records: list[Record], cut: int) -> None:
+    """Go on from a copy of `source_records[:cut]`."""
+    step = _ReplayStep(outer, source_id, _Recording(source_records, cut))
     state = step.state
+    for index, run in enumerate(state.nodes):
+        if run.status == RUNNING and run.execution is not None:
+            for execution in run.map.open.values() if run.map else [run.execution]:
+                step.expect((execution.vertex.id, execution.visit, execution.item))
+            step.stirred.append(index)
     advance(step)
     while not state.ending:
         recorded = bool(step.opened)
@@ -142,33 +161,34 @@ def play(outer: Step, source: RunState, source_records: list[Record]) -> None:
         execution = state.execution_at(vertex.index, key[2])
         if execution is None or execution.visit != key[1] or (vertex.is_map and key[2] is None):
             continue
-        if not recorded:
-            _end_unrecorded(step, execution)
-        elif step.recording.ends[key][1].type in _CANCELLATIONS and not execution.halted:
-            step.unrecorded.append(key)  # what cancelled it, such as a caller's cancel, is not replayed
+        if recorded:
+            _feed(step, execution, step.recording.scripts[key].popleft()[1])
+            step.expect(key)
         else:
-            _feed(step, execution, step.recording.on_the_way[key], step.recording.ends[key][1])
+            _end_unrecorded(step, execution)
         advance(step)
         step.effects.clear()
 
 
-def _feed(step: Step, execution: Execution, on_the_way: list[Record], end: Record) -> None:
-    asked = {} if execution.interrupt is None else {"interruptId": execution.interrupt.id}
-    for record in on_the_way:
-        if record.sequence == PRIVATE:
-            step.note(record.type, record.private, record.node_id)
-        elif "interruptId" in record.payload:
-            step.emit(record.type, record.payload | asked, record.node_id)
-        else:
-            step.emit(record.type, record.payload, record.node_id, record.private)
-    # Edge conditions are pure, so they are evaluated again.
-    private = {name: value for name, value in (end.private or {}).items() if name != "dead"} or None
-    if end.type in _COMPLETIONS:
-        outcomes.complete(step, execution, real_outputs(end), private)
-    elif end.type in _FAILURES:
-        outcomes.fail(step, execution, Failure(**end.payload["error"]), private)
-    else:
-        outcomes.cancel(step, execution, private)
+def _feed(step: Step, execution: Execution, record: Record) -> None:
+    if record.type in _COMPLETIONS:
+        outcomes.complete(step, execution, real_outputs(record), _without_routing(record))
+    elif record.type in _FAILURES:
+        outcomes.fail(step, execution, Failure(**record.payload["error"]), _without_routing(record))
+    elif record.type in _CANCELLATIONS:
+        if execution.halted:  # a caller's cancel is not replayed
+            outcomes.cancel(step, execution, record.private)
+    elif record.sequence == PRIVATE:
+        step.note(record.type, record.private, record.node_id)
+    elif "interruptId" in record.payload:
+        step.emit(record.type, record.payload, record.node_id)  # without the signal that it took
+    elif not (record.type in _STARTS and execution.token):  # with no pause, a cut attempt restarts by itself
+        step.emit(record.type, record.payload, record.node_id, record.private)
+
+
+def _without_routing(end: Record) -> JsonObject | None:
+    """Edge conditions are pure, so they are evaluated again."""
+    return {name: value for name, value in (end.private or {}).items() if name != "dead"} or None
 
 
 def _end_unrecorded(step: Step, execution: Execution) -> None:

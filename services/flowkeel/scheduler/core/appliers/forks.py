@@ -33,9 +33,14 @@ def forked(state: RunState, record: Record) -> None:
     state.author_id = fork["run"] if state.publishes else fork["source"]
     state.parent_id, state.depth, state.paused = "", 0, False
     take_request(state, fork)
+    if state.publishes:
+        _reopen(state, set(fork.get("retry", ())), resuming=fork["mode"] == "resume")
+    hooks.inherit(state, fork["source"], fork["mode"], fork.get("recorded"))
 
-    resuming = fork["mode"] == "resume"
-    reopened = _unfinished(state, set(fork.get("retry", ())))
+
+def _reopen(state: RunState, retried: set[str], resuming: bool) -> None:
+    """A branch or a resume starts unfinished work again, as its own. In a replay it just stays open."""
+    reopened = _unfinished(state, retried)
     maps = {index: _rewound(items, resuming) for index in reopened if (items := state.nodes[index].map)}
     _drop_open_work(state, reopened, maps, resuming)
     _recount_loops(state, reopened)
@@ -46,7 +51,6 @@ def forked(state: RunState, record: Record) -> None:
     for index in state.failed or ():
         if not state.nodes[index].handled:
             graph.find_routes(state, state.program.vertices[index], state.nodes[index])
-    hooks.inherit(state, fork["source"], fork["mode"], fork.get("recorded"))
 
 
 def _unfinished(state: RunState, retried: set[str]) -> set[int]:

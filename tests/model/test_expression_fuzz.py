@@ -1,0 +1,105 @@
+"""Seeded random expressions and templates, checked against the native library and their own paths."""
+
+import random
+from contextlib import suppress
+
+import pytest
+from cel_expr_python import cel
+
+from flowkeel.model.bindings import Scope
+from flowkeel.model.cel.runtime import compile_program
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.evaluation import evaluator
+from flowkeel.model.templates import ExpressionError, compile_expression, compile_mapping, compile_value
+from flowkeel.model.values import ABSENT, decode, encode
+
+INPUTS = {"n": 7, "s": 'é"x', "l": [3, -1, 2], "m": {"k": 5}, "t": True}
+SCOPE = Scope("default/r1", INPUTS, {}, {})
+# Each capital stands for an expression: Int, Bool, Text or List. The first three forms of each are leaves.
+GRAMMAR = {
+    "I": ["inputs.n", "-2", "inputs['m'].k", "I + I", "I - I", "I * I", "I / I", "I % I", "-(I)", "(I)",
+          "(B ? I : I)", "size(L)", "(T).size()", "(L)[I]", "{'k': I}.k", "0x10"],
+    "B": ["inputs.t", "false", "has(inputs.m.z)", "B && B", "B || B", "!(B)", "I < I", "T == T", "I in L",
+          "(L).all(x, x > I)", "(L).exists(x, x == I || B)", "(T).contains(T)", "(B ? B : B ? B : B)"],
+    "T": ["inputs.s", r"'}}\n\x41\101\u00e9'", r'''r"""\"a"""''', "T + T", "string(I)"],
+    "L": ["inputs.l", "[]", "[1, 2,]", "[I, I]", "L + L", "(L).map(x, x * I)", "(L).filter(x, x < I)",
+          "(L).map(inputs, inputs > 0, inputs + 1)"],
+}  # fmt: skip
+NOISE = [
+    *"{}[]()'\"\\.,:?!-`$\0\n😀",
+    "{{",
+    "}}",
+    "${",
+    "run",
+    "outputs",
+    "has(",
+    "null",
+    "1e9",
+    ".map(",
+    "9" * 30,
+]
+
+
+def generate(rng, kind, depth):
+    form = rng.choice(GRAMMAR[kind] if depth else GRAMMAR[kind][:3])
+    return "".join(generate(rng, letter, depth - 1) if letter in GRAMMAR else letter for letter in form)
+
+
+def test_results_agree_with_the_native_library_on_standard_cel():
+    rng = random.Random(1)
+    native = cel.NewEnv(variables={"inputs": cel.Type.DYN})
+    values = 0
+    for _ in range(1500):
+        source = generate(rng, rng.choice("IBTL"), 4)
+        expected = native.compile(source, disable_check=True).eval(data={"inputs": INPUTS})
+        compute = evaluator(compile_value(f"{{{{{source}}}}}"))
+        if expected.type() == cel.Type.ERROR:
+            with pytest.raises(FlowkeelError):
+                compute(SCOPE)
+        else:
+            values += 1
+            assert encode(compute(SCOPE)) == encode(expected.plain_value()), source
+    assert values > 1000
+
+
+@pytest.mark.parametrize("compiler", [compile_value, compile_expression, compile_mapping])
+def test_mutated_templates_give_json_or_one_of_two_errors(compiler, capfd):
+    rng = random.Random(2)
+    accepted = 0
+    for _ in range(2500):
+        text = "${nodes.a.output.b}-${inputs.s}"
+        if compiler is not compile_mapping:
+            text = f"{{{{ {generate(rng, rng.choice('IBTL'), 2)} }}}}"
+        for _ in range(rng.randint(1, 2)):
+            at = rng.randrange(len(text))
+            text = text[:at] + rng.choice(["", rng.choice(NOISE)]) + text[at + rng.randint(0, 2) :]
+        try:
+            value = evaluator(compiler(text))(SCOPE)
+        except ExpressionError:
+            continue
+        except FlowkeelError as error:
+            assert "CEL can compile" not in error.message, text
+        else:
+            assert value is ABSENT or decode(encode(value)) == value, text
+        accepted += 1
+    assert accepted > 200
+    assert capfd.readouterr().err == ""
+
+
+WRAPPERS = [
+    "@ + 1", "@ < 1", "1 < (@)", "!(@)", "[@]", "{'a': @}", "true ? 1 : @", "(@) ? 1 : 2", "true ? (@) : 2",
+    "(@) || true || false || true", "size(@)", "(@).startsWith('a')", "[1][@]", "(@).a", "has([@][0].a)",
+    "(@).map(x, x)", "[1].map(x, @)", "[1].map(x, @, x)", "[1].filter(x, @)", "[1].exists_one(x, @)",
+    "timestamp(0) + (@)",
+]  # fmt: skip
+
+
+def test_the_deepest_expression_that_validates_also_compiles_natively():
+    rng = random.Random(3)
+    for wrappers in [[each] for each in WRAPPERS] + [rng.sample(WRAPPERS, 2) for _ in range(60)]:
+        source = rng.choice(["inputs.n", "-1", "[1].map(y, inputs.n)"])
+        with suppress(ExpressionError):
+            while True:
+                source = rng.choice(wrappers).replace("@", source)
+                deepest = compile_expression(source)
+        assert callable(compile_program(deepest)), deepest.source
