@@ -1,0 +1,7 @@
+"""The web console for operators."""
+
+from starlette.routing import BaseRoute
+
+
+def routes(upstream: object) -> list[BaseRoute]:
+    return []
