@@ -1,0 +1,1 @@
+"""Test workflows on the real engine, in this process, on a clock that skips ahead."""
