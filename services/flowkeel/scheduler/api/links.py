@@ -6,6 +6,7 @@ from typing import Final
 import grpc
 
 from flowkeel.model.errors import FlowkeelError
+from flowkeel.scheduler.api.streams import BROKEN
 from flowkeel.serving.auth import Caller
 from flowkeel.serving.relay import Relay
 from flowkeel.v1 import internal_pb2, internal_pb2_grpc, workflow_pb2
@@ -71,7 +72,7 @@ class CompensationLink:
                 response = await stream.read()
             if isinstance(response, internal_pb2.DecideResponse):
                 return list(response.decisions)
-        except (grpc.aio.BaseError, asyncio.InvalidStateError, TimeoutError):
+        except (*BROKEN, TimeoutError):
             pass
         stream.cancel()
         self._stream = None

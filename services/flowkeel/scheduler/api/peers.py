@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.values import encode, exact_number
-from flowkeel.scheduler.api.streams import reading
+from flowkeel.scheduler.api.streams import BROKEN, reading
 from flowkeel.scheduler.background import Background
 from flowkeel.scheduler.requests import Progress, Redo, Reply, Request
 from flowkeel.scheduler.router import Router
@@ -141,7 +141,7 @@ class PeerLinks:
                 while isinstance(response := await stream.read(), internal_pb2.ExchangeResponse):
                     for number, outcome in map(decode_answer, response.messages):
                         link.pending.pop(number)(outcome)
-        except (grpc.aio.BaseError, asyncio.InvalidStateError):
+        except BROKEN:
             pass
         finally:
             del self._links[address]

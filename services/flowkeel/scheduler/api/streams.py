@@ -3,7 +3,12 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, Final
+
+import grpc
+
+# What reading or writing raises once a stream has broken, or its channel has been closed.
+BROKEN: Final = (grpc.aio.AioRpcError, grpc.aio.BaseError, asyncio.InvalidStateError)
 
 
 @asynccontextmanager

@@ -11,7 +11,7 @@ import structlog
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import partition_of, run_of_token
 from flowkeel.scheduler.api.peers import PeerLinks
-from flowkeel.scheduler.api.streams import reading
+from flowkeel.scheduler.api.streams import BROKEN, reading
 from flowkeel.scheduler.core.commands import TaskFailed, TaskStreamed, TaskSucceeded
 from flowkeel.scheduler.core.effects import RunTask
 from flowkeel.scheduler.replica import Replica
@@ -21,7 +21,7 @@ from flowkeel.serving.auth import Caller
 from flowkeel.store.rows import Owner
 from flowkeel.v1 import worker_pb2, worker_pb2_grpc
 from flowkeel.v1.worker_pb2 import WorkRequest, WorkResponse
-from flowkeel.wire.errors import error_from_rpc
+from flowkeel.wire.errors import STATUS_KEY, error_from_rpc
 
 _RECONNECT_S: Final = 0.25  # for a worker whose connection ended to come back for its tasks
 _HOME_CHECK_S: Final = 0.1
@@ -102,7 +102,7 @@ class WorkerService:
         router, partition = self._replica.router, partition_of(caller.tenant)
 
         async def forward() -> None:
-            with suppress(grpc.aio.BaseError, asyncio.InvalidStateError):
+            with suppress(*BROKEN):
                 await upstream.write(first)
                 with suppress(FlowkeelError):
                     async for request in requests:
@@ -122,7 +122,8 @@ class WorkerService:
             # Shielded, since cancelling a read would cancel the whole stream.
             while isinstance(response := await asyncio.shield(_read(upstream)), WorkResponse):
                 yield response
-            if response is not None and response.code() != grpc.StatusCode.CANCELLED:
+            # With no status of Flowkeel's own, it is the connection to the home that failed.
+            if response is not None and STATUS_KEY in (response.trailing_metadata() or ()):
                 raise error_from_rpc(response)
             raise _moving()
         finally:
