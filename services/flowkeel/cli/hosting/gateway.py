@@ -1,28 +1,15 @@
 """The HTTP gateway, as a client of the scheduler."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from contextlib import AbstractAsyncContextManager
 
 from flowkeel.cli.hosting.options import SecurityOptions
-from flowkeel.cli.hosting.settings import endpoint
-from flowkeel.gateway.serve import hosted
-from flowkeel.serving.listening import check_exposure, check_free
+from flowkeel.cli.hosting.settings import endpoint, server_tls
+from flowkeel.gateway.serve import Gateway, hosted
 
 
-@dataclass(frozen=True)
-class Gateway:
-    address: str
-
-    async def mark_leaving(self) -> None:
-        """It holds nothing to hand over."""
-
-
-@asynccontextmanager
-async def gateway(listen: str, scheduler: str, security: SecurityOptions) -> AsyncIterator[Gateway]:
-    check_exposure(listen, authenticated=security.service_token is not None)
-    check_free(listen)
-    # Each request carries its own key. With the service token, a request with none would get every right.
-    upstream = replace(endpoint(scheduler, security), token=None)
-    async with hosted(listen, upstream) as served:
-        yield Gateway(served.address)
+def gateway(
+    listen: str, scheduler: str, security: SecurityOptions, health_listen: str | None = None
+) -> AbstractAsyncContextManager[Gateway]:
+    return hosted(
+        listen, endpoint(scheduler, security), tls=server_tls(security), health_listen=health_listen
+    )
