@@ -62,11 +62,20 @@ def test_reverse_unwind(client, downstream):
     result = client.result(run_id)
 
     assert [entry.node_id for entry in planned.entries] == ["charge", "reserve"]
-    assert (result.status, result.failed_node_id, result.compensation_status) == ("failed", "ship", "completed")
+    assert (result.status, result.failed_node_id, result.compensation_status) == (
+        "failed",
+        "ship",
+        "completed",
+    )
     assert downstream.actions() == ["reserve", "charge", "refund", "release"]
     assert downstream.asked("refund")[0].forward_effect_id == downstream.asked("charge")[0].effect_id
     events = [event for event in all_events(client, run_id) if event.type.startswith("compensation.")]
-    assert [event.type for event in events] == [f"compensation.{word}" for word in ("requested", "started", "completed")]
+    assert [(event.type, event.payload.get("nodeId")) for event in events] == [
+        ("compensation.requested", None),
+        ("compensation.started", "charge"),
+        ("compensation.started", "reserve"),
+        ("compensation.completed", None),
+    ]
     assert all(event.payload.keys() <= CONTENT_FREE_KEYS for event in events)
 
 
@@ -156,7 +165,9 @@ def test_approval_authority(client, client_with, downstream):
     unentitled = client_with("read", "run", "operate", principal="ops-1")
     assert refusal_of(unentitled.resolve, *accept, interrupt_id=approval.interrupt_id).code == "forbidden"
     outsider = client_with("approve", tenant="elsewhere")
-    assert refusal_of(outsider.resolve, *accept, interrupt_id=approval.interrupt_id).code == "id_tenant_mismatch"
+    assert (
+        refusal_of(outsider.resolve, *accept, interrupt_id=approval.interrupt_id).code == "id_tenant_mismatch"
+    )
     assert downstream.actions() == ["reserve", "charge"]
     client_with("approve", principal="approver-1").resolve(*accept, interrupt_id=approval.interrupt_id)
 
@@ -175,7 +186,7 @@ def test_replay_does_not_refire(client, downstream):
     assert (replay.status, replay.error, replay.compensation_status) == ("failed", source.error, "completed")
     assert downstream.requests == requests
     types = [[event.type for event in all_events(client, run.run_id)] for run in (source, replay)]
-    assert types[0] == types[1]
+    assert types[0] == [*types[1], "run.dead-lettered"]  # a replay is nobody's to resume
 
 
 def test_tenant_isolation(client, client_with, downstream):
@@ -184,9 +195,13 @@ def test_tenant_isolation(client, client_with, downstream):
 
     for call in (outsider.get_compensation, outsider.retry_compensation, outsider.list_audit):
         assert refusal_of(call, run_id).code == "id_tenant_mismatch"
-    assert refusal_of(outsider.retry_compensation, run_id.replace("default/", "elsewhere/")).code == "not_found"
+    assert (
+        refusal_of(outsider.retry_compensation, run_id.replace("default/", "elsewhere/")).code == "not_found"
+    )
     assert outsider.list_owed().items == []
-    assert refusal_of(client_with("read", principal="reader-1").retry_compensation, run_id).code == "forbidden"
+    assert (
+        refusal_of(client_with("read", principal="reader-1").retry_compensation, run_id).code == "forbidden"
+    )
     assert [(entry.principal, entry.allowed) for entry in client.list_audit(run_id)] == [("reader-1", False)]
     assert downstream.actions() == ["reserve", "charge"]
 

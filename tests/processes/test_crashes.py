@@ -63,7 +63,13 @@ def test_a_step_that_died_with_the_scheduler_and_its_worker_keeps_its_effect_id(
     cluster.start()
 
     assert client.result(run_id).status == "completed"
-    assert [request.action for request in downstream.requests] == ["reserve", "charge", "pack", "pack", "dispatch"]
+    assert [request.action for request in downstream.requests] == [
+        "reserve",
+        "charge",
+        "pack",
+        "pack",
+        "dispatch",
+    ]
     assert downstream.actions() == ["reserve", "charge", "pack", "dispatch"]
     assert len(client.get_ancestry(run_id).children) == 1
 

@@ -25,9 +25,13 @@ async def test_stubs_run_the_example_and_nats_carries_every_event(address, statu
         register = workflow_pb2_grpc.WorkflowServiceStub(channel).RegisterWorkflows
         await register(workflow_pb2.RegisterWorkflowsRequest(documents=documents), metadata=headers)
         runs = run_pb2_grpc.RunServiceStub(channel)
-        start = run_pb2.CreateRunRequest(workflow_id="order", inputs_json=json.dumps({"address": address}), wait=True)
+        start = run_pb2.CreateRunRequest(
+            workflow_id="order", inputs_json=json.dumps({"address": address}), wait=True
+        )
         created = await runs.CreateRun(start, metadata=headers)
-        logged = await runs.ListRunEvents(run_pb2.ListRunEventsRequest(run_id=created.run_id), metadata=headers)
+        logged = await runs.ListRunEvents(
+            run_pb2.ListRunEventsRequest(run_id=created.run_id), metadata=headers
+        )
 
     heard = []
     async with await nats.connect(bus.url) as connection:
@@ -40,6 +44,7 @@ async def test_stubs_run_the_example_and_nats_carries_every_event(address, statu
     assert created.result.status == status
     assert last_event in [event.type for event in logged.events]
     assert [(event.get_id(), event.get_type(), event.get_data()["payload"]) for event in heard] == [
-        (event.event_id, f"dev.openwop.event.{event.type}", json.loads(event.payload_json)) for event in logged.events
+        (event.event_id, f"dev.openwop.event.{event.type}", json.loads(event.payload_json))
+        for event in logged.events
     ]
     assert [event.get_extension("openwopseq") for event in heard] == list(range(len(heard)))

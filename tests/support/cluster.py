@@ -39,6 +39,12 @@ def clean_environment(**added):
     return kept | {name: str(value) for name, value in added.items()}
 
 
+def _any_of(processes):
+    """An address at which gRPC takes the first of them that answers."""
+    addresses = ",".join(process.address for process in processes)
+    return f"ipv4:{addresses}" if len(processes) > 1 else addresses
+
+
 class Process:
     """One command, which keeps its address and its log when it is started again."""
 
@@ -122,6 +128,11 @@ class Process:
         self._process.stdin.close()
         return status
 
+    def stop(self):
+        """SIGTERM, which it must obey cleanly."""
+        if status := self.terminate():
+            raise RuntimeError(f"{self.name} left with status {status}:\n{self.log[-4000:]}")
+
     def restart(self):
         """Gracefully."""
         self.terminate()
@@ -138,7 +149,8 @@ class Cluster:
     """`environment` goes to every process, so settings are given by their FLOWKEEL_ variables.
 
     `tls` is mutual TLS on every connection. With `authentication`, workers and clients use the service
-    token unless they are given a key. Without `nodes` there are no workers.
+    token unless they are given a key. Without `nodes` there are no workers. With `balanced`, a worker
+    or client moves on to the other schedulers when its own is gone, as behind a load balancer.
     """
 
     def __init__(
@@ -149,6 +161,9 @@ class Cluster:
         nodes=(),
         schedulers=1,
         workers=1,
+        planners=1,
+        compensations=1,
+        balanced=False,
         authentication=False,
         tls=False,
         environment=None,
@@ -162,8 +177,10 @@ class Cluster:
         self._database = ["--database", database_url]
         self._nats = ["--nats", nats_url] if nats_url else []
         self.environment = self._security() | (environment or {})
-        self.planner = self._service("planner", "planner", *self._database)
-        self.compensation = self._service("compensation", "compensation")
+        self._balanced = balanced
+        self.planners = self._replicas(planners, "planner", *self._database)
+        self.compensations = self._replicas(compensations, "compensation")
+        self.planner, self.compensation = self.planners[0], self.compensations[0]
         self.schedulers = []
         self.workers = []
         for _ in range(schedulers):
@@ -199,7 +216,7 @@ class Cluster:
 
     @property
     def processes(self):
-        return [self.planner, self.compensation, *self.schedulers, *self.workers]
+        return [*self.planners, *self.compensations, *self.schedulers, *self.workers]
 
     def start(self):
         """Starts, all at once, whichever are not running, and waits for each."""
@@ -216,7 +233,7 @@ class Cluster:
         self._temporary.cleanup()
 
     def add_scheduler(self, *arguments, start=True):
-        others = ["--planner", self.planner.address, "--compensation", self.compensation.address]
+        others = ["--planner", _any_of(self.planners), "--compensation", _any_of(self.compensations)]
         name = f"scheduler-{len(self.schedulers) + 1}"
         process = self._service(name, "scheduler", *self._database, *self._nats, *others, *arguments)
         self.schedulers.append(process)
@@ -224,7 +241,7 @@ class Cluster:
 
     def add_worker(self, *arguments, scheduler=None, api_key=None, start=True):
         """`arguments` are those of `flowkeel worker`. It is ready once the scheduler has accepted it."""
-        command = [*self._flowkeel, "worker", *arguments, "--address", (scheduler or self.scheduler).address]
+        command = [*self._flowkeel, "worker", *arguments, "--address", self.address_of(scheduler)]
         environment = {
             name: value for name, value in self.environment.items() if name != "FLOWKEEL_SERVICE_TOKEN"
         }
@@ -236,9 +253,13 @@ class Cluster:
         return process.start() if start else process
 
     def client(self, scheduler=None, *, api_key=None, blocking=False, **options):
-        address = (scheduler or self.scheduler).address
         kind = BlockingClient if blocking else Client
-        return kind(address, api_key=api_key or self.token, tls=self.tls, **options)
+        return kind(self.address_of(scheduler), api_key=api_key or self.token, tls=self.tls, **options)
+
+    def address_of(self, scheduler=None):
+        first = scheduler or self.scheduler
+        others = [each for each in self.schedulers if each is not first and self._balanced]
+        return _any_of([first, *others])
 
     def endpoint(self, process=None, *, api_key=None):
         """For generated stubs: `.open()` gives a channel and `.metadata` the headers."""
@@ -249,6 +270,10 @@ class Cluster:
             f"--- {process.name}\n" + "\n".join(process.log.splitlines()[-last_lines:])
             for process in self.processes
         )
+
+    def _replicas(self, count, kind, *arguments):
+        names = [f"{kind}-{number + 1}" if number else kind for number in range(count)]
+        return [self._service(name, kind, *arguments) for name in names]
 
     def _service(self, name, kind, *arguments):
         address = f"127.0.0.1:{free_port()}"

@@ -69,7 +69,7 @@ class WorkerService:
             request: WorkRequest | None = first
             while request is not None:
                 heard_at = loop.time()
-                _take(broker, session, request, caller)
+                take_request(broker, session, request, caller)
                 if request.disconnected:
                     grace_s = _RECONNECT_S
                     return
@@ -90,7 +90,7 @@ class WorkerService:
         async with reading(read(), ended), reading(watch(), ended):
             yield WorkResponse(heartbeat_ms=settings.worker_heartbeat_ms)
             while items := await session.outbox.take():
-                yield _response(items)
+                yield response_of(items)
         if broker.closed:
             raise _moving()
 
@@ -155,7 +155,7 @@ def _own(token: str, caller: Caller) -> str:
     return token
 
 
-def _take(broker: Broker, session: Session, request: WorkRequest, caller: Caller) -> None:
+def take_request(broker: Broker, session: Session, request: WorkRequest, caller: Caller) -> None:
     if broker.closed:
         return
     for chunk in request.chunks:
@@ -185,7 +185,7 @@ def _take(broker: Broker, session: Session, request: WorkRequest, caller: Caller
     broker.fill(session)
 
 
-def _response(items: list[ToWorker]) -> WorkResponse:
+def response_of(items: list[ToWorker]) -> WorkResponse:
     response = WorkResponse()
     for item in items:
         if isinstance(item, RunTask):

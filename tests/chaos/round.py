@@ -1,0 +1,160 @@
+"""One round of chaos: a steady load on three schedulers, faults among it, and then the audit."""
+
+import asyncio
+import random
+import shutil
+import tempfile
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import cycle
+from pathlib import Path
+
+from flowkeel.sdk import FlowkeelError
+from tests.chaos import audit
+from tests.chaos.faults import draw_faults
+from tests.chaos.workflows import DEFINITIONS, kind_of
+from tests.support import records
+from tests.support.cluster import Cluster
+from tests.support.servers import Nats, Postgres
+
+_NODES = Path(__file__).with_name("nodes.py")
+_FAULTS_AT_ONCE = 2
+_IN_FLIGHT = 2000
+_STEP_S = 0.05
+_STUCK_S = 90  # with every process back and no run ending
+_TENANTS = ("default", "north")  # their task queues have different homes
+
+
+@dataclass
+class Report:
+    figures: dict = field(default_factory=dict)
+    problems: list = field(default_factory=list)
+
+
+class Load:
+    def __init__(self, clients, chance):
+        self._clients = clients
+        self._chance = chance
+        self._places = asyncio.Semaphore(_IN_FLIGHT)
+        self._tasks = set()
+        self.run_ids = {}
+        self.results = {}
+        self.failed_calls = []
+
+    async def place(self, orders, spread_s):
+        steps = round(spread_s / _STEP_S)
+        for step in range(steps):
+            for order in orders[step::steps]:
+                await self._places.acquire()
+                task = asyncio.create_task(self._see_through(order))
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
+            await asyncio.sleep(_STEP_S)
+
+    async def finish(self):
+        """Gives up on the runs that are left once none ends any more."""
+        while self._tasks and (await asyncio.wait(self._tasks, timeout=_STUCK_S))[0]:
+            pass
+        for task in self._tasks:
+            task.cancel()
+
+    async def _see_through(self, order):
+        client, workflow_id = self._chance.choice(self._clients), kind_of(order).workflow_id
+        key = f"order-{order}" if order % 3 == 0 else None
+        try:
+            handle = await client.start(workflow_id, {"order": order}, idempotency_key=key)
+            run_id = self.run_ids[order] = handle.run_id
+            if workflow_id in ("signalled", "cancelled"):
+                await asyncio.sleep(self._chance.uniform(0, 0.5))
+                await (client.signal(run_id, "paid") if workflow_id == "signalled" else client.cancel(run_id))
+            self.results[order] = (await client.result(run_id)).status
+        except FlowkeelError as error:
+            self.failed_calls.append(f"order {order}: a call failed with {error.code}: {error.message}")
+        finally:
+            self._places.release()
+
+
+async def run_round(runs, faults, seed, *, spacing_s=3.0, keep=None, say=print):
+    """`keep` is a folder for the logs and the ledger."""
+    chance = random.Random(seed)
+    with ExitStack() as stack:
+        ledger = Path(stack.enter_context(tempfile.NamedTemporaryFile(prefix="flowkeel-ledger-")).name)
+        postgres, bus = stack.enter_context(Postgres()), stack.enter_context(Nats())
+        database_url = postgres.create_database()
+        options = {"schedulers": 3, "planners": 2, "compensations": 2, "balanced": True}
+        cluster = stack.enter_context(
+            Cluster(database_url, bus.url, environment={"CHAOS_LEDGER": ledger}, **options)
+        )
+        for tenant, scheduler in zip(_TENANTS * 2, cycle(cluster.schedulers)):
+            cluster.add_worker(_NODES, "--tenant", tenant, scheduler=scheduler, start=False)
+        cluster.start()
+        if keep:
+            stack.callback(shutil.copytree, cluster.directory, keep, dirs_exist_ok=True)
+            stack.callback(shutil.copy, ledger, cluster.directory / "ledger")
+
+        kinds = [*[cluster.schedulers] * 3, cluster.workers, cluster.planners, cluster.compensations]
+        groups = [[(process.name, process) for process in kind] for kind in kinds]
+        groups += [[("postgres", postgres)], [("nats", bus)]]
+        clients = [cluster.client(each, tenant=tenant) for each in cluster.schedulers for tenant in _TENANTS]
+        load = Load(clients, chance)
+        began = time.monotonic()
+        try:
+            for client in clients:
+                await client.register(*DEFINITIONS)
+            await _strike_under_load(draw_faults(faults, groups, chance), load, runs, spacing_s, say)
+            await load.finish()
+        finally:
+            for client in clients:
+                await client.close()
+        report = Report({"seed": seed, "faults": faults, "seconds": round(time.monotonic() - began)})
+        await _audit(report, load, audit.read_ledger(ledger), database_url, bus.url)
+        report.problems += audit.processes(cluster)
+        return report
+
+
+async def _strike_under_load(faults, load, runs, spacing_s, say):
+    """Each fault has its share of the runs, and strikes while they are being placed."""
+    loop = asyncio.get_running_loop()
+    turns, victims = asyncio.Semaphore(_FAULTS_AT_ONCE), defaultdict(asyncio.Lock)
+
+    async def strike(number, fault):
+        await asyncio.sleep(spacing_s / 3)
+        ended = f"{len(load.results)} of {len(load.run_ids)} runs have ended"
+        say(f"{time.strftime('%T')} fault {number + 1}: {fault}; {ended}")
+        await loop.run_in_executor(threads, fault.strike)
+        victims[fault.name].release()
+        turns.release()
+
+    with ThreadPoolExecutor(_FAULTS_AT_ONCE) as threads:
+        async with asyncio.TaskGroup() as group:
+            for number, fault in enumerate(faults):
+                await turns.acquire()
+                await victims[fault.name].acquire()
+                group.create_task(strike(number, fault))
+                share = range(runs * number // len(faults), runs * (number + 1) // len(faults))
+                async with asyncio.timeout(2 * _STUCK_S):
+                    await load.place(share, spacing_s)
+
+
+async def _audit(report, load, ledger, database_url, nats_url):
+    await records.publishers_caught_up(database_url)
+    rows = await records.query(database_url, "SELECT * FROM flowkeel.runs")
+    logged, published = await records.logged_events(database_url), await records.published_events(nats_url)
+    requests = [request for each in ledger.values() for request in each]
+    report.figures |= {
+        "runs": len(load.run_ids),
+        "child runs": len(rows) - len(load.run_ids),
+        "events": sum(map(len, logged.values())),
+        "effects": len(set(requests)),
+        "undos among them": sum(undoes is not None for _, _, undoes in set(requests)),
+        "requests repeated under the same id": len(requests) - len(set(requests)),
+    }
+    report.problems += [
+        *load.failed_calls,
+        *audit.outcomes(load.run_ids, load.results, rows),
+        *audit.effects(load.run_ids, ledger),
+        *audit.events(logged, published),
+    ]
