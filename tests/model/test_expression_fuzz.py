@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 from cel_expr_python import cel
 
-from flowkeel.model.bindings import Scope
+from flowkeel.model.bindings import Path, Scope
 from flowkeel.model.cel.runtime import compile_program
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.evaluation import evaluator
@@ -52,8 +52,11 @@ def test_results_agree_with_the_native_library_on_standard_cel():
     for _ in range(1500):
         source = generate(rng, rng.choice("IBTL"), 4)
         expected = native.compile(source, disable_check=True).eval(data={"inputs": INPUTS})
-        compute = evaluator(compile_value(f"{{{{{source}}}}}"))
-        if expected.type() == cel.Type.ERROR:
+        binding = compile_value(f"{{{{{source}}}}}")
+        compute = evaluator(binding)
+        if expected.type() == cel.Type.ERROR and isinstance(binding, Path):
+            assert compute(SCOPE) is ABSENT, source
+        elif expected.type() == cel.Type.ERROR:
             with pytest.raises(FlowkeelError):
                 compute(SCOPE)
         else:
@@ -87,7 +90,7 @@ def test_mutated_templates_give_json_or_one_of_two_errors(compiler, capfd):
 
 
 WRAPPERS = [
-    "@ + 1", "@ < 1", "1 < (@)", "!(@)", "[@]", "{'a': @}", "true ? 1 : @", "(@) ? 1 : 2", "true ? (@) : 2",
+    "@ + 1", "@ < 1", "1 < (@)", "!(@)", "-(@)", "[@]", "{'a': @}", "true ? 1 : @", "(@) ? 1 : 2", "true ? (@) : 2",
     "(@) || true || false || true", "size(@)", "(@).startsWith('a')", "[1][@]", "(@).a", "has([@][0].a)",
     "(@).map(x, x)", "[1].map(x, @)", "[1].map(x, @, x)", "[1].filter(x, @)", "[1].exists_one(x, @)",
     "timestamp(0) + (@)",
@@ -102,4 +105,4 @@ def test_the_deepest_expression_that_validates_also_compiles_natively():
             while True:
                 source = rng.choice(wrappers).replace("@", source)
                 deepest = compile_expression(source)
-        assert callable(compile_program(deepest)), deepest.source
+        assert isinstance(deepest, Path) or callable(compile_program(deepest)), deepest

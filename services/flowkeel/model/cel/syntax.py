@@ -36,7 +36,7 @@ class Term(NamedTuple):
 
 # The native parser stops at 32 levels. Lowering adds a few at the leaves, and writes some kinds as several.
 MAX_DEPTH: Final = 28
-_LEVELS: Final = {"macro": 4, "has": 2, "index": 2}
+_LEVELS: Final = {"macro": 4, "has": 2, "index": 2, "sign": 2}
 
 SPELLINGS: Final[dict[Root, str]] = {
     "inputs": "inputs",
@@ -142,7 +142,8 @@ def _too_deep() -> ExpressionError:
 
 
 def _term(kind: Any, value: Any, *parts: Term) -> Term:
-    depth = _LEVELS.get(kind, 1) + max((part.depth for part in parts), default=0)
+    is_sign = kind == "operator" and len(parts) == 1
+    depth = _LEVELS.get("sign" if is_sign else kind, 1) + max((part.depth for part in parts), default=0)
     if depth > MAX_DEPTH:
         raise _too_deep()
     if value == "matches" and parts[1].kind == "literal" and isinstance(parts[1].value, str):
