@@ -1,1 +1,1 @@
-"""What every service shares: the gRPC server, authentication, API keys and logging."""
+"""What every service shares: the gRPC server, authentication, API keys, logs and metrics."""

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
+from time import perf_counter
 from typing import Any, Final, TypeAlias
 
 import grpc
@@ -11,6 +12,7 @@ import structlog
 from google.protobuf.message import DecodeError
 
 from flowkeel.model.errors import FlowkeelError
+from flowkeel.serving import metrics
 from flowkeel.serving.auth import NOBODY, Authenticator, Caller, revoked_key
 from flowkeel.wire.errors import STATUS_KEY, grpc_code, status_of
 
@@ -40,6 +42,12 @@ class Calls:
         self._authenticator = authenticator
         self._open: dict[asyncio.Task[Any], Caller] = {}
         self._endings: dict[asyncio.Task[Any], FlowkeelError] = {}
+        self._metrics = None
+        if exposed := metrics.active.get():
+            from flowkeel.serving.call_metrics import CallMetrics
+
+            self._metrics = CallMetrics()
+            exposed.sources.append(self._metrics.collect)
         if authenticator.keys is not None:
             authenticator.keys.on_revoked(self._end_for_key)
 
@@ -74,6 +82,7 @@ class Calls:
         task = asyncio.current_task()
         assert task is not None
         caller = NOBODY
+        failure, code, began = None, grpc.StatusCode.OK, perf_counter()
         try:
             if method.scopes is not None:
                 headers: Any = context.invocation_metadata()
@@ -91,6 +100,7 @@ class Calls:
             failure = error
         except asyncio.CancelledError:
             if task not in self._endings:
+                code = grpc.StatusCode.CANCELLED
                 raise
             task.uncancel()
             failure = self._endings[task]
@@ -100,6 +110,10 @@ class Calls:
         finally:
             self._open.pop(task, None)
             self._endings.pop(task, None)
+            if self._metrics:
+                code = grpc_code(failure.code) if failure else code
+                seconds = None if method.streams_replies else perf_counter() - began
+                self._metrics.ended(method.name, code.name, seconds)
         if method.streams_requests and not isinstance(request, _Requests):
             await _let_first_write_finish(context)
         await _abort(context, failure)

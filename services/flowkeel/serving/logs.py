@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import structlog
@@ -10,13 +11,16 @@ from structlog.typing import EventDict, Processor
 from flowkeel.model.ids import tenant_of
 
 
-def configure_logging(level: str = "info", *, as_json: bool | None = None) -> None:
+def configure_logging(
+    level: str = "info", *, as_json: bool | None = None, context: Sequence[Processor] = ()
+) -> None:
     """Also takes libraries' logs, unless the program has already given `logging` a handler."""
     if as_json is None:
         as_json = not sys.stderr.isatty()
     number = logging.getLevelNamesMapping()[level.upper()]
     processors: list[Processor] = [
         structlog.contextvars.merge_contextvars,
+        *context,
         _add_tenant,
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),

@@ -101,6 +101,7 @@ def gateway(
     *,
     listen: options.Listen = GATEWAY,
     scheduler: options.SchedulerAddress = SCHEDULER,
+    health_listen: options.HealthListen = None,
     security: SecurityOptions,
     process: ProcessOptions,
 ) -> None:
@@ -108,14 +109,14 @@ def gateway(
     from flowkeel.cli.hosting.gateway import gateway
     from flowkeel.cli.hosting.process import run_until_signalled
 
-    run_until_signalled("gateway", gateway(listen, scheduler, security), process)
+    run_until_signalled("gateway", gateway(listen, scheduler, security, health_listen), process)
 
 
 @with_groups
 def dev(
     *,
     listen: options.Listen = SCHEDULER,
-    http: options.Http = None,
+    http: options.Http = GATEWAY,
     database: options.Database = "",
     nodes: Nodes = None,
     http_allow: HttpAllow = None,
@@ -138,7 +139,7 @@ def dev(
 
     engine = development(
         listen,
-        http=http,
+        http=http or None,
         database_url=database,
         nats=nats,
         nats_port=nats_port,

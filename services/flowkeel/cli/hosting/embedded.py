@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 import structlog
 
@@ -12,10 +12,13 @@ from flowkeel.cli.hosting.options import SecurityOptions
 from flowkeel.cli.hosting.parts import Host
 from flowkeel.cli.hosting.settings import endpoint
 from flowkeel.scheduler.settings import SchedulerSettings
-from flowkeel.serving.listening import reachable
+from flowkeel.serving.listening import check_exposure, reachable
 from flowkeel.serving.logs import configure_logging
 from flowkeel.serving.server import Server
 from flowkeel.wire.channels import Endpoint
+
+if TYPE_CHECKING:
+    from flowkeel.gateway.serve import Gateway
 
 _UNSECURED: Final = SecurityOptions()
 
@@ -24,13 +27,19 @@ _UNSECURED: Final = SecurityOptions()
 class Engine:
     server: Server
     endpoint: Endpoint  # with the service token, if there is one
-    http_address: str | None = None
+    gateway: "Gateway | None" = None
 
     @property
     def address(self) -> str:
         return self.endpoint.address
 
+    @property
+    def http_address(self) -> str | None:
+        return self.gateway.address if self.gateway else None
+
     async def mark_leaving(self) -> None:
+        if self.gateway:
+            await self.gateway.mark_leaving()
         await self.server.mark_leaving()
 
 
@@ -71,5 +80,6 @@ async def start_engine(
         return Engine(host.server, itself)
     from flowkeel.cli.hosting.gateway import gateway
 
+    check_exposure(http, authenticated=security.service_token is not None)
     served = await host.enter_async_context(gateway(http, itself.address, security))
-    return Engine(host.server, itself, served.address)
+    return Engine(host.server, itself, served)

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, is_dataclass, make_dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Final
 
 from msgspec.structs import asdict
 from typer import BadParameter, Option
 
 from flowkeel.model.limits import DEFAULT_LIMITS
+
+METRICS_IDS: Final = 100
 
 
 def _address(help: str) -> Any:
@@ -42,11 +44,12 @@ PlannerAddress = Annotated[str, _address("The planner.")]
 SchedulerAddress = Annotated[str, _address("The scheduler.")]
 CompensationAddress = Annotated[str, _address("The compensation service.")]
 Advertise = Annotated[str | None, _address("Where other replicas reach this one. Default: --listen.")]
-Http = Annotated[str | None, _address("Where to serve the REST API and the console.")]
+Http = Annotated[str | None, _address("Where to serve the REST API and the console; '' for nowhere.")]
 NatsPort = Annotated[
     int, Option(metavar="PORT", min=0, max=65535, help="For the nats-server that it starts; 0 for any.")
 ]
-HealthListen = Annotated[str | None, _address("Also serve gRPC health here, in plaintext, for probes.")]
+HealthListen = Annotated[str | None, _address("Also serve health here, in plaintext, for probes.")]
+MetricsListen = Annotated[str | None, _address("Serve Prometheus metrics here, at /metrics.")]
 
 
 class LogLevel(StrEnum):
@@ -64,6 +67,10 @@ class ProcessOptions:
     shutdown_delay_ms: Annotated[
         int, _number("After SIGTERM, keep serving this long while health says not serving.", 0)
     ] = 0
+    metrics: MetricsListen = None
+    metrics_ids: Annotated[
+        int, _number("How many workflows, and how many node types, get metrics of their own.", 0)
+    ] = METRICS_IDS
 
 
 @dataclass(frozen=True)

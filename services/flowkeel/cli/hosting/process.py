@@ -10,7 +10,9 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, Final, Protocol, TypeVar
 
 import structlog
+from structlog.typing import EventDict, Processor
 
+from flowkeel.cli.hosting.observing import observed
 from flowkeel.cli.hosting.options import ProcessOptions
 from flowkeel.serving.logs import configure_logging
 
@@ -18,6 +20,7 @@ Result = TypeVar("Result")
 
 # Runs and messages are freed by reference counts, so frequent collections would find nothing.
 _GC_THRESHOLDS: Final = (50_000, 20, 100)
+_RUN_NODES: Final = ("dev", "worker")
 
 log = structlog.get_logger()
 
@@ -32,9 +35,21 @@ class Running(Protocol):
 def run_until_signalled(
     name: str, service: AbstractAsyncContextManager[Running], options: ProcessOptions
 ) -> None:
-    configure_logging(options.log_level)
-    structlog.contextvars.bind_contextvars(service=name)
-    run_on_fast_loop(_serve(service, options))
+    log_as(name, options.log_level)
+    run_on_fast_loop(_serve(name, service, options))
+
+
+def log_as(service: str, level: str) -> None:
+    def add_service(_logger: Any, _level: str, line: EventDict) -> EventDict:
+        line.setdefault("service", service)  # not a context variable, which threads would lack
+        return line
+
+    context: list[Processor] = [add_service]
+    if service in _RUN_NODES:
+        from flowkeel.sdk._running import add_running_task
+
+        context.append(add_running_task)
+    configure_logging(level, context=context)
 
 
 def run_on_fast_loop(job: Coroutine[Any, Any, Result]) -> Result:
@@ -51,7 +66,7 @@ def tune_collector() -> None:
     gc.set_threshold(*_GC_THRESHOLDS)
 
 
-async def _serve(service: AbstractAsyncContextManager[Running], options: ProcessOptions) -> None:
+async def _serve(name: str, service: AbstractAsyncContextManager[Running], options: ProcessOptions) -> None:
     loop = asyncio.get_running_loop()
     stopping = asyncio.Event()
     starting = asyncio.current_task()
@@ -66,7 +81,7 @@ async def _serve(service: AbstractAsyncContextManager[Running], options: Process
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _: loop.call_soon_threadsafe(on_signal, received))
     try:
-        async with service as running:
+        async with observed(name, options.metrics, options.metrics_ids), service as running:
             starting = None
             tune_collector()
             log.info("ready", address=running.address)
