@@ -2,11 +2,13 @@
 BIN := .venv/bin
 RUNTIME := .venv/.runtime-installed
 DEV := .venv/.dev-installed
+PEERS ?= ../shared/peers
+PEERS_INSTALLED ?= .venv/peers
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PROTOC := PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos protos/flowkeel/v1/*.proto
 generate_into = $(PROTOC) --python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1)
 
-.PHONY: help install demo test servers lint format gen gen-check conformance constraints
+.PHONY: help install demo test servers lint format gen gen-check conformance chaos simulate bench bench-wide constraints
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -43,6 +45,19 @@ gen-check: $(DEV)
 conformance: $(DEV) ## Run the public conformance cases in FIXTURES=DIR
 	@test -d "$(FIXTURES)" || { echo "expected a folder of cases: make conformance FIXTURES=DIR" >&2; exit 2; }
 	FIXTURES="$$(cd "$(FIXTURES)" && pwd)" $(BIN)/python -m pytest tests/conformance/*_cases.py $(ARGS)
+
+simulate: $(DEV) ## Run the deterministic simulation; ARGS as in --seeds 10000
+	$(BIN)/python -m tests.simulation $(ARGS)
+
+chaos: $(DEV) servers ## Kill, freeze and restart everything under load; ARGS as in --runs 5000 --faults 10
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: $(DEV) servers ## Time the headline workloads, beside the peers whose drivers are in PEERS=DIR
+	@test ! -d "$(PEERS)" -o -f $(PEERS_INSTALLED)/env.sh || PATH="$(CURDIR)/$(BIN):$$PATH" bash "$(PEERS)/setup.sh" $(PEERS_INSTALLED) restate dbos
+	$(BIN)/python -m benchmarks.compare "$(PEERS)" $(PEERS_INSTALLED) $(ARGS)
+
+bench-wide: $(DEV) servers ## Time other shapes, interfaces and deployments
+	$(BIN)/python -m benchmarks.wide $(ARGS)
 
 constraints: $(DEV) ## Pin constraints.txt to what is installed
 	$(BIN)/python tools/pin.py > constraints.txt

@@ -1,7 +1,7 @@
 """Flowkeel beside its peers in one sitting: medians of alternating rounds, against the best peer on each row.
 
 DRIVERS holds `bench_<peer>.py` for each peer, which takes a workload's name and prints one line of JSON.
-INSTALLED is where the drivers' `setup.sh` put the peers.
+INSTALLED is where the drivers' `setup.sh` put the peers. With no DRIVERS, Flowkeel is timed alone.
 """
 
 import argparse
@@ -51,12 +51,13 @@ def figures_of(*command):
 
 
 def measure(rows, drivers, installed, rounds):
+    peers = PEERS if drivers.is_dir() else {}
     results = defaultdict(list)
     for _ in range(rounds):
         taken = set()
         for ours, theirs in dict.fromkeys((row.ours, row.theirs) for row in rows):
             results["flowkeel", ours].append(figures_of(sys.executable, "-m", "benchmarks.headline", ours))
-            for peer in (peer for peer in PEERS if theirs in PEERS[peer] and (peer, theirs) not in taken):
+            for peer in (peer for peer in peers if theirs in peers[peer] and (peer, theirs) not in taken):
                 taken.add((peer, theirs))
                 driver = (installed / f"venv-{peer}/bin/python", drivers / f"bench_{peer}.py", theirs)
                 results[peer, theirs].append(
@@ -76,13 +77,16 @@ def report(rows, results):
             for peer in PEERS
             if results[peer, row.theirs]
         }
+        digits = 0 if ours > 100 else 1
+        if not peers:
+            print(f"| {row.title} | {ours:,.{digits}f} | not measured | | {row.goal}x | {row.floor}x | |")
+            continue
         best = (max if row.is_rate else min)(peers, key=peers.get)
         ratio = ours / peers[best]
         verdict = (
             "goal" if row.meets(ratio, row.goal) else "floor" if row.meets(ratio, row.floor) else "SHORT"
         )
         all_met &= verdict != "SHORT"
-        digits = 0 if ours > 100 else 1
         print(
             f"| {row.title} | {ours:,.{digits}f} | {peers[best]:,.{digits}f} ({best}) | {ratio:.2f}x"
             f" | {row.goal}x | {row.floor}x | {verdict} |"

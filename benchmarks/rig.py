@@ -3,10 +3,12 @@
 import asyncio
 import gc
 import os
+import sqlite3
 from collections import Counter
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import perf_counter
 
 import asyncpg
@@ -56,18 +58,26 @@ class Rig:
                 if published == earlier:
                     break
                 await asyncio.sleep(0.1)
+        if published != (logged := await self._events_logged()):
+            raise AssertionError(f"the publisher fell behind: {published} of {logged} events are on NATS")
+
+    async def _events_logged(self):
+        if self.database_url.startswith("sqlite:"):
+            with closing(sqlite3.connect(self.database_url.removeprefix("sqlite:///"))) as connection:
+                return connection.execute(_EVENTS_LOGGED.replace("flowkeel.", "")).fetchone()[0]
         connection = await asyncpg.connect(self.database_url)
         logged = await connection.fetchval(_EVENTS_LOGGED)
         await connection.close()
-        if published != logged:
-            raise AssertionError(f"the publisher fell behind: {published} of {logged} events are on NATS")
+        return logged
 
 
 @asynccontextmanager
-async def deployed(database_url=None, postgres_settings=None, **options):
+async def deployed(postgres_settings=None, *, sqlite=False, **options):
     """`options` are those of Cluster."""
     with ExitStack() as stack:
-        if database_url is None:
+        if sqlite:
+            database_url = f"sqlite:///{stack.enter_context(TemporaryDirectory())}/flowkeel.db"
+        else:
             database_url = stack.enter_context(Postgres(**postgres_settings or {})).create_database()
         bus = stack.enter_context(Nats())
         cluster = stack.enter_context(Cluster(database_url, bus.url, nodes=[NODES], **options))

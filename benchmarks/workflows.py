@@ -1,6 +1,7 @@
 """The benchmarks' workflows, each with the check of its answer."""
 
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 
@@ -78,3 +79,73 @@ def parent_and_child():
         {"id": "answer", "typeId": "core.transform", "config": {"expression": "vars.y"}},
     ]
     return Workload([{"id": "parent", "variables": variables, "nodes": nodes}, child], {"answer": 1})
+
+
+def payload(size_bytes):
+    """Three steps, each handed all of a list of records that is about this size as JSON."""
+    rows = [
+        {"sku": f"item-{index:07}", "count": index % 97, "price": 12.5, "note": "déjà vu " * 5}
+        for index in range(max(size_bytes // 110, 1))
+    ]
+    definition = {"id": f"payload-{size_bytes}", "nodes": steps(["bench.echo"] * 3)}
+    return Workload([definition], {"s2": rows}, {"x": rows})
+
+
+def computed(length):
+    """Each input is the result of an expression, not a plain path."""
+    nodes = steps(["bench.step"] * length, "{{ %s * 2 + size(inputs.name) }}")
+    answer = reduce(lambda x, _: x * 2 + len("abc") + 1, range(length), 0)
+    inputs = {"x": 0, "name": "abc"}
+    return Workload([{"id": f"computed-{length}", "nodes": nodes}], {f"s{length - 1}": answer}, inputs)
+
+
+def conditional(length):
+    """Each edge has a condition that is an expression."""
+    nodes = steps(["bench.step"] * length)
+    condition = {"type": "expression", "expression": "outputs.output > 0 && inputs.x == 0"}
+    edges = [
+        {"sourceNodeId": node["id"], "targetNodeId": node.pop("next"), "condition": condition}
+        for node in nodes[:-1]
+    ]
+    definition = {"id": f"conditional-{length}", "nodes": nodes, "edges": edges}
+    return Workload([definition], {f"s{length - 1}": length})
+
+
+def mapped(count):
+    config = {"items": "inputs.items", "typeId": "bench.step"}
+    node = {"id": "each", "typeId": "core.map", "config": config, "inputs": {"x": "{{ item }}"}}
+    items = list(range(count))
+    return Workload([{"id": "mapped", "nodes": [node]}], {"each": [x + 1 for x in items]}, {"items": items})
+
+
+def loop(visits):
+    again = {"when": True, "target": "step", "loopback": {"maxIterations": visits}}
+    test = {"expression": f"vars.x < {visits}", "branches": [again], "default": "answer"}
+    keep = {"x": "{{ run.outputs.step.output }}"}
+    nodes = [
+        {"id": "step", "typeId": "bench.step", "inputs": {"x": "{{ vars.x }}"}, "next": "keep"},
+        {"id": "keep", "typeId": "core.setVariable", "inputs": keep, "next": "test"},
+        {"id": "test", "typeId": "core.conditional", "config": test},
+        {"id": "answer", "typeId": "core.transform", "config": {"expression": "vars.x"}},
+    ]
+    return Workload(
+        [{"id": f"loop-{visits}", "variables": [{"name": "x"}], "nodes": nodes}], {"answer": visits}
+    )
+
+
+def streamed(chunks):
+    return Workload([{"id": "streamed", "nodes": steps(["bench.stream"])}], {"s0": chunks}, {"x": chunks})
+
+
+def keyed(limit):
+    """The 3-step chain, with at most `limit` runs at once for each `inputs.account`."""
+    settings = {"concurrency": {"limit": limit, "key": "inputs.account"}}
+    definition = {"id": f"keyed-{limit}", "settings": settings, "nodes": steps(["bench.step"] * 3)}
+    return Workload([definition], {"s2": 3})
+
+
+def held_back():
+    """The 3-step chain, once the signal `go` has come."""
+    config = {"kind": "external-event", "data": {"eventType": "go"}}
+    gate = {"id": "gate", "typeId": "core.interrupt", "config": config, "next": "s0"}
+    return Workload([{"id": "held-back", "nodes": [gate, *steps(["bench.step"] * 3)]}], {"s2": 3})

@@ -10,7 +10,7 @@ from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.operator import OperatorAction
 from flowkeel.scheduler.background import RETRY_S
 from flowkeel.scheduler.core import machine
-from flowkeel.scheduler.core.commands import AnyCommand, UnwindDecided
+from flowkeel.scheduler.core.commands import AnyCommand, Tick, UnwindDecided
 from flowkeel.scheduler.live_run import LiveRun
 from flowkeel.scheduler.occupancy import overloaded
 from flowkeel.scheduler.requests import Reply, ignore
@@ -63,7 +63,7 @@ class Consultant:
             return
         try:
             decisions = await self._decider(questions)
-        except FlowkeelError as error:
+        except Exception as error:  # whatever it is, giving up would leave every unwind waiting for good
             self._wait_out(error, [run for run, _ in asked])
             await asyncio.sleep(RETRY_S)
             return
@@ -105,17 +105,19 @@ class Consultant:
 
         return check
 
-    def _wait_out(self, error: FlowkeelError, runs: list[LiveRun]) -> None:
+    def _wait_out(self, error: Exception, runs: list[LiveRun]) -> None:
         """Unwinds wait. A person is told, so that an action cannot take effect long after they gave up."""
         if not self._away:
-            log.warning("the compensation service is away; unwinds wait for it", cause=error.message)
+            log.warning("the compensation service is away; unwinds wait for it", cause=str(error))
         self._away = True
         for run in runs:
             if run.discarded or not run.consults:
                 continue
             consults, run.consults = run.consults, [each for each in run.consults if each[0] is None]
             for action, reply in consults:
-                if action:
+                if action and action.kind == "request":
+                    self._decide(run, Tick(), reply)  # it was taken; the answer waits only for its commit
+                elif action:
                     message = "the compensation service is away, and the action was not taken"
                     reply(FlowkeelError("service_unavailable", message, retry_after_ms=500))
             if run.consults:

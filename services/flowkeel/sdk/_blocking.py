@@ -47,7 +47,7 @@ def _blocking(
 ) -> Callable[Concatenate["BlockingClient", Arguments], Result]:
     @wraps(method)
     def call(self: "BlockingClient", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        return _wait_for(method(self._client, *args, **kwargs))
+        return self._wait_for(method(self._client, *args, **kwargs))
 
     return call
 
@@ -65,7 +65,7 @@ def _iterating(
         async def following() -> Result | None:
             return await anext(items, None)
 
-        while (item := _wait_for(following())) is not None:
+        while (item := self._wait_for(following())) is not None:
             yield item
 
     return iterate
@@ -75,6 +75,7 @@ class BlockingClient:
     """`Client`'s arguments and methods, without `await`. Any number of threads may share one."""
 
     _client: Client
+    _wait_for = staticmethod(_wait_for)
 
     __init__ = _constructor(Client)
 
