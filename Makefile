@@ -53,7 +53,8 @@ chaos: $(DEV) servers ## Kill, freeze and restart everything under load; ARGS as
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 bench: $(DEV) servers ## Time the headline workloads, beside the peers whose drivers are in PEERS=DIR
-	@test ! -d "$(PEERS)" -o -f $(PEERS_INSTALLED)/env.sh || PATH="$(CURDIR)/$(BIN):$$PATH" bash "$(PEERS)/setup.sh" $(PEERS_INSTALLED) restate dbos
+	@if [ -d "$(PEERS)" ] && [ ! -f $(PEERS_INSTALLED)/env.sh ]; then $(PIP) uv && \
+		PATH="$(CURDIR)/$(BIN):$$PATH" bash "$(PEERS)/setup.sh" $(PEERS_INSTALLED) restate dbos; fi
 	$(BIN)/python -m benchmarks.compare "$(PEERS)" $(PEERS_INSTALLED) $(ARGS)
 
 bench-wide: $(DEV) servers ## Time other shapes, interfaces and deployments

@@ -8,7 +8,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
-waiting = [(line, "") for line in project["dependencies"] + project["optional-dependencies"]["dev"]]
+groups = (project["dependencies"], *project["optional-dependencies"].values())
+waiting = [(line, "") for group in groups for line in group if not line.startswith("flowkeel")]
 versions = {}
 while waiting:
     line, extra = waiting.pop()

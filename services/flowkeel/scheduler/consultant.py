@@ -40,6 +40,11 @@ class Consultant:
         self._asked = asyncio.Event()
         self._away = False
 
+    @property
+    def stalled(self) -> bool:
+        """Unwinds wait for a compensation service that is away."""
+        return self._away
+
     def ask(self, run: LiveRun, action: OperatorAction | None, reply: Reply) -> None:
         if run.consults is None:
             run.consults = []
@@ -56,6 +61,7 @@ class Consultant:
             self._asked.clear()
             while self._due:
                 await self._consult()
+            self._away = False
 
     async def _consult(self) -> None:
         asked, questions = self._questions()
@@ -87,7 +93,7 @@ class Consultant:
             try:
                 questions.append(machine.question(run.state, run.consults[0][0], self._now_ms()))
             except Exception:
-                log.exception("the unwind's question could not be put", run=run.run_id)
+                log.exception("the unwind's question could not be put", run_id=run.run_id)
                 run.consults.pop(0)[1](FlowkeelError("internal_error", "see the scheduler's log"))
                 self._due[run] = None
                 continue
@@ -100,7 +106,7 @@ class Consultant:
     def _checker(self, run: LiveRun) -> Reply:
         def check(outcome: Any) -> None:
             if isinstance(outcome, FlowkeelError):
-                log.error("no unwind decision was made", run=run.run_id, cause=outcome.message)
+                log.error("no unwind decision was made", run_id=run.run_id, cause=outcome.message)
                 asyncio.get_running_loop().call_later(_AFTER_FAULT_S, self.ask, run, None, ignore)
 
         return check

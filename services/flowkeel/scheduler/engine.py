@@ -168,7 +168,7 @@ class Engine:
             self._background.spawn(self._refuse_if_current(tenant, request, reply, refusal, loaded))
             return
         except Exception:
-            log.exception("the run could not be started", run=run_id)
+            log.exception("the run could not be started", run_id=run_id)
             reply(FlowkeelError(_INTERNAL.code, _INTERNAL.message))
             return
         run = LiveRun(state, tenant, partition, None, 0)
@@ -248,7 +248,7 @@ class Engine:
 
     def _crashed(self, run: LiveRun, command: commands.AnyCommand, reply: Reply) -> None:
         """The state may be half changed, so the run is read back. No other run is touched."""
-        log.exception("the run could not take a command", run=run.run_id, command=type(command).__name__)
+        log.exception("the run could not take a command", run_id=run.run_id, command=type(command).__name__)
         self.residents.discard(run)
         queued = self.residents.load(run.run_id, run.partition, after_commit=True)
         if isinstance(command, _ENGINE_COMMANDS):
@@ -264,7 +264,7 @@ class Engine:
             try:
                 self._release(change, now_ms)
             except Exception:
-                log.exception("acting on a commit failed", run=change.run.run_id)
+                log.exception("acting on a commit failed", run_id=change.run.run_id)
         self._surroundings.committed(commit)
 
     def _release(self, change: Change, now_ms: int) -> None:

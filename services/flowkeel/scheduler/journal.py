@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from time import perf_counter
 from typing import Final, Protocol
 
 import structlog
@@ -43,6 +44,9 @@ class Journal:
         self._settling: list[asyncio.Future[None]] = []
         self.epochs: dict[int, int] = {}
         self._positions: dict[int, int] = {}
+        # Told of each commit and its seconds before the listener is, so `stored` is still the old standing.
+        self.watchers: list[Callable[[list[Change], float], None]] = []
+        self.writing_since: float | None = None
 
     def adopt(self, lease: Lease) -> None:
         self.epochs[lease.partition] = lease.epoch
@@ -116,13 +120,18 @@ class Journal:
     async def _write(self, changes: list[Change], rows: dict[Change, LogRow]) -> None:
         while changes:
             commit = self._assemble(changes, rows)
+            began = self.writing_since = perf_counter()
             try:
                 await self._commit(commit)
             except CommitRefused as refusal:
                 self._listener.refused(refusal, changes)
             else:
+                for watch in self.watchers:
+                    watch(changes, perf_counter() - began)
                 self._listener.committed(commit, changes)
                 return
+            finally:
+                self.writing_since = None
             for change in changes:
                 if change.run.discarded:
                     self._listener.abandoned(change)

@@ -22,6 +22,7 @@ from flowkeel.wire.outbox import Outbox
 
 _KEY_BYTES: Final = 256
 _WORKFLOW_ID_LENGTH: Final = 128
+_TRACEPARENT_LENGTH: Final = 128  # a longer one is malformed, and W3C says to ignore those
 _CALLS_PER_STREAM: Final = 100_000
 _MINT_TRIES: Final = 64
 
@@ -130,7 +131,7 @@ class Starts:
             configurable_json=request.configurable_json,
             tags=tuple(request.tags),
             metadata_json=request.metadata_json,
-            traceparent=request.traceparent,
+            traceparent=request.traceparent if len(request.traceparent) <= _TRACEPARENT_LENGTH else "",
         )
         if key := request.idempotency_key:
             run_id = keyed_run_id(caller.tenant, key)
