@@ -154,6 +154,16 @@ def test_each_item_of_a_map_is_undone_with_its_own_outputs_in_reverse_completion
     assert len({task.effect_id for task in undone}) == 3
 
 
+def test_an_items_inverse_is_told_its_item_and_index():
+    each = step("each", inputMapping={"sku": "${item.sku}", "line": "line ${index}"})
+    each |= {"typeId": "core.map", "config": {"items": "inputs.lines", "typeId": "shop.do"}}
+    saga = Saga(chain(each, BOOM), {"lines": [{"sku": "a"}, {"sku": None}]})
+    assert [decode(task.inputs_json) for task in saga.finish()] == [
+        {"sku": None, "line": "line 1"},
+        {"sku": "a", "line": "line 0"},
+    ]
+
+
 def test_items_are_undone_no_wider_than_they_were_done():
     saga = mapped(7, max_parallel=3, orderingModel="dependency-graph")
     saga.forward()

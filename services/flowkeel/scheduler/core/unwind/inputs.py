@@ -84,7 +84,10 @@ def _scope(state: RunState, fact: EffectFact, mapping: _Mapping) -> Scope:
         outputs[node_id] = state.outputs.get(node_id, {})
     if mapping.other_nodes and state.unwind is not None:
         outputs.update(state.unwind.visit_outputs.get(fact.effect_id, {}))
-    return Scope(state.run_id, state.inputs, {}, outputs)
+    scope = Scope(state.run_id, state.inputs, {}, outputs)
+    if fact.item is not None:
+        scope.item, scope.index = fact.item_value, fact.item
+    return scope
 
 
 def resolve(state: RunState, fact: EffectFact) -> tuple[JsonObject, tuple[str, ...], Failure | None]:
