@@ -65,6 +65,18 @@ def test_a_replay_keeps_the_order_of_a_race_and_ignores_pauses():
     assert (replay.outputs, replay.events("replay.diverged")) == ({"first": {"winner": "b"}}, [])
 
 
+def test_a_replay_from_any_point_cancels_the_items_that_its_source_did():
+    each = core("each", "map", {"items": "[1, 2]", "typeId": "test.work"}, settings=retry(2))
+    run = start(flow(each, work("other")))
+    run.fail("each", 0)
+    run.fail("each", 1)
+    run.fail("other")
+
+    for point in range(run.events("run.failed")[0].sequence):
+        replay = run.fork("replay", point)
+        assert (replay.events("replay.diverged"), replay.statuses()) == ([], run.statuses()), point
+
+
 def test_a_replay_ends_with_the_same_skipped_terminals():
     run = start(flow(work("a", onError="b"), work("b"))).finish()
 

@@ -139,7 +139,9 @@ def clean_cut(records: list[Record], cut: int) -> int:
     for place in range(cut, len(records)):
         record = records[place]
         goes_on = node_id is not None and record.node_id == node_id and record.at_ms == records[cut - 1].at_ms
-        if record.sequence != PRIVATE and (record.type in _STARTS or not goes_on):
+        # A map that the copy showed as halted would never pass that on to its items.
+        begins_something = record.sequence != PRIVATE or record.type == words.HALTED
+        if begins_something and (record.type in _STARTS or not goes_on):
             return place
     return len(records)
 
