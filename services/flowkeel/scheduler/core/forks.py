@@ -12,7 +12,7 @@ from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.appliers.table import APPLIERS, rebuild
 from flowkeel.scheduler.core.commands import ConfirmResume, Fork, ReserveResume
 from flowkeel.scheduler.core.start import admit_object, checked_options
-from flowkeel.scheduler.core.state import COMPLETED, RunState
+from flowkeel.scheduler.core.state import COMPLETED, EffectFact, RunState
 from flowkeel.scheduler.core.status import status_of
 from flowkeel.scheduler.core.step import Step
 from flowkeel.scheduler.core.unwind import hooks
@@ -54,9 +54,15 @@ def fork(step: Step, command: Fork) -> None:
         _replay(step, source, command.source_records, len(copied), seam)
         return
     if command.mode == "branch":
-        inherited = rebuild(source.run_id, state.program, copied).effect_facts
-        hooks.check_reusable(source, [fact.effect_id for fact in inherited], state.run_id)
+        hooks.check_reusable(source, [fact.effect_id for fact in built_on(source, command)], state.run_id)
     _copy(step, copied, seam | {"slot": source.slot and list(source.slot)})
+
+
+def built_on(source: RunState, command: Fork) -> list[EffectFact]:
+    """The effects that a branch or a resume takes as made."""
+    if command.mode == "resume" or not source.effect_facts:
+        return source.effect_facts
+    return rebuild(source.run_id, source.program, _prefix(command)).effect_facts
 
 
 def _options(source: RunState, command: Fork) -> JsonObject | None:

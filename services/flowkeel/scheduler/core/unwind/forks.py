@@ -6,7 +6,7 @@ from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.values import Json
 from flowkeel.scheduler.core.commands import CedeEffect
 from flowkeel.scheduler.core.effects import Consult
-from flowkeel.scheduler.core.state import RunState
+from flowkeel.scheduler.core.state import EffectFact, RunState
 from flowkeel.scheduler.core.step import Step
 from flowkeel.scheduler.core.unwind.audit import audit
 from flowkeel.scheduler.core.unwind.records import CEDED, HANDED_OVER
@@ -37,6 +37,19 @@ def check_reusable(source: RunState, effect_ids: Iterable[str] | None, fork_id: 
         ):
             message = f"expected effects that still stand, but that of {fact.node_id} {why}"
             raise FlowkeelError("run_state_conflict", message, details={"nodeId": fact.node_id})
+
+
+def held_elsewhere(state: RunState, facts: Iterable[EffectFact]) -> dict[str, list[str] | None]:
+    """Those effects that another run may have undone, by that run. None stands for all of a child's."""
+    holders = state.unwind.holders if state.unwind else {}
+    borrowed: dict[str, list[str]] = {}
+    children = []
+    for fact in facts:
+        if holder := holders.get(fact.effect_id):
+            borrowed.setdefault(holder, []).append(fact.effect_id)
+        if fact.child_has_effects and fact.child_rollup == "none":
+            children.append(fact.child_id)
+    return {**borrowed, **dict.fromkeys(children)}
 
 
 def _touched(unwind: Unwind) -> set[int]:

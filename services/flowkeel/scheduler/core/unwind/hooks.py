@@ -19,7 +19,7 @@ from flowkeel.scheduler.core.unwind.approvals import resolve
 from flowkeel.scheduler.core.unwind.attempts import answered, child_unwound, effect_of, task_reported
 from flowkeel.scheduler.core.unwind.audit import AUDITED, apply_audited, audit, note_refusal
 from flowkeel.scheduler.core.unwind.decisions import take_decision
-from flowkeel.scheduler.core.unwind.forks import cede, check_reusable, hand_over, inherit
+from flowkeel.scheduler.core.unwind.forks import cede, check_reusable, hand_over, held_elsewhere, inherit
 from flowkeel.scheduler.core.unwind.gathering import begin, has_effects
 from flowkeel.scheduler.core.unwind.inputs import visit_ends
 from flowkeel.scheduler.core.unwind.operators import cancel, due_at_ms, operate, tick
@@ -38,6 +38,7 @@ __all__ = [
     "check_reusable",
     "hand_over",
     "has_effects",
+    "held_elsewhere",
     "inherit",
     "outstanding",
     "owns",
