@@ -78,12 +78,15 @@ class Replica:
         self._admissions = Admissions(store, router)
         self._homes_seen: dict[int, int] = {}
 
-    async def start(self) -> None:
+    async def start(self, *, rounds: bool = True) -> None:
+        """Without `rounds` nothing is periodic, which suits only a lone replica that nothing can fail."""
         world, background = self.world, self.background
         engine, membership = self.engine, self._membership
         for loop in (engine.journal, engine.consultant, self.reader, self.publisher, self._admissions):
             background.spawn(loop.run())
         await membership.join()
+        if not rounds:
+            return
         for work in (membership.run(), membership.run_hand_overs(), self.schedules.run()):
             background.spawn(work)
         if keep_ms := self.settings.retention_ms:

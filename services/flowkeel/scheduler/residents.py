@@ -107,7 +107,7 @@ class Residents:
         try:
             rebuilt = await persist(lambda: self._reader.rebuilt(run_id))
         except Exception:
-            log.exception("the run cannot be read back, and is left as it is stored", run=run_id)
+            log.exception("the run cannot be read back, and is left as it is stored", run_id=run_id)
             await asyncio.sleep(1)  # so that whatever keeps asking does not spin
             if self.loading.get(run_id) is entry:
                 del self.loading[run_id]

@@ -18,7 +18,7 @@ from flowkeel.scheduler.core.commands import (
 from flowkeel.scheduler.core.effects import RunTask
 from flowkeel.scheduler.requests import IsWanted, Tell
 from flowkeel.scheduler.router import Router
-from flowkeel.scheduler.tasks.parts import Attempt, Phase, Session, TypeQueue
+from flowkeel.scheduler.tasks.parts import Attempt, Phase, Session, TaskWatcher, TypeQueue
 from flowkeel.scheduler.tasks.throttles import ThrottleState
 
 Cause = Literal["timeout", "lost", "orphaned", "withdrawn", "circuit_open", "shelved"]
@@ -40,6 +40,7 @@ class Broker:
         self._attempts: dict[str, Attempt] = {}
         self._sessions: dict[Session, None] = {}
         self.closed = False
+        self.watcher: TaskWatcher | None = None
         self.queues: defaultdict[str, TypeQueue] = defaultdict(TypeQueue)
 
     def offer(self, task: RunTask, *, recovered: bool, stopped: bool = False) -> None:
@@ -56,6 +57,8 @@ class Broker:
             queue = self._queue_of(task)
             attempt = queue.waiting[task.token] = Attempt(task.token, task, Phase.QUEUED)
             self._attempts[task.token] = attempt
+            if self.watcher:
+                attempt.queued_at = self._loop.time()
             if not stopped and not (queue.throttle and self._refuse_if_open(queue.throttle, attempt)):
                 self._pump(queue)
         if stopped:
@@ -126,6 +129,10 @@ class Broker:
             return
         if attempt.counted_by and (isinstance(result, TaskSucceeded) or result.retryable):
             self._count_outcome(attempt, failed=isinstance(result, TaskFailed))
+        if self.watcher and attempt.task:
+            outcome = "failed" if isinstance(result, TaskFailed) else "succeeded"
+            ran_s = self._loop.time() - attempt.started_at if attempt.phase is Phase.HELD else None
+            self.watcher.ended(attempt.task.type_id, outcome, ran_s)
         self._settle(attempt)
         self._report(attempt, result)
 
@@ -187,6 +194,8 @@ class Broker:
         attempt.phase, attempt.session, attempt.started_at = Phase.HELD, session, now
         session.held[task.token] = None
         session.outbox.put(task, len(task.inputs_json))
+        if self.watcher:
+            self.watcher.started(task.type_id, now - attempt.queued_at)
         if throttle:
             throttle.started(now)
         if throttle or task.timeout_ms:
@@ -252,6 +261,8 @@ class Broker:
         attempt.timer = self._loop.call_at(when, self._interrupt, attempt, cause)
 
     def _interrupt(self, attempt: Attempt, cause: Cause) -> None:
+        if self.watcher and attempt.task:
+            self.watcher.ended(attempt.task.type_id, cause, None)
         if cause == "timeout":
             self._count_outcome(attempt, failed=True)
         if attempt.session:

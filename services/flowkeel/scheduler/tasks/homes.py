@@ -9,6 +9,7 @@ from flowkeel.scheduler.core.effects import RunTask, StopTask
 from flowkeel.scheduler.requests import Offer, Redo, Reply, Stop, ignore
 from flowkeel.scheduler.router import Call, Router
 from flowkeel.scheduler.tasks.broker import Broker
+from flowkeel.scheduler.tasks.parts import TaskWatcher
 
 
 class Homes:
@@ -19,6 +20,7 @@ class Homes:
         self._grace_ends_at: dict[int, float] = {}  # for each partition whose tenants are at home here
         self._offers: dict[str, tuple[Offer, Call]] = {}  # those that no broker has taken yet
         self.brokers: dict[str, Broker] = {}
+        self.watch: Callable[[str], TaskWatcher] | None = None  # given a tenant
 
     def adopt(self, partition: int) -> None:
         self._grace_ends_at[partition] = asyncio.get_running_loop().time() + self._grace_s
@@ -45,6 +47,7 @@ class Homes:
         broker = self.brokers.get(tenant)
         if broker is None and (grace_ends_at := self._grace_ends_at.get(partition_of(tenant))) is not None:
             broker = self.brokers[tenant] = Broker(self._router, self._lease_ends_at, grace_ends_at)
+            broker.watcher = self.watch(tenant) if self.watch else None
         return broker
 
     def offer(self, tenant: str, task: RunTask, epoch: int, *, recovered: bool) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import enum
 from collections import OrderedDict, deque
-from typing import Literal
+from typing import Literal, Protocol
 
 from flowkeel.scheduler.core.commands import AnyCommand
 from flowkeel.scheduler.core.effects import RunTask
@@ -12,6 +12,12 @@ from flowkeel.wire.outbox import Outbox
 
 # A task to run, a word for the worker with the token that it is about.
 ToWorker = RunTask | tuple[Literal["acknowledged", "stop", "draining"], str]
+
+
+class TaskWatcher(Protocol):
+    def started(self, type_id: str, waited_s: float) -> None: ...
+
+    def ended(self, type_id: str, outcome: str, ran_s: float | None) -> None: ...
 
 
 class Session:
@@ -36,6 +42,7 @@ class Attempt:
         "backlog",
         "counted_by",
         "phase",
+        "queued_at",
         "session",
         "started_at",
         "stopping",
@@ -49,6 +56,7 @@ class Attempt:
         self.task = task  # None while only its worker has spoken of it
         self.phase = phase
         self.session: Session | None = None
+        self.queued_at = 0.0
         self.started_at = 0.0
         self.stopping = False
         self.timer: asyncio.TimerHandle | None = None
