@@ -1,0 +1,26 @@
+{{- with .Values.ingress }}{{ if .enabled }}
+{{- if not $.Values.gateway.enabled }}{{ fail "ingress.enabled needs gateway.enabled" }}{{ end }}
+{{- $host := required "ingress.host: expected the gateway's public name" .host }}
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata:
+  {{- include "flowkeel.metadata" (list $ "gateway") | nindent 2 }}
+  {{- with .annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+spec:
+  {{- with .className }}
+  ingressClassName: {{ quote . }}
+  {{- end }}
+  {{- with .tlsSecret }}
+  tls: [{hosts: [{{ quote $host }}], secretName: {{ quote . }}}]
+  {{- end }}
+  rules:
+    - host: {{ quote $host }}
+      http:
+        paths:
+          - path: /
+            pathType: Prefix
+            backend:
+              service: {name: {{ include "flowkeel.name" $ }}-gateway, port: {name: http}}
+{{- end }}{{ end }}
