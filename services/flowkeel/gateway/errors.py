@@ -48,9 +48,21 @@ def refusal_of(failed: FlowkeelError | grpc.aio.AioRpcError) -> FlowkeelError:
         return failed
     error = error_from_rpc(failed)
     if error.code == "service_unavailable" and not failed.trailing_metadata():
-        # gRPC's own words name internal addresses.
-        return FlowkeelError(error.code, "the gateway cannot reach the scheduler")
+        return unreachable()
     return error
+
+
+def unreachable() -> FlowkeelError:
+    """In place of gRPC's own words, which name internal addresses."""
+    return FlowkeelError("service_unavailable", "the gateway has no connection to the scheduler")
+
+
+def not_served() -> FlowkeelError:
+    return FlowkeelError("not_found", "nothing is served here; /openapi.json lists the calls")
+
+
+def stopping() -> FlowkeelError:
+    return FlowkeelError("service_unavailable", "the gateway is stopping")
 
 
 def error_body(error: FlowkeelError) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from flowkeel.gateway.errors import REFUSALS, error_response, refusal_of
+from flowkeel.gateway.errors import REFUSALS, error_response, refusal_of, stopping
 from flowkeel.gateway.upstream import Upstream
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.limits import MIB, exceeded
@@ -64,7 +64,7 @@ class Guards:
         except asyncio.CancelledError:
             if not self._upstream.stopping:
                 raise
-            error = FlowkeelError("service_unavailable", "the gateway is stopping")
+            error = stopping()
         except Exception:
             log.exception("a request failed", method=scope["method"], path=scope["path"])
             error = FlowkeelError("internal_error", "the gateway failed; its log says why")

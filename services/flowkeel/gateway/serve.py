@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 from flowkeel.gateway.app import create_app, create_probes_app
 from flowkeel.gateway.upstream import Upstream
 from flowkeel.serving import listening
+from flowkeel.serving.http_metrics import measured
 from flowkeel.serving.tls import ServerTls
 from flowkeel.wire.channels import Endpoint
 
@@ -45,7 +46,8 @@ async def hosted(
         if health_listen:
             probes = _serving(create_probes_app(upstream), health_listen, None, upstream)
             health_address = await stack.enter_async_context(probes)
-        address = await stack.enter_async_context(_serving(create_app(upstream), listen, tls, upstream))
+        app = measured(create_app(upstream))
+        address = await stack.enter_async_context(_serving(app, listen, tls, upstream))
         yield Gateway(address, health_address, upstream)
 
 

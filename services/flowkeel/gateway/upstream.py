@@ -6,6 +6,7 @@ from typing import Final
 
 from starlette.datastructures import Headers
 
+from flowkeel.gateway.batches import Batches
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.sdk._connection import Stubs
 from flowkeel.serving.auth import PRINCIPAL_HEADER, TENANT_HEADER
@@ -24,6 +25,7 @@ class Upstream(Stubs):
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint.open())
+        self.batches = Batches(self)
         self.leaving = False  # no longer ready, but still serving
         self.stopping = False  # requests that are still open are being ended
         self._capabilities = run_pb2.GetCapabilitiesResponse()

@@ -1,0 +1,1 @@
+"""The REST API: OpenWOP's calls, and every RPC under /host/flowkeel/."""

@@ -1,0 +1,80 @@
+"""The OpenAPI document, made from the operations that the router serves."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any, Final
+
+import msgspec
+
+from flowkeel.gateway.api import shapes
+from flowkeel.gateway.api.host import PREFIX
+from flowkeel.gateway.api.operations import PATH_PARAMETER, Operation
+from flowkeel.serving.scopes import ANY_KEY, REQUIRED, SERVICE
+
+_TEXT: Final = {"type": "string"}
+_RUN_ID: Final = _TEXT | {"description": "The run id, with its slash written ~2F or %2F."}
+
+
+def document(operations: Sequence[Operation]) -> dict[str, Any]:
+    types = list(dict.fromkeys([shapes.Refusal, *(t for o in operations for t in (o.takes, o.gives) if t)]))
+    references, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
+    schemas = dict(zip(types, references, strict=True))
+    for component in components.values():
+        for member in component["properties"].values():
+            if member.keys() == {"default"}:  # any JSON value, whose default only says that it is optional
+                member.clear()
+    paths: dict[str, dict[str, Any]] = {}
+    for operation in operations:
+        described = _described(operation, schemas, components)
+        paths.setdefault(operation.path, {})[operation.method.lower()] = described
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Flowkeel", "version": version("flowkeel")},
+        "paths": paths,
+        "components": {
+            "schemas": components,
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _described(operation: Operation, schemas: dict[Any, Any], components: dict[str, Any]) -> dict[str, Any]:
+    service, _, method = operation.rpc.partition(".")
+    scopes = REQUIRED[service][method]
+    parameters = [
+        {"name": name, "in": "path", "required": True, "schema": _RUN_ID if name == "runId" else _TEXT}
+        for name in PATH_PARAMETER.findall(operation.path)
+    ]
+    parameters += [{"name": name, "in": "header", "schema": _TEXT} for name in operation.headers]
+    reply = {"text/event-stream": {"schema": _TEXT}} if operation.streams else _json(schemas[operation.gives])
+    described = {
+        "operationId": operation.name,
+        "summary": operation.summary,
+        "description": _needs(scopes),
+        "tags": [service.removesuffix("Service") if operation.path.startswith(PREFIX) else "OpenWOP"],
+        "security": [] if scopes is None else [{"key": []}],
+        "parameters": parameters,
+        "responses": {
+            str(operation.status): {"description": "Done.", "content": reply},
+            "default": {"description": "Refused.", "content": _json(schemas[shapes.Refusal])},
+        },
+    }
+    if operation.takes and operation.method == "GET":
+        query = components.pop(operation.takes.__name__)["properties"]
+        parameters += [{"name": name, "in": "query", "schema": schema} for name, schema in query.items()]
+    elif operation.takes:
+        yaml = {"application/yaml": {"schema": _TEXT}} if operation.takes_yaml else {}
+        described["requestBody"] = {"content": _json(schemas[operation.takes]) | yaml}
+    return described
+
+
+def _json(schema: Any) -> dict[str, Any]:
+    return {"application/json": {"schema": schema}}
+
+
+def _needs(scopes: frozenset[str] | None) -> str:
+    if scopes is None:
+        return "Needs no key."
+    if scopes == {SERVICE}:
+        return "Needs the service token."
+    return "Needs any key." if scopes == ANY_KEY else f"Needs the scope {' or '.join(sorted(scopes))}."

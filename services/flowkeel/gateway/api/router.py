@@ -1,0 +1,100 @@
+"""From a request to its operation, with its path, query and body read into the declared shapes."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, Final
+from urllib.parse import unquote
+
+import msgspec
+from msgspec import Struct
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from flowkeel.gateway.api.operations import PATH_PARAMETER, Asked, Operation, json_response
+from flowkeel.gateway.errors import not_served
+from flowkeel.gateway.upstream import Upstream, header_metadata
+from flowkeel.model.errors import FlowkeelError
+
+_VERSION: Final = re.compile(r"2(\.\d+)?")
+
+
+class Api:
+    """It matches the path as it was sent, since an id may hold an escaped slash."""
+
+    def __init__(self, upstream: Upstream, operations: Iterable[Operation]) -> None:
+        self._upstream = upstream
+        self._routes = [(_pattern(operation.path), operation) for operation in operations]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        operation, path = self._find(scope["method"], scope["raw_path"].decode("latin-1"))
+        headers = request.headers
+        if not _VERSION.fullmatch(headers.get("openwop-version", "2")):
+            raise FlowkeelError(
+                "protocol_version_unsupported",
+                "OpenWOP-Version: expected 2.0",
+                details={"protocolVersions": ["2.0"]},
+            )
+        given = await _given(operation, request)
+        reply = await operation.handle(
+            Asked(self._upstream, header_metadata(headers), headers, path, given, receive)
+        )
+        response = reply if isinstance(reply, Response) else json_response(reply, operation.status)
+        await response(scope, receive, send)
+
+    def _find(self, method: str, path: str) -> tuple[Operation, dict[str, str]]:
+        allowed = []
+        for pattern, operation in self._routes:
+            if found := pattern.fullmatch(path):
+                if operation.method == method:
+                    return operation, {
+                        name: _unescaped(name, text) for name, text in found.groupdict().items()
+                    }
+                allowed.append(operation.method)
+        if not allowed:
+            raise not_served()
+        message = f"expected the method {' or '.join(allowed)}"
+        raise FlowkeelError("flowkeel.method_not_allowed", message, details={"allowed": allowed})
+
+
+def _pattern(path: str) -> re.Pattern[str]:
+    def group(parameter: re.Match[str]) -> str:
+        return "(?P<runId>[^/:]+)" if parameter[1] == "runId" else f"(?P<{parameter[1]}>[^/]+)"
+
+    return re.compile(PATH_PARAMETER.sub(group, path.replace(".", r"\.")))
+
+
+def _unescaped(name: str, text: str) -> str:
+    text = unquote(text)
+    return unquote(text.replace("~", "%")) if name == "runId" else text
+
+
+async def _given(operation: Operation, request: Request) -> Any:
+    if operation.takes is None:
+        return None
+    where = "the query" if operation.method == "GET" else "the body"
+    try:
+        if operation.method == "GET":
+            query, lists = request.query_params, _list_fields(operation.takes)
+            members = {name: query.getlist(name) if name in lists else query[name] for name in query}
+            return msgspec.convert(members, operation.takes, strict=False)
+        text = (await request.body()).decode()
+        media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if media_type == "application/yaml" and operation.takes_yaml:
+            return msgspec.convert({"documents": [{"text": text}]}, operation.takes)
+        if text and media_type != "application/json":
+            raise FlowkeelError("unsupported_media_type", "Content-Type: expected application/json")
+        return msgspec.json.decode(text or "{}", type=operation.takes)
+    except UnicodeDecodeError:
+        raise FlowkeelError("validation_error", f"{where}: expected UTF-8") from None
+    except RecursionError:
+        raise FlowkeelError("payload_too_large", f"{where}: its values are nested too deeply") from None
+    except msgspec.DecodeError as error:
+        raise FlowkeelError("validation_error", f"{where}: {error}") from None
+
+
+@cache
+def _list_fields(shape: type[Struct]) -> set[str]:
+    return {field.encode_name for field in msgspec.structs.fields(shape) if field.default_factory is list}

@@ -1,0 +1,188 @@
+"""OpenWOP's requests and replies. Users' values stay encoded, so that no digit of a number is lost."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Raw, Struct
+
+from flowkeel.gateway.api.messages import NO_VALUE, Uint64
+from flowkeel.model.envelope import Envelope
+
+
+class Body(Struct, rename="camel", forbid_unknown_fields=True):
+    pass
+
+
+class Query(Struct, rename="camel"):
+    pass
+
+
+class Reply(Struct, rename="camel", omit_defaults=True):
+    pass
+
+
+class CreateRun(Body):
+    workflow_id: str
+    inputs: Raw = NO_VALUE
+    configurable: Raw = NO_VALUE
+    metadata: Raw = NO_VALUE
+    tags: list[str] | None = None
+    tenant_id: str | None = None
+    scope_id: str | None = None
+
+
+class Reason(Body):
+    reason: str | None = None
+
+
+class BulkCancel(Body):
+    run_ids: list[str]
+    reason: str | None = None
+
+
+class Pause(Reason):
+    drain_policy: Literal["drain-current-node", "immediate"] | None = None
+
+
+class Fork(Body):
+    mode: Literal["replay", "branch"]
+    from_seq: Uint64 | None = None
+    run_options_overlay: Raw = NO_VALUE
+
+
+class Resolve(Body):
+    resume_value: Raw
+
+
+class ListRuns(Query):
+    limit: Annotated[int, Meta(ge=1, le=2**32 - 1)] = 100
+    cursor: str = ""
+    workflow_id: str = ""
+    status: str = ""
+
+
+class Poll(Query):
+    after_sequence: Annotated[int, Meta(ge=-1, le=2**62)] = -1
+    timeout: Annotated[int, Meta(ge=1, le=60)] | None = None
+
+
+class Stream(Query):
+    stream_mode: str = "updates"
+    buffer_ms: Annotated[int, Meta(ge=0, le=5000)] = 0
+
+
+class RunStanding(Reply):
+    run_id: str
+    status: str
+
+
+class Created(RunStanding):
+    events_url: str
+    status_url: str
+
+
+class Forked(RunStanding):
+    source_run_id: str
+    mode: str
+    events_url: str
+    from_seq: int
+
+
+class Resolved(RunStanding):
+    node_id: str
+
+
+class CancelOutcome(Reply):
+    run_id: str
+    ok: bool
+    status: str | None = None
+    error: dict[str, Any] | None = None
+
+
+class CancelOutcomes(Reply):
+    results: list[CancelOutcome]
+
+
+class RunError(Reply):
+    code: str
+    message: str
+    details: Raw = NO_VALUE
+
+
+class Snapshot(RunStanding):
+    workflow_id: str
+    owner: dict[str, Any]
+    event_log_schema_version: int
+    compensation_status: str
+    started_at: str
+    completed_at: str | None = None
+    current_node_id: str | None = None
+    parent_run_id: str | None = None
+    error: RunError | None = None
+    tags: list[str] | None = None
+    metadata: Raw = NO_VALUE
+    configurable: Raw = NO_VALUE
+    inputs: Raw = NO_VALUE
+    variables: Raw = NO_VALUE
+    node_states: dict[str, dict[str, Any]] | None = None
+
+
+class Snapshots(Reply):
+    runs: list[Snapshot]
+    next_cursor: str | None = None
+
+
+class Polled(RunStanding):
+    events: list[Envelope]
+    last_sequence: int
+    is_terminal: bool
+
+
+class PlanEntry(Reply):
+    node_id: str
+    order: int
+    irreversible_effect: bool = False
+
+
+class Attempt(Reply):
+    node_id: str
+    attempt: int
+    outcome: str
+    at: str
+    reason: str = ""
+
+
+class Unwind(RunStanding):
+    plan: list[PlanEntry]
+    attempts: list[Attempt]
+
+
+class Effect(Reply):
+    effect_id: str
+    node_id: str
+    attempt: int
+    keying: str
+    state: str
+    at: str
+
+
+class Ledger(Reply):
+    run_id: str
+    effects: list[Effect]
+
+
+class Parent(Reply):
+    run_id: str
+    host_id: str
+    cause: str
+
+
+class Ancestry(Reply):
+    run_id: str
+    host_id: str
+    parent: Parent | None
+
+
+class Refusal(Reply):
+    error: str
+    message: str
+    details: dict[str, Any] | None = None

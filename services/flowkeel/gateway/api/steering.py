@@ -1,0 +1,115 @@
+"""OpenWOP's calls that start and steer runs."""
+
+import re
+from typing import Any, Final
+
+from msgspec import Raw
+from starlette.responses import Response
+
+from flowkeel.gateway.api import shapes
+from flowkeel.gateway.api.messages import text_of
+from flowkeel.gateway.api.operations import IDEMPOTENCY_KEY, Asked, json_response, run_url
+from flowkeel.gateway.batches import Call
+from flowkeel.gateway.errors import error_body
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.v1 import key_pb2, run_pb2
+from flowkeel.wire.enums import FORK_MODE, RUN_STATUS
+from flowkeel.wire.errors import error_of
+
+_KEY: Final = re.compile(r"[A-Za-z0-9._~-]{22,128}")
+
+
+async def create(asked: Asked) -> Response:
+    body: shapes.CreateRun = asked.given
+    if "openwop-dedup" in asked.headers:
+        message = "OpenWOP-Dedup is not implemented; use Idempotency-Key, or the workflow's concurrency"
+        raise FlowkeelError("capability_required", message, details={"requiredCapability": "dedup"})
+    if body.tenant_id is not None:
+        caller = await asked.upstream.keys.WhoAmI(key_pb2.WhoAmIRequest(), metadata=asked.metadata)
+        if body.tenant_id != caller.tenant:
+            raise FlowkeelError("id_tenant_mismatch", f"tenantId: expected the caller's, {caller.tenant}")
+    request = run_pb2.CreateRunRequest(
+        workflow_id=body.workflow_id,
+        inputs_json=_unless_null(body.inputs),
+        idempotency_key=_key(asked),
+        configurable_json=_unless_null(body.configurable),
+        tags=body.tags,
+        metadata_json=_unless_null(body.metadata),
+        traceparent=asked.headers.get("traceparent", ""),
+    )
+    run = (await asked.upstream.batches.call(Call(create_run=request), asked.metadata)).create_run
+    url = run_url(run.run_id)
+    return _made(run, shapes.Created(run.run_id, RUN_STATUS.word[run.status], f"{url}/events", url))
+
+
+async def fork(asked: Asked) -> Response:
+    body: shapes.Fork = asked.given
+    request = run_pb2.ForkRunRequest(
+        run_id=asked.run_id,
+        mode=FORK_MODE.number[body.mode],
+        from_sequence=body.from_seq,
+        overlay_json=_unless_null(body.run_options_overlay),
+        idempotency_key=_key(asked),
+    )
+    run = await asked.upstream.runs.ForkRun(request, metadata=asked.metadata)
+    status, url = RUN_STATUS.word[run.status], f"{run_url(run.run_id)}/events"
+    return _made(run, shapes.Forked(run.run_id, status, asked.run_id, body.mode, url, body.from_seq or 0))
+
+
+async def cancel(asked: Asked) -> shapes.RunStanding:
+    request = run_pb2.CancelRunRequest(run_id=asked.run_id, reason=asked.given.reason)
+    return await _steer(asked, asked.upstream.runs.CancelRun, request)
+
+
+async def pause(asked: Asked) -> shapes.RunStanding:
+    immediate = asked.given.drain_policy == "immediate"
+    request = run_pb2.PauseRunRequest(run_id=asked.run_id, reason=asked.given.reason, immediate=immediate)
+    return await _steer(asked, asked.upstream.runs.PauseRun, request)
+
+
+async def resume(asked: Asked) -> shapes.RunStanding:
+    request = run_pb2.ResumeRunRequest(run_id=asked.run_id, reason=asked.given.reason)
+    return await _steer(asked, asked.upstream.runs.ResumeRun, request)
+
+
+async def resolve(asked: Asked) -> shapes.Resolved:
+    node_id, answer = asked.path["nodeId"], text_of(asked.given.resume_value)
+    request = run_pb2.ResolveInterruptRequest(run_id=asked.run_id, node_id=node_id, resume_json=answer)
+    standing = await _steer(asked, asked.upstream.runs.ResolveInterrupt, request)
+    return shapes.Resolved(standing.run_id, standing.status, node_id)
+
+
+async def bulk_cancel(asked: Asked) -> shapes.CancelOutcomes:
+    request = run_pb2.BulkCancelRunsRequest(run_ids=asked.given.run_ids, reason=asked.given.reason)
+    response = await asked.upstream.runs.BulkCancelRuns(request, metadata=asked.metadata)
+    return shapes.CancelOutcomes(
+        [
+            shapes.CancelOutcome(outcome.run_id, False, error=error_body(error_of(outcome.error)))
+            if outcome.HasField("error")
+            else shapes.CancelOutcome(outcome.run_id, True, RUN_STATUS.word[outcome.status])
+            for outcome in response.outcomes
+        ]
+    )
+
+
+async def _steer(asked: Asked, method: Any, request: Any) -> shapes.RunStanding:
+    response = await method(request, metadata=asked.metadata)
+    return shapes.RunStanding(asked.run_id, RUN_STATUS.word[response.status])
+
+
+def _made(run: run_pb2.CreateRunResponse | run_pb2.ForkRunResponse, reply: shapes.Reply) -> Response:
+    replayed = {"openwop-idempotent-replay": "true"} if run.already_existed else {}
+    return json_response(reply, 201, {"location": run_url(run.run_id), **replayed})
+
+
+def _key(asked: Asked) -> str:
+    key = asked.headers.get(IDEMPOTENCY_KEY)
+    if key is not None and not _KEY.fullmatch(key):
+        message = f"{IDEMPOTENCY_KEY}: expected 22 to 128 of [A-Za-z0-9._~-], such as a UUID"
+        raise FlowkeelError("idempotency_key_invalid", message)
+    return key or ""
+
+
+def _unless_null(value: Raw) -> str:
+    text = text_of(value)
+    return "" if text == "null" else text
