@@ -8,7 +8,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 PROTOC := PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos protos/flowkeel/v1/*.proto
 generate_into = $(PROTOC) --python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1)
 
-.PHONY: help install demo test servers lint format gen gen-check conformance chaos simulate bench bench-wide constraints
+.PHONY: help install demo test test-deploy servers lint format gen gen-check conformance chaos simulate bench bench-wide constraints
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -20,6 +20,10 @@ demo: $(RUNTIME) ## Run an order that ships, then one that fails and is undone
 
 test: $(DEV) servers ## Run the tests; ARGS goes to pytest
 	$(BIN)/python -m pytest $(ARGS)
+
+test-deploy: $(DEV) servers ## Test the Helm chart, compose file and backups; needs micromamba
+	@sh tools/install-kubernetes.sh
+	$(BIN)/python -m pytest tests/deploy $(ARGS)
 
 servers:
 	@sh tools/install-servers.sh

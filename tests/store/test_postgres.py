@@ -34,7 +34,7 @@ async def until_one_waits_for_a_lock(store):
 
 async def test_a_plan_made_for_empty_tables_only_probes_them(other):
     await other.execute("VACUUM ANALYZE")
-    await other.execute(f"PREPARE hot AS {postgres_commit.STATEMENT}")
+    await other.execute(f"PREPARE hot AS {postgres_commit.statement(*[True] * 9)}")
     nothing = ", ".join(["'{}'"] * 45)
     plan = [line for (line,) in await other.fetch(f"EXPLAIN EXECUTE hot({nothing})")]
     scans = [n for n, line in enumerate(plan) if "Scan using" in line or "Seq Scan" in line]
@@ -56,9 +56,7 @@ async def test_commits_are_synchronous_whatever_the_default(postgres, postgres_u
 async def test_a_takeover_waits_for_the_commit_in_flight_and_sees_it(store, writer, other):
     await store.leases.leave("one")
     async with other.transaction():
-        await other.execute(
-            postgres_commit.STATEMENT, *postgres_commit.arguments_of(writer.starting(run_row("t/a")))
-        )
+        await other.execute(*postgres_commit.query_of(writer.starting(run_row("t/a"))))
         takeover = asyncio.create_task(Writer.of(store, "two"))
         await until_one_waits_for_a_lock(store)
     assert (await takeover).leases[partition_of("t/a")].head == 1
@@ -80,9 +78,7 @@ async def test_a_commit_that_waited_for_a_takeover_is_fenced_and_heartbeats_go_o
 
 async def test_a_client_frozen_in_a_commit_cannot_stop_a_takeover(store, writer, other):
     await other.execute("SET idle_in_transaction_session_timeout = 0; BEGIN")
-    await other.execute(
-        postgres_commit.STATEMENT, *postgres_commit.arguments_of(writer.starting(run_row("t/a")))
-    )
+    await other.execute(*postgres_commit.query_of(writer.starting(run_row("t/a"))))
     await store.leases.leave("one")
     with pytest.raises(StoreUnavailable):
         await Writer.of(store, "two")

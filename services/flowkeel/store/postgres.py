@@ -161,7 +161,7 @@ class Postgres:
 
     async def write(self, commit: Commit) -> bool:
         try:
-            rows = await self._commits.fetch(postgres_commit.STATEMENT, *postgres_commit.arguments_of(commit))
+            rows = await self._commits.fetch(*postgres_commit.query_of(commit))
         except _Conflict:
             return False
         return bool(rows[0][0])

@@ -8,6 +8,7 @@ from flowkeel.model import ids
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.scheduler.api.starts import Starts, fingerprint, keyed_run_id
 from flowkeel.scheduler.core import commands
+from flowkeel.scheduler.lineage import check_lineage
 from flowkeel.scheduler.reader import no_such_run, records_of
 from flowkeel.scheduler.replica import Replica
 from flowkeel.scheduler.requests import Begin, Progress, Tell
@@ -119,6 +120,7 @@ class Controls:
                 fork.fingerprint = fingerprint(source_id, mode, from_sequence, request.overlay_json)
             else:
                 fork_id = self._starts.mint(caller.tenant)
+            await check_lineage(self._reader, fork_id, fork)
             progress = await self._begin_fork(fork_id, fork)
         return run_pb2.ForkRunResponse(
             run_id=fork_id, status=RUN_STATUS.number[progress.status], already_existed=progress.existed
@@ -130,6 +132,11 @@ class Controls:
             await self.note_refusal(fork.source_id, "run.resume-dead-letter", caller, refusal)
             raise refusal
         fork_id = ids.resumed_run_id(fork.source_id)
+        try:
+            await check_lineage(self._reader, fork_id, fork)
+        except FlowkeelError as error:
+            await self.note_refusal(fork.source_id, "run.resume", caller, error)
+            raise
         await self.tell(fork.source_id, commands.ReserveResume(fork_id, caller.principal), caller)
         progress = await self._begin_fork(fork_id, fork)
         await self.tell(fork.source_id, commands.ConfirmResume(fork_id), caller)
