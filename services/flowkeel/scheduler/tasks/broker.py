@@ -101,8 +101,11 @@ class Broker:
         for token in session.held:
             attempt = self._attempts.get(token)
             if attempt and attempt.session is session and attempt.phase is Phase.HELD:
-                attempt.phase, attempt.session = Phase.UNCLAIMED, None
-                self._interrupt_at(self._loop.time() + grace_s, attempt, "lost")
+                # This stream's hello may have been read after that of the stream which replaced it.
+                attempt.session = next((other for other in self._sessions if token in other.held), None)
+                if attempt.session is None:
+                    attempt.phase = Phase.UNCLAIMED
+                    self._interrupt_at(self._loop.time() + grace_s, attempt, "lost")
 
     def streamed(self, session: Session, chunk: TaskStreamed) -> None:
         attempt = self._attempts.get(chunk.token)
@@ -124,7 +127,7 @@ class Broker:
         attempt = self._attempts.get(token)
         if attempt is None:
             attempt = self._attempts[token] = Attempt(token, None, Phase.UNCLAIMED)
-        attempt.session = session
+        attempt.reporters += (session,)
         if attempt.phase is Phase.REPORTED:
             return
         if attempt.counted_by and (isinstance(result, TaskSucceeded) or result.retryable):
@@ -267,7 +270,6 @@ class Broker:
             self._count_outcome(attempt, failed=True)
         if attempt.session:
             attempt.session.outbox.put(("stop", attempt.token))
-            attempt.session = None
         self._settle(attempt)
         self._report(attempt, TaskInterrupted(attempt.token, cause))
 
@@ -302,5 +304,5 @@ class Broker:
         attempt.backlog = None
         if attempt.phase is Phase.REPORTED and not self.closed:
             self._attempts.pop(attempt.token, None)
-            if attempt.session:
-                attempt.session.outbox.put(("acknowledged", attempt.token))
+            for session in attempt.reporters:
+                session.outbox.put(("acknowledged", attempt.token))

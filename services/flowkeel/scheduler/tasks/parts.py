@@ -43,6 +43,7 @@ class Attempt:
         "counted_by",
         "phase",
         "queued_at",
+        "reporters",
         "session",
         "started_at",
         "stopping",
@@ -56,6 +57,7 @@ class Attempt:
         self.task = task  # None while only its worker has spoken of it
         self.phase = phase
         self.session: Session | None = None
+        self.reporters: tuple[Session, ...] = ()  # a broken stream's copy of a result may be the last read
         self.queued_at = 0.0
         self.started_at = 0.0
         self.stopping = False
