@@ -1,0 +1,149 @@
+"""All that is durable, kept apart from the replicas, and the rules that hold at every commit."""
+
+import asyncio
+from collections import defaultdict
+
+from flowkeel.model.ids import run_of_token
+from flowkeel.model.limits import DEFAULT_LIMITS
+from flowkeel.model.plan import decode_bundle
+from flowkeel.model.records import PRIVATE, TERMINAL_TYPES, decode_records
+from flowkeel.scheduler.core import machine
+from flowkeel.scheduler.core.appliers.table import APPLIERS
+from flowkeel.scheduler.core.program import Program
+from flowkeel.scheduler.core.state import RunState
+from flowkeel.scheduler.core.step import Step
+from flowkeel.store.rows import BUSY
+from tests.simulation.surroundings import at_once
+
+
+class Logged:
+    """One run, as a fold of the bytes that reached the store."""
+
+    def __init__(self, row, program):
+        self.run_id, self.tenant = row.run_id, row.tenant
+        self.standing = row.standing
+        self.state = RunState(row.run_id, program)
+        self.chunks = {}  # by first record
+        self.events = []
+        self.tokens = set()
+        self.on_bus = 0  # how many of its events
+
+    @property
+    def ended(self):
+        return self.state.ended_at_ms is not None
+
+    def records(self):
+        return [record for data in self.chunks.values() for record in decode_records(data)]
+
+    def payloads(self, type):
+        return [event.payload for event in self.events if event.type == type]
+
+
+class History:
+    def __init__(self, stage, store):
+        self._stage, self._store = stage, store
+        self._expect = stage.expect
+        self._programs = {}
+        self._slot_holders = defaultdict(set)
+        self._grew = asyncio.Event()
+        self.runs = {}
+
+    async def next_commit(self):
+        self._grew.clear()
+        await self._grew.wait()
+
+    def committed(self, commit, writer):
+        self._check_fence(commit, writer)
+        for row in commit.created:
+            self.runs[row.run_id] = Logged(row, self._program(row))
+        for run_id, standing in commit.changed:
+            self.runs[run_id].standing = standing
+        for row in commit.log:
+            run = self.runs[row.run_id]
+            self._append(run, row, writer)
+            self._check_standing(run)
+            self._check_against_memory(run, writer)
+        for row in commit.log:
+            self._check_slot(self.runs[row.run_id])
+        self._grew.set()
+
+    def published(self, row, events):
+        run = self.runs.get(row.run_id)
+        is_durable = run and run.chunks.get(row.first_record) == row.data
+        self._expect(is_durable, "commit before publishing", row.run_id, row.first_record)
+        if is_durable and events:
+            self._expect(run.state.publishes, "a replay publishes nothing", row.run_id)
+            self._expect(events[0].sequence <= run.on_bus, "events reach the bus in order", row.run_id)
+            run.on_bus = max(run.on_bus, events[-1].sequence + 1)
+
+    def dispatched(self, token):
+        run = self.runs.get(run_of_token(token))
+        self._expect(run and token in run.tokens, "commit before dispatching", token)
+
+    def acknowledged(self, token):
+        run = self.runs.get(run_of_token(token))
+        awaited = not run or token in _awaited_tokens(run.state)
+        self._expect(not awaited, "commit before acknowledging", token)
+
+    def answered(self, run_id, is_so, what):
+        """`is_so` says of the run's durable state whether it bears the answer out."""
+        run = self.runs.get(run_id)
+        self._expect(run and is_so(run.state), "commit before answering", what, run_id)
+
+    def _program(self, row):
+        key = (row.tenant, row.workflow_id, row.plan_digest)
+        if key not in self._programs:
+            bundle = decode_bundle(at_once(self._store.catalog.bundle(row.tenant, row.plan_digest)))
+            self._programs[key] = Program(bundle, row.workflow_id, row.plan_digest, DEFAULT_LIMITS)
+        return self._programs[key]
+
+    def _check_fence(self, commit, writer):
+        if touched := [row.partition for row in commit.log]:
+            sql = "SELECT partition FROM partitions WHERE partition = ANY($1) AND owner <> $2"
+            others = at_once(self._store.database.fetch(sql, touched, writer.name))
+            self._expect(not others, "a deposed owner writes nothing", writer.name, others)
+
+    def _append(self, run, row, writer):
+        state, expect = run.state, self._expect
+        expect(row.first_record == state.record_count, "a log has no gap", run.run_id, row.first_record)
+        run.chunks[row.first_record] = row.data
+        records, step = decode_records(row.data), Step(state, 0, APPLIERS)
+        self._stage.note(
+            "commit", writer.name, run.run_id, *(f"{each.type}:{each.node_id}" for each in records)
+        )
+        for record in records:
+            self._stage.seen[record.type] += 1
+            if record.sequence != PRIVATE:
+                expect(record.sequence == len(run.events), "events are numbered in order", run.run_id)
+                only_before_the_end = record.type in TERMINAL_TYPES or record.type.startswith("node.")
+                expect(not (run.ended and only_before_the_end), "a run ends once", run.run_id, record.type)
+                run.events.append(record)
+            step.append(record)
+            run.tokens.update(_awaited_tokens(state))
+
+    def _check_standing(self, run):
+        status, rollup, attention, busy, due_at_ms, ended_at_ms = machine.standing(run.state)
+        folded = type(run.standing)(status, rollup, attention, BUSY if busy else due_at_ms, ended_at_ms)
+        self._expect(run.standing == folded, "a run's row agrees with its log", run.standing, folded)
+        waits = status not in ("running", "cancelling") or due_at_ms or machine.outstanding(run.state)
+        self._expect(waits, "an unfinished run waits for something", run.run_id)
+
+    def _check_against_memory(self, run, writer):
+        live = writer.replica.engine.residents.live.get(run.run_id)
+        if live and live.state.record_count == run.state.record_count and self._stage.chance(0.25):
+            rebuilt = machine.rebuild(run.run_id, live.state.program, run.records())
+            fields = RunState.__struct_fields__
+            differing = [name for name in fields if getattr(rebuilt, name) != getattr(live.state, name)]
+            self._expect(not differing, "the log rebuilds the live state", run.run_id, differing)
+
+    def _check_slot(self, run):
+        if run.state.slot and run.state.admitted and not run.ended:
+            key, limit = run.state.slot
+            holders = self._slot_holders[key] = {
+                each for each in (*self._slot_holders[key], run) if not each.ended
+            }
+            self._expect(len(holders) <= limit, "a keyed limit holds", run.run_id, limit)
+
+
+def _awaited_tokens(state):
+    return (*state.tasks, *(state.unwind.tokens if state.unwind else ()))
