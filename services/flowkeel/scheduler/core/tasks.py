@@ -10,6 +10,7 @@ from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.commands import TaskFailed, TaskInterrupted, TaskStreamed, TaskSucceeded
 from flowkeel.scheduler.core.effects import RunTask, StopTask
 from flowkeel.scheduler.core.program import Vertex
+from flowkeel.scheduler.core.secret_parts import secret_parts
 from flowkeel.scheduler.core.state import ESCAPED, RELEASED, Delivery, Execution, RunState
 from flowkeel.scheduler.core.step import Step
 
@@ -82,6 +83,10 @@ def _secrets(state: RunState, execution: Execution, ports: JsonObject | None = N
     if names := execution.vertex.secret_inputs:
         given = decode(inputs.inputs_json(state, execution))
         values += [given[name] for name in names if name in given]
+        bindings = execution.vertex.node.inputs
+        values += secret_parts(
+            state.program, (bindings[name] for name in names if name in bindings), state.scope()
+        )
     return Secrets(values)
 
 

@@ -19,6 +19,7 @@ from flowkeel.model.plan import Compensation
 from flowkeel.model.templates import paths_of
 from flowkeel.model.values import ABSENT, Json, JsonObject, admit, encode_within
 from flowkeel.scheduler.core.program import Program
+from flowkeel.scheduler.core.secret_parts import secret_parts
 from flowkeel.scheduler.core.state import EffectFact, RunState
 from flowkeel.scheduler.core.unwind.state import Undo, unwind_of
 
@@ -143,7 +144,11 @@ def task_inputs(state: RunState, undo: Undo) -> str:
 
 def secret_values(state: RunState, undo: Undo) -> list[Json]:
     values = _values(state, undo)
-    return [values[name] for name in _sensitive(node_type_of(state, undo)) if name in values]
+    secrets = [values[name] for name in _sensitive(node_type_of(state, undo)) if name in values]
+    if undo.references and (declared := state.program.by_id[undo.node_id].node.compensation):
+        scope = _scope(state, state.effect_facts[undo.fact], _mapping(state.program, undo.node_id))
+        secrets += secret_parts(state.program, (declared.inputs[name] for name in undo.references), scope)
+    return secrets
 
 
 def masked(state: RunState, undo: Undo) -> JsonObject:

@@ -1,0 +1,10 @@
+import pytest
+
+from flowkeel.cli.hosting.embedded import embedded
+from flowkeel.sdk import Client
+
+
+@pytest.fixture
+async def client():
+    async with embedded("sqlite://:memory:") as engine, Client(engine.address) as connected:
+        yield connected
