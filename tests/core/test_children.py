@@ -8,7 +8,7 @@ from flowkeel.model.node_types import NodeType
 from flowkeel.scheduler.core import machine, views
 from flowkeel.scheduler.core.commands import Cancel, ChildEnded, ChildRefused, Pause, Resume
 from flowkeel.scheduler.core.effects import RunTask, Send, StopTask
-from tests.support.core import RUN_ID, UNDO, core, flow, parameter, retry, start, work
+from tests.support.core import RUN_ID, UNDO, core, edge, flow, parameter, retry, start, work
 
 CHILD = flow(work("ship"), id="child")
 
@@ -49,6 +49,17 @@ def test_a_child_that_reached_no_terminal_has_not_failed():
         "completed",
         ["b"],
     )
+
+
+def test_a_parent_still_maps_such_a_childs_variables_and_may_route_on_its_skipped_terminals():
+    variables = [{"name": "set", "defaultValue": 1}, {"name": "unset"}]
+    child = flow(work("off", disabled=True), id="child", variables=variables)
+    mapping = {"workflowId": "child", "outputMapping": {"a": "set", "b": "unset"}}
+    route = edge("call", "stop", condition={"type": "truthy", "left": "childSkippedTerminals"})
+    run = start(flow(core("call", "subWorkflow", mapping), core("stop", "fail"), edges=[route]), child)
+    run.collect(run.child("call"))
+
+    assert (run.state.variables, run.terminal["failedNodeId"]) == ({"a": 1}, "stop")
 
 
 def test_fault_a_child_finishing_during_its_own_launch():

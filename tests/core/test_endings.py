@@ -32,6 +32,21 @@ def test_a_run_whose_terminals_are_all_skipped_completes_and_names_them_in_autho
     assert "skippedTerminals" not in passed.finish().terminal
 
 
+def test_a_run_with_no_terminal_completes_and_names_none():
+    again = edge("a", "a", condition={"type": "truthy", "left": "again"}, loopback={"maxIterations": 2})
+
+    assert start(flow(work("a"), edges=[again])).finish().terminal == {"outputs": {}, "durationMs": 0}
+
+
+def test_an_author_makes_nothing_routed_a_failure_with_a_fail_node():
+    routes = {"expression": "inputs.kind", "branches": [{"when": "a", "target": "a"}], "default": "none"}
+    run = start(
+        flow(core("route", "conditional", routes), work("a"), core("none", "fail")), inputs={"kind": 1}
+    )
+
+    assert (run.status, run.terminal["failedNodeId"]) == ("failed", "none")
+
+
 def test_fault_status_is_derived_from_leaves():
     cancelled = start(flow(work("a", next="b"), work("b")))
     cancelled.send(Cancel())

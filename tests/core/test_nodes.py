@@ -44,6 +44,14 @@ def test_a_merge_omits_skipped_branches_and_is_skipped_when_all_are():
     assert merged("a", "b", "c")["skippedTerminals"] == ["join"]
 
 
+def test_object_merge_is_one_level_deep_and_no_key_is_special():
+    run = start(fan("object_merge"))
+    for name in "abc":
+        run.succeed(name, {"nested": {name: 1}, "__proto__": {"__class__": name}})
+
+    assert run.outputs == {"join": {"nested": {"b": 1}, "__proto__": {"__class__": "b"}}}
+
+
 def test_object_merge_refuses_a_branch_that_is_no_object():
     assert (
         start(fan("object_merge")).finish().error["message"]

@@ -53,6 +53,15 @@ def python(script, **environment):
     ).stdout
 
 
+def test_planning_reads_no_file_clock_or_environment(monkeypatch):
+    expected = bundle(RICH)
+    with monkeypatch.context() as patched:
+        for name in ("builtins.open", "io.open", "os.environ", "time.time", "time.time_ns"):
+            patched.setattr(name, None)
+        planned = bundle(RICH)
+    assert planned == expected
+
+
 def test_plan_bytes_do_not_depend_on_the_hash_seed():
     digests = {python(DIGEST_SCRIPT, PYTHONHASHSEED=seed).strip() for seed in ("1", "2", "3")}
     assert digests == {digest_of(encode_bundle(bundle(RICH)))}
