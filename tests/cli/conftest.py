@@ -33,7 +33,7 @@ def cli(capsys, monkeypatch, tmp_path):
 def engine(tmp_path_factory, nats_server):
     """With authentication on. Its worker serves the default tenant."""
     address, token = f"127.0.0.1:{free_port()}", secrets.token_hex(24)
-    command = [*FLOWKEEL, "dev", "--listen", address, "--nats", nats_server.start().url]
+    command = [*FLOWKEEL, "dev", "--listen", address, "--http", "", "--nats", nats_server.start().url]
     command += ["--nodes", NODES, "--nodes", TRIP / "nodes.py"]
     folder = tmp_path_factory.mktemp("engine")
     with Process("dev", command, folder, {"FLOWKEEL_SERVICE_TOKEN": token}, address) as process:

@@ -9,8 +9,8 @@ import typer
 from flowkeel.cli import exits, terminal
 from flowkeel.cli.options import read_text
 from flowkeel.cli.views.issues import issue_lines, issues_json, source_lines
-from flowkeel.cli.views.words import count
 from flowkeel.model.errors import Issue
+from flowkeel.model.wording import count
 from flowkeel.planner.catalogue import Catalogue
 from flowkeel.planner.compiler import Compiled, compile_documents
 from flowkeel.planner.reader import Document

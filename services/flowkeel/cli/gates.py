@@ -12,10 +12,11 @@ from flowkeel.cli import terminal
 from flowkeel.cli.options import invalid
 from flowkeel.cli.views.issues import error_line
 from flowkeel.cli.views.questions import data_of, question_text, questions_of
-from flowkeel.cli.views.words import clipped, facts, value_text
+from flowkeel.cli.views.words import facts, value_text
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.limits import DEFAULT_LIMITS
 from flowkeel.model.values import Json, JsonObject, admit
+from flowkeel.model.wording import clipped
 from flowkeel.sdk import Client, Interrupt
 
 # A gate that times out this soon is waited out, since the run then goes on with no answer.

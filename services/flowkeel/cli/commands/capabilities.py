@@ -1,6 +1,7 @@
 from flowkeel.cli.remote import Remote, calls_engine
-from flowkeel.cli.views.words import duration, facts
+from flowkeel.cli.views.words import facts
 from flowkeel.model.values import to_text
+from flowkeel.model.wording import duration
 from flowkeel.sdk import Client
 
 

@@ -6,7 +6,7 @@ from typer import Option, Typer
 from flowkeel.cli import terminal
 from flowkeel.cli.options import instant
 from flowkeel.cli.remote import Remote, calls_engine
-from flowkeel.cli.views.words import count
+from flowkeel.model.wording import count
 from flowkeel.sdk import Client
 
 _REPORT_EVERY_S: Final = 2.0

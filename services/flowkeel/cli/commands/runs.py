@@ -15,8 +15,9 @@ from flowkeel.cli.options import Every, Limit, OfWorkflow, RunId, instant, secon
 from flowkeel.cli.remote import Remote, calls_engine, gather_pages
 from flowkeel.cli.terminal import Line, Span, columns
 from flowkeel.cli.views.run import heading, node_detail_lines, result_lines, summary_lines
-from flowkeel.cli.views.words import clipped, facts, mark, moment, state, value_text
+from flowkeel.cli.views.words import facts, mark, moment, state, value_text
 from flowkeel.model.records import TERMINAL_TYPES
+from flowkeel.model.wording import clipped
 from flowkeel.sdk import Ancestry, Client, Event
 from flowkeel.wire.enums import ATTENTION, COMPENSATION_STATUS, RUN_STATUS, Words
 

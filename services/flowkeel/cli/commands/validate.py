@@ -6,8 +6,9 @@ from flowkeel.cli import exits, terminal
 from flowkeel.cli.definitions import compile_offline, read_documents, refuse
 from flowkeel.cli.options import AsJson, Files, Nodes
 from flowkeel.cli.views.issues import issues_json
-from flowkeel.cli.views.words import count, mark
+from flowkeel.cli.views.words import mark
 from flowkeel.model.errors import Issue
+from flowkeel.model.wording import count
 
 _MOST_DEFERRED = 10
 

@@ -4,13 +4,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from flowkeel.cli import exits
-from flowkeel.cli.hosting.options import LogLevel, with_groups
-from flowkeel.cli.hosting.process import run_on_fast_loop, tune_collector
+from flowkeel.cli.hosting.observing import run_observed
+from flowkeel.cli.hosting.options import LogLevel, MetricsListen, with_groups
+from flowkeel.cli.hosting.process import log_as, run_on_fast_loop, tune_collector
 from flowkeel.cli.nodes import leave, load
 from flowkeel.cli.options import HttpAllow, invalid, seconds
 from flowkeel.cli.remote import Connection
 from flowkeel.sdk import Worker
-from flowkeel.serving.logs import configure_logging
 
 
 @with_groups
@@ -23,6 +23,7 @@ def worker(
     log_level: Annotated[
         LogLevel, Option(case_sensitive=False, help="The least that is logged.")
     ] = LogLevel.INFO,
+    metrics: MetricsListen = None,
     connection: Connection,
 ) -> None:
     """Declare the files' node types and serve their tasks.
@@ -32,7 +33,7 @@ def worker(
     """
     if not files and not http_allow:
         raise invalid("expected a Python file of nodes, or --http-allow HOST, found neither")
-    configure_logging(log_level)
+    log_as("worker", log_level)
     serving = Worker(
         load(files, http_allow),
         capacity=capacity,
@@ -40,5 +41,5 @@ def worker(
         **connection.settings(),
     )
     tune_collector()
-    run_on_fast_loop(serving.run())
+    run_on_fast_loop(run_observed(serving, metrics))
     leave(exits.OK)

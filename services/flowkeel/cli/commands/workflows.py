@@ -10,9 +10,10 @@ from flowkeel.cli.options import Limit, Mermaid, WorkflowId, invalid
 from flowkeel.cli.remote import Remote, calls_engine, gather_pages
 from flowkeel.cli.terminal import Line, Span, columns
 from flowkeel.cli.views.plan import mermaid_lines, plan_lines
-from flowkeel.cli.views.words import clipped, count, moment
+from flowkeel.cli.views.words import moment
 from flowkeel.model.plan import decode_bundle
 from flowkeel.model.values import encode
+from flowkeel.model.wording import clipped, count
 from flowkeel.planner.export import to_yaml
 from flowkeel.sdk import Client, NodeType, WorkflowVersion
 

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from typing import Final
 
 from flowkeel.cli.terminal import Line, Span, columns
-from flowkeel.cli.views.words import clipped, count, duration
-from flowkeel.model.plan import Conditional, Edge, Map, Node, Plan, SubWorkflow
-from flowkeel.model.values import to_text
+from flowkeel.model.plan import Conditional, Node, Plan
+from flowkeel.model.wording import count, duration, edge_label, node_kind, reads_without_edge, undo_text
 
 _NOT_PLAIN_IN_MERMAID: Final = re.compile(r"[^A-Za-z0-9 .,_-]")
 _MOST_NAMED: Final = 8
@@ -18,17 +17,17 @@ def plan_lines(plan: Plan) -> list[Line]:
     nodes = {node.id: node for node in plan.nodes}
     sources: defaultdict[str, list[str]] = defaultdict(list)
     for edge in plan.edges:
-        label = _edge_label(edge, nodes[edge.source])
+        label = edge_label(edge, nodes[edge.source])
         sources[edge.target].append(f"{edge.source} ({label})" if label else edge.source)
-    for source, target in _reads_without_edge(plan):
+    for source, target in reads_without_edge(plan):
         sources[target].append(f"{source} (read)")
     rows: list[list[Span]] = [
         [
             (str(position), "dim"),
             (node_id, "bold"),
-            _kind(nodes[node_id]),
+            node_kind(nodes[node_id]),
             _some(sources[node_id]),
-            _undo(nodes[node_id]),
+            undo_text(nodes[node_id]),
             (", ".join(_settings(nodes[node_id])), "dim"),
         ]
         for position, node_id in enumerate(plan.order, 1)
@@ -50,17 +49,17 @@ def mermaid_lines(plan: Plan) -> list[Line]:
     lines: list[Line] = ["flowchart TD"]
     for node_id, name in names.items():
         node = nodes[node_id]
-        undo = _undo(node)
-        label = _label(node_id, _kind(node), f"undo {undo}" if node.compensation else undo)
+        undo = undo_text(node)
+        label = _label(node_id, node_kind(node), f"undo {undo}" if node.compensation else undo)
         lines.append(f"  {name}{{{label}}}" if isinstance(node.action, Conditional) else f"  {name}[{label}]")
     for edge in plan.edges:
-        text = _edge_label(edge, nodes[edge.source])
+        text = edge_label(edge, nodes[edge.source])
         arrow = "-.->" if edge.loopback or edge.rule == "any_failed" else "-->"
         lines.append(
             f"  {names[edge.source]} {arrow}{f'|{_label(text)}|' if text else ''} {names[edge.target]}"
         )
     lines += [
-        f'  {names[source]} -.->|"read"| {names[target]}' for source, target in _reads_without_edge(plan)
+        f'  {names[source]} -.->|"read"| {names[target]}' for source, target in reads_without_edge(plan)
     ]
     return lines
 
@@ -68,42 +67,6 @@ def mermaid_lines(plan: Plan) -> list[Line]:
 def _label(*parts: str) -> str:
     escaped = (_NOT_PLAIN_IN_MERMAID.sub(lambda found: f"#{ord(found[0])};", part) for part in parts if part)
     return '"' + "<br>".join(escaped) + '"'
-
-
-def _reads_without_edge(plan: Plan) -> list[tuple[str, str]]:
-    joined = {(edge.source, edge.target) for edge in plan.edges}
-    reads = ((read.node, node.id) for node in plan.nodes for read in node.reads)
-    return [pair for pair in reads if pair not in joined]
-
-
-def _edge_label(edge: Edge, source: Node) -> str:
-    parts: list[str] = []
-    if edge.rule != "all_success":
-        parts.append("on error" if edge.rule == "any_failed" else edge.rule)
-    if edge.branches and isinstance(source.action, Conditional):
-        whens = source.action.whens
-        choices = ("default" if index < 0 else clipped(to_text(whens[index]), 40) for index in edge.branches)
-        parts.append("when " + " or ".join(choices))
-    if edge.condition:
-        parts.append(f"if {edge.condition.type}")
-    if edge.loopback:
-        parts.append(f"loop of up to {edge.loopback.max_iterations}")
-    return ", ".join(parts)
-
-
-def _kind(node: Node) -> str:
-    match node.action:
-        case SubWorkflow(workflow_id=target):
-            return f"{node.type_id} {target}"
-        case Map(type_id=type_id, workflow_id=workflow_id):
-            return f"{node.type_id} {type_id or workflow_id}"
-    return node.type_id
-
-
-def _undo(node: Node) -> str:
-    if node.compensation is None:
-        return "irreversible" if node.irreversible else ""
-    return node.compensation.type_id + (", with approval" if node.compensation.requires_approval else "")
 
 
 def _settings(node: Node) -> Iterator[str]:

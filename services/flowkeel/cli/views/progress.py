@@ -8,8 +8,9 @@ from typing import Final
 from flowkeel.cli.terminal import Line, Span, columns, width_of
 from flowkeel.cli.views.run import SMALL_RUN, tally
 from flowkeel.cli.views.unwind import entry_word
-from flowkeel.cli.views.words import clipped, count, duration, mark, state
+from flowkeel.cli.views.words import mark, state
 from flowkeel.model.values import JsonObject, to_text
+from flowkeel.model.wording import clipped, count, duration
 from flowkeel.sdk import Compensation, Event
 
 _NODE_WORDS: Final = {

@@ -1,7 +1,7 @@
 """What a run is waiting to be told, and the command that tells it."""
 
-from flowkeel.cli.views.words import clipped
 from flowkeel.model.values import JsonObject, to_text
+from flowkeel.model.wording import clipped
 from flowkeel.sdk import Interrupt
 
 

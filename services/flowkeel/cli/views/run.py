@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from typing import Final
 
 from flowkeel.cli.terminal import Line, Span, columns
-from flowkeel.cli.views.words import clipped, count, elapsed, facts, mark, moment, state, value_text
+from flowkeel.cli.views.words import facts, mark, moment, state, value_text
 from flowkeel.model.values import to_text
+from flowkeel.model.wording import clipped, count, elapsed
 from flowkeel.sdk import Failure, NodeState, Run, RunResult, RunSummary
 
 SMALL_RUN: Final = 60  # more nodes, or entries of an unwind, than this are summarised

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from flowkeel.cli.terminal import Line, Span, columns
 from flowkeel.cli.views.run import MOST_OF_A_STATE, SMALL_RUN, failure_text
-from flowkeel.cli.views.words import count, facts, mark, moment, state, value_text
+from flowkeel.cli.views.words import facts, mark, moment, state, value_text
+from flowkeel.model.wording import count
 from flowkeel.sdk import AuditEntry, Compensation, CompensationEntry
 
 

@@ -1,4 +1,4 @@
-"""How states, counts, times and values are worded, the same in every command."""
+"""How states, moments and values are worded, the same in every command."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -20,7 +20,6 @@ _LOOKS: Final = {
     ("-", "dim"): ("skipped", "released"),
 }
 _LOOK: Final = {word: look for look, words in _LOOKS.items() for word in words}
-_UNITS: Final = ((86_400_000, "d"), (3_600_000, "h"), (60_000, "min"), (1000, "s"))
 
 
 def state(word: str) -> Span:
@@ -29,21 +28,6 @@ def state(word: str) -> Span:
 
 def mark(word: str) -> Span:
     return _LOOK.get(word, ("·", "dim"))
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def duration(ms: int) -> str:
-    for size, unit in _UNITS:
-        if ms >= size:
-            return f"{round(ms / size, 1):g} {unit}"
-    return f"{ms} ms"
-
-
-def elapsed(start: datetime | None, end: datetime | None) -> str:
-    return duration(round((end - start).total_seconds() * 1000)) if start and end else ""
 
 
 def moment(time: datetime | None, timespec: str = "seconds") -> str:
@@ -58,8 +42,3 @@ def value_text(value: Json) -> str:
 def facts(named: Mapping[str, str | None], indent: str = "") -> list[Line]:
     """Those that have a value, one a line."""
     return columns(([(name, "dim"), text] for name, text in named.items() if text), indent=indent)
-
-
-def clipped(text: str, most: int = 300) -> str:
-    """Says how much is left out, so that a cut number is never taken for a whole one."""
-    return text if len(text) <= most else f"{text[:most]}… ({len(text) - most:,} more characters)"
