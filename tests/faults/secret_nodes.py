@@ -28,6 +28,12 @@ async def decline(secret: Sensitive[str]) -> None:
     raise NodeError(bare(secret), f"unknown {bare(secret)!r}", retryable=True, details={"sent": [secret]})
 
 
+@node("vault.ramble")
+async def ramble(secret: Sensitive[str]) -> None:
+    """The worker cuts this message inside the secret, just after its telltale."""
+    raise NodeError("declined", "." * (4000 - secret.index("\\")) + secret)
+
+
 @node("vault.crash")
 def crash(secret: Sensitive[str]) -> None:
     try:

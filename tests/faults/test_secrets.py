@@ -42,6 +42,7 @@ LOGIN = given("login", "login", TOKEN, outputSensitivity={"session": True})
 LOGIN["inputs"]["pin"] = "{{ inputs.pin }}"
 CARELESS = [
     given("declined", "decline", HEADER, settings=retry(2, 0)),
+    given("rambled", "ramble", TOKEN),
     given("crashed", "crash", TOKEN),
     given("mistyped", "count", TOKEN),
     given("miscomputed", "count", "{{ int(inputs.card) }}"),

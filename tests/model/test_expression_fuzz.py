@@ -90,10 +90,10 @@ def test_mutated_templates_give_json_or_one_of_two_errors(compiler, capfd):
 
 
 WRAPPERS = [
-    "@ + 1", "@ < 1", "1 < (@)", "!(@)", "-(@)", "[@]", "{'a': @}", "true ? 1 : @", "(@) ? 1 : 2", "true ? (@) : 2",
+    "@ + 1", "@ < 1", "1 < (@)", "!(@)", "[@]", "{'a': @}", "true ? 1 : @", "(@) ? 1 : 2", "true ? (@) : 2",
     "(@) || true || false || true", "size(@)", "(@).startsWith('a')", "[1][@]", "(@).a", "has([@][0].a)",
     "(@).map(x, x)", "[1].map(x, @)", "[1].map(x, @, x)", "[1].filter(x, @)", "[1].exists_one(x, @)",
-    "timestamp(0) + (@)",
+    "timestamp(0) + (@)", "-(@)",
 ]  # fmt: skip
 
 

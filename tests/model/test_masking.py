@@ -32,3 +32,9 @@ def test_keys_that_mask_alike_keep_their_members():
 def test_values_that_occur_everywhere_are_no_secrets():
     assert not Secrets(["", None, True, [], {}])
     assert Secrets([1]).scrub(True) is True
+
+
+def test_a_message_that_was_cut_inside_a_secret_shows_no_part_of_it():
+    secrets = Secrets(["key-key-0123456789", "other"])
+    assert secrets.scrub_message("other, key-key-key-01…") == f"{MASK}, key-{MASK}…"
+    assert secrets.scrub_message("other, key-9…") == f"{MASK}, key-9…"

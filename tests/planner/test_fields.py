@@ -248,7 +248,8 @@ def test_the_schema_agrees_with_the_validator_on_shapes():
 
 
 def test_the_examples_in_the_reference_compile():
-    blocks = (DOCS / "definitions.md").read_text().split("```yaml\n")[1:]
+    pages = (DOCS / "definitions.md").read_text() + (DOCS / "semantics.md").read_text()
+    blocks = pages.split("```yaml\n")[1:]
     examples = [block.partition("```")[0] for block in blocks if block.startswith("id:")]
     assert len(examples) > 3
     assert compiled(*examples, catalogue=None).issues == []

@@ -8,6 +8,9 @@ from flowkeel.model.values import ABSENT, Json, JsonObject, to_text
 
 MASK: Final = "[REDACTED]"
 
+_CUT_MARK: Final = "…"
+_TELLING_CHARACTERS: Final = 4  # fewer at the end of a text are as likely to be chance
+
 
 class Secrets:
     """The strings and numbers inside some sensitive values.
@@ -69,6 +72,14 @@ class Secrets:
             position = max(position, end)
         return "".join(pieces) + text[position:]
 
+    def scrub_message(self, text: str) -> str:
+        """A worker shortens a long message, and may cut it in the middle of a secret."""
+        if not text.endswith(_CUT_MARK):
+            return self.scrub_text(text)
+        kept = text.removesuffix(_CUT_MARK)
+        start = min((_start_of_cut(secret, kept) for secret in self._texts), default=len(kept))
+        return self.scrub_text(kept[:start]) + (MASK if start < len(kept) else "") + _CUT_MARK
+
     def _scrub_object(self, value: JsonObject) -> JsonObject:
         scrubbed: JsonObject = {}
         for number, (key, member) in enumerate(value.items()):
@@ -77,3 +88,12 @@ class Secrets:
                 shown += f"#{number}"  # two keys that mask alike must not lose a member
             scrubbed[shown] = self.scrub(member)
         return scrubbed
+
+
+def _start_of_cut(secret: str, text: str) -> int:
+    """Where `text` ends in the beginning of `secret`, or else its length."""
+    opening = secret[:_TELLING_CHARACTERS]
+    start = text.find(opening, max(0, len(text) - len(secret)))
+    while start >= 0 and not secret.startswith(text[start:]):
+        start = text.find(opening, start + 1)
+    return len(text) if start < 0 else start

@@ -152,8 +152,8 @@ def play(outer: Step, source_id: str, source_records: list[Record], cut: int) ->
     state = step.state
     for index, run in enumerate(state.nodes):
         if run.status == RUNNING and run.execution is not None:
-            for execution in run.map.open.values() if run.map else [run.execution]:
-                step.expect((execution.vertex.id, execution.visit, execution.item))
+            for each in run.map.open.values() if run.map else [run.execution]:
+                step.expect((each.vertex.id, each.visit, each.item))
             step.stirred.append(index)
     advance(step)
     while not state.ending:

@@ -93,7 +93,7 @@ def _secrets(state: RunState, execution: Execution, ports: JsonObject | None = N
 def failed(step: Step, command: TaskFailed, delivery: Delivery) -> None:
     execution = delivery.execution
     secrets = _secrets(step.state, execution)
-    message, details = secrets.scrub_text(command.message)[:_MESSAGE_CHARACTERS], None
+    message, details = secrets.scrub_message(command.message)[:_MESSAGE_CHARACTERS], None
     try:
         if command.details_json:
             details = secrets.scrub(admit(command.details_json, "its details", step.state.program.limits))

@@ -73,7 +73,7 @@ def task_reported(step: Step, command: TaskSucceeded | TaskFailed | TaskStreamed
         _report(step, Report(ordinal))
     elif isinstance(command, TaskFailed):
         secrets = Secrets(inputs.secret_values(step.state, unwind.undos[ordinal]))
-        code, message = secrets.scrub_text(command.code), secrets.scrub_text(command.message)
+        code, message = secrets.scrub_text(command.code), secrets.scrub_message(command.message)
         error = Failure(code[:_MAX_CODE], message[:_MAX_MESSAGE], None, command.retryable)
         _report(step, Report(ordinal, "failed" if command.retryable else "fatal", error, command.declared))
     elif isinstance(command, TaskInterrupted):
