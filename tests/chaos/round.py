@@ -91,6 +91,7 @@ async def run_round(runs, faults, seed, *, spacing_s=3.0, keep=None, say=print):
         for tenant, scheduler in zip(_TENANTS * 2, cycle(cluster.schedulers)):
             cluster.add_worker(_NODES, "--tenant", tenant, scheduler=scheduler, start=False)
         cluster.start()
+        await records.watch_writers(database_url)
         if keep:
             stack.callback(shutil.copytree, cluster.directory, keep, dirs_exist_ok=True)
             stack.callback(shutil.copy, ledger, cluster.directory / "ledger")
@@ -158,3 +159,5 @@ async def _audit(report, load, ledger, database_url, nats_url):
         *audit.effects(load.run_ids, ledger),
         *audit.events(logged, published),
     ]
+    for writer in await records.deposed_writers(database_url):
+        report.problems.append(f"{writer} wrote to a partition that it did not own")

@@ -29,6 +29,12 @@ def order(*, charge=None, **settings):
     return in_order("order", step("reserve", "release"), charge, step("ship"), **settings)
 
 
+SHIPMENT = in_order("shipment", step("pack", "unpack"), step("dispatch"))
+SHIPPED_ORDER = in_order(
+    "shipped-order", step("reserve", "release"), step("charge", "refund"), calling("shipment")
+)
+
+
 def all_events(client, run_id):
     return client.list_events(run_id).events
 

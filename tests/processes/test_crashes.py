@@ -6,15 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from flowkeel.sdk import FlowkeelError
-from tests.processes.sagas import assert_one_whole_log, calling, in_order, step
+from tests.processes.sagas import SHIPMENT, SHIPPED_ORDER, assert_one_whole_log, calling, in_order, step
 
 VICTIMS = ["planner", "scheduler", "compensation", "worker"]
-SHIPMENT = in_order("shipment", step("pack", "unpack"), step("dispatch"))
-ORDER = in_order("shipped-order", step("reserve", "release"), step("charge", "refund"), calling("shipment"))
 
 
 def crash_at(action, victim, cluster, client, downstream):
-    client.register(ORDER, SHIPMENT)
+    client.register(SHIPPED_ORDER, SHIPMENT)
     bound_s = client.get_capabilities().recovery_bound_ms / 1000
     hold = downstream.hold(action)
     run_id = client.start("shipped-order").run_id
@@ -53,7 +51,7 @@ def test_an_unwind_refunds_once_after_a_crash_in_the_middle(victim, cluster, cli
 
 
 def test_a_step_that_died_with_the_scheduler_and_its_worker_keeps_its_effect_id(cluster, client, downstream):
-    client.register(ORDER, SHIPMENT)
+    client.register(SHIPPED_ORDER, SHIPMENT)
     hold = downstream.hold("pack")
     run_id = client.start("shipped-order").run_id
     hold.wait()
@@ -75,7 +73,7 @@ def test_a_step_that_died_with_the_scheduler_and_its_worker_keeps_its_effect_id(
 
 
 def test_a_run_keeps_what_it_pinned_across_an_edit_and_a_restart(cluster, client, downstream):
-    client.register(ORDER, SHIPMENT)
+    client.register(SHIPPED_ORDER, SHIPMENT)
     hold = downstream.hold("charge")
     downstream.script("dispatch", "declined")
     run_id = client.start("shipped-order").run_id
