@@ -57,10 +57,10 @@ class Schedules:
                 wake_at_ms = await self.fire_due()
             await asyncio.sleep(max(wake_at_ms - self._now_ms(), 0) / 1000)
 
-    async def fire_due(self) -> int:
+    async def fire_due(self, look_ahead_ms: int | None = None) -> int:
         """Take each due schedule one slot further. Returns when to look again."""
         now_ms = self._now_ms()
-        horizon_ms = now_ms + self._poll_ms
+        horizon_ms = now_ms + (look_ahead_ms or self._poll_ms)
         owned = [partition for partition in range(PARTITIONS) if self._owns(partition)]
         found = await self._store.schedules.due(owned, horizon_ms, _BATCH)
         due = [schedule for schedule in found if (schedule.look_at_ms or 0) <= now_ms]

@@ -1,7 +1,6 @@
 """An event loop on virtual time: when nothing is ready, its clock jumps to the next timer."""
 
 import asyncio
-import math
 import selectors
 from collections.abc import Callable
 from typing import Any, Final
@@ -10,16 +9,18 @@ _TICKS_PER_SECOND: Final = 1_000_000
 
 
 class Deadlock(RuntimeError):
-    """Nothing is ready, no timer is set and no thread is at work, so nothing can ever happen."""
+    """Nothing is ready and no timer is set, so nothing can ever happen."""
 
 
 class _Selector(selectors.DefaultSelector):
-    def __init__(self, wait: Callable[[float | None], float | None]) -> None:
+    def __init__(self, wait: Callable[[float | None], None]) -> None:
         super().__init__()
         self._wait = wait
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        return super().select(0) or super().select(self._wait(timeout))
+        if not (ready := super().select(0)):
+            self._wait(timeout)
+        return ready
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
@@ -30,7 +31,8 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
     def __init__(self) -> None:
         self._ticks = 0
-        super().__init__(_Selector(self._skip))
+        self._held = False
+        super().__init__(_Selector(self._wait))
         # Months in, a float has no nanoseconds left, and a timer that is due would never count as due.
         self._clock_resolution = 1 / _TICKS_PER_SECOND
 
@@ -48,9 +50,29 @@ class VirtualLoop(asyncio.SelectorEventLoop):
             future.set_exception(error)
         return future
 
-    def _skip(self, timeout_s: float | None) -> float | None:
-        """Passes the time that the loop means to wait, and returns how long it must really wait."""
-        if timeout_s is None:
+    def run_until_idle(self) -> float | None:
+        """Does all that takes no time. Returns the seconds to the next timer, if one is set."""
+        self._held = True
+        try:
+            self.run_forever()
+        finally:
+            self._held = False
+        timers: list[asyncio.TimerHandle] = self._scheduled  # type: ignore[attr-defined]
+        return timers[0].when() - self.time() if timers else None
+
+    def skip(self, seconds: float) -> None:
+        self._ticks += _ticks_in(seconds)
+
+    def _wait(self, timeout_s: float | None) -> None:
+        if timeout_s is not None and not _ticks_in(timeout_s):
+            return
+        if self._held:
+            self.stop()
+        elif timeout_s is None:
             raise Deadlock("every task waits, and no timer is set")
-        self._ticks += math.ceil(timeout_s * _TICKS_PER_SECOND - 0.5)
-        return 0
+        else:
+            self.skip(timeout_s)
+
+
+def _ticks_in(seconds: float) -> int:
+    return round(seconds * _TICKS_PER_SECOND)
