@@ -1,0 +1,32 @@
+"""The SDK's client, acting for one visitor over the gateway's shared channel."""
+
+from typing import Final
+
+from flowkeel.gateway.upstream import Upstream, key_metadata
+from flowkeel.model.plan import Bundle, decode_bundle
+from flowkeel.model.values import JsonObject, to_text
+from flowkeel.sdk import Client
+from flowkeel.v1 import run_pb2, workflow_pb2
+
+_PATIENCE_S: Final = 2.0
+
+
+class Engine(Client):
+    """It opens nothing, so it is never closed."""
+
+    def __init__(self, upstream: Upstream, key: str | None) -> None:
+        super().__init__("the scheduler", api_key="", patience_s=_PATIENCE_S)
+        self._connection.stubs = upstream
+        self._connection.metadata = key_metadata(key)
+        self._connection.answered = True
+
+    async def create_run(self, workflow_id: str, inputs: JsonObject, tags: list[str], key: str) -> str:
+        """`start` would open a stream for this one call."""
+        request = run_pb2.CreateRunRequest(
+            workflow_id=workflow_id, inputs_json=to_text(inputs), tags=tags, idempotency_key=key
+        )
+        return (await self._call(self._stubs.runs.CreateRun, request)).run_id
+
+    async def bundle(self, workflow_id: str, plan_digest: str = "") -> Bundle:
+        request = workflow_pb2.GetPlanRequest(workflow_id=workflow_id, plan_digest=plan_digest)
+        return decode_bundle((await self._call(self._stubs.workflows.GetPlan, request)).bundle_json)

@@ -1,0 +1,24 @@
+"""Signing in with an API key, and out again."""
+
+from starlette.responses import Response
+
+from flowkeel.gateway.console import cookies, links
+from flowkeel.gateway.console.visit import Visit, see
+
+
+async def form(visit: Visit) -> Response:
+    return visit.render("sign_in.html") if visit.has_keys else see(links.RUNS)
+
+
+async def sign_in(visit: Visit) -> Response:
+    key, wanted = visit.text("key").strip(), visit.text("next")
+    await visit.act_as(key)
+    response = see(wanted if wanted.startswith(f"{cookies.ROOT}/") else links.RUNS)
+    cookies.keep(visit.request, response, cookies.SESSION, key, cookies.SESSION_S)
+    return response
+
+
+async def sign_out(visit: Visit) -> Response:
+    response = see(links.SIGN_IN)
+    cookies.keep(visit.request, response, cookies.SESSION, "", 0)
+    return response
