@@ -87,7 +87,7 @@ def test_every_setting_has_an_option_and_every_option_is_in_the_manual():
 
 def dev(directory, **environment):
     address = f"127.0.0.1:{free_port()}"
-    command = [*FLOWKEEL, "dev", "--listen", address, "--nodes", ORDER / "nodes.py"]
+    command = [*FLOWKEEL, "dev", "--listen", address, "--http=127.0.0.1:0", "--nodes", ORDER / "nodes.py"]
     return Process("dev", command, directory, environment, address)
 
 

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 
 from flowkeel.cli.hosting.options import METRICS_IDS
 from flowkeel.serving.metrics import active
-from flowkeel.serving.trace_export import exporting_traces
+from flowkeel.serving.trace_export import exporting_traces, installed_provider
 
 if TYPE_CHECKING:
     from prometheus_client.core import Metric
 
+    from flowkeel.scheduler.replica import Replica
     from flowkeel.sdk import Worker
 
 
@@ -23,6 +24,19 @@ async def observed(service: str, metrics: str | None, max_ids: int = METRICS_IDS
             await stack.enter_async_context(exposed(metrics, service, max_ids))
         stack.enter_context(exporting_traces(service))
         yield
+
+
+def observe_replica(replica: "Replica") -> None:
+    """Call before the replica has any work."""
+    if metrics := active.get():
+        from flowkeel.scheduler.observing.metrics import measure
+
+        measure(replica, metrics)
+    if provider := installed_provider():
+        from flowkeel.scheduler.observing.spans import RunSpans
+        from flowkeel.scheduler.observing.watching import watch_commits
+
+        watch_commits(replica, RunSpans(provider).committed)
 
 
 async def run_observed(worker: "Worker", metrics_address: str | None) -> None:

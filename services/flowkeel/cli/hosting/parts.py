@@ -4,6 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Final
 
+from flowkeel.cli.hosting.observing import observe_replica
 from flowkeel.cli.hosting.options import SecurityOptions
 from flowkeel.cli.hosting.settings import server_settings
 from flowkeel.model.limits import Limits
@@ -67,4 +68,4 @@ class Host(AsyncExitStack):
         self.server.add(key_pb2.DESCRIPTOR.services_by_name["KeyService"], KeyService(self._keys))
         bus = await open_bus(nats)
         self.push_async_callback(bus.close)
-        await self.enter_async_context(hosted(self.server, self.store, bus, settings))
+        observe_replica(await self.enter_async_context(hosted(self.server, self.store, bus, settings)))

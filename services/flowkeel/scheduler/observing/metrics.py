@@ -1,0 +1,43 @@
+"""Attaches every kind of metric to a replica."""
+
+from collections.abc import Iterator
+from functools import partial
+from time import perf_counter
+
+from prometheus_client.core import Metric
+
+from flowkeel.scheduler.observing.backlog import Backlog
+from flowkeel.scheduler.observing.runs import RunMetrics
+from flowkeel.scheduler.observing.tasks import TaskMetrics
+from flowkeel.scheduler.observing.watching import watch_commits
+from flowkeel.scheduler.replica import Replica
+from flowkeel.serving.metrics import Metrics
+from flowkeel.serving.samples import reading
+
+
+def measure(replica: Replica, metrics: Metrics) -> None:
+    runs = RunMetrics(metrics.max_ids)
+    tasks = TaskMetrics(replica.homes.brokers, metrics.max_ids)
+    backlog = Backlog(replica, runs.workflows.labels)
+    watch_commits(replica, runs.committed)
+    replica.homes.watch = tasks.watcher
+    metrics.refreshes.append(backlog.refresh)
+    metrics.sources += [partial(_health, replica), backlog.collect, runs.collect, tasks.collect]
+
+
+def _health(replica: Replica) -> Iterator[Metric]:
+    engine = replica.engine
+    since = engine.journal.writing_since
+    yield reading("partitions", "Partitions that this replica serves.", len(replica.router.open))
+    yield reading("live_runs", "Runs in memory.", replica.occupancy.total_runs)
+    yield reading("live_runs_limit", "The value of --max-live-runs.", replica.settings.max_live_runs)
+    yield reading(
+        "commit_pending_seconds",
+        "How long the commit in flight has taken.",
+        0 if since is None else perf_counter() - since,
+    )
+    yield reading("publish_lag_rows", "Log rows that are not yet on NATS.", replica.publisher.lag_rows)
+    yield reading("nats_up", "0 while events are not getting through.", replica.world.bus.connected)
+    yield reading(
+        "compensation_up", "0 while unwinds wait for the compensation service.", not engine.consultant.stalled
+    )
