@@ -8,6 +8,7 @@ from typing import Any, Final
 from flowkeel.model.values import decode
 from flowkeel.sdk._connection import MAX_VALUE_BYTES, too_large
 from flowkeel.sdk._nodes import AnyNode
+from flowkeel.sdk._running import running_task
 from flowkeel.sdk._task import TaskContext, UndeclaredFailure
 from flowkeel.sdk._tracing import mark_failed, task_span
 from flowkeel.sdk._worker.outcomes import STOPPED, failure_of, sendable
@@ -98,6 +99,7 @@ class Attempt:
 
     def _arguments(self) -> dict[str, Any]:
         task, signature = self.task, self._node.signature
+        running_task.set(task)
         arguments = signature.arguments(decode(task.inputs_json or "{}"))
         if signature.context_name is not None:
             arguments[signature.context_name] = self._context = TaskContext(

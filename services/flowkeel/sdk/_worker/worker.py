@@ -71,6 +71,12 @@ class Worker:
         self._stream: Stream | None = None
         self._outage_logged = False
 
+    @property
+    def load(self) -> tuple[bool, int, int]:
+        """Whether an engine has accepted it, the tasks that it holds, and its capacity."""
+        held = len(self._holdings.attempts) if self._serving else 0
+        return bool(self._stream and self._stream.accepted), held, self._hello.capacity
+
     async def run(self) -> None:
         """Serve until SIGTERM, SIGINT or `drain()`, then drain. A second signal leaves at once."""
         with self._draining_on_signals():
