@@ -10,6 +10,7 @@ from typing import Final
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from flowkeel.gateway.app import create_app, create_probes_app
 from flowkeel.gateway.upstream import Upstream
@@ -21,6 +22,7 @@ from flowkeel.wire.channels import Endpoint
 _GRACE_S: Final = 0.5
 # Longer than proxies keep idle connections, or they would send requests on ones that are being closed.
 _IDLE_S: Final = 95
+_HEAD_BYTES: Final = 64 * 1024
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,26 @@ async def hosted(
         yield Gateway(address, health_address, upstream)
 
 
+class _Protocol(HttpToolsProtocol):
+    """uvicorn's fast parser would keep headers or trailers of any length."""
+
+    _held_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._held_bytes += len(data)
+        super().data_received(data)
+        if self._held_bytes > _HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"Expected at most {_HEAD_BYTES} bytes of headers.")
+
+    def on_headers_complete(self) -> None:
+        self._held_bytes = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._held_bytes = 0
+        super().on_body(body)
+
+
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -63,7 +85,7 @@ async def _serving(
 ) -> AsyncIterator[str]:
     config = uvicorn.Config(
         app,
-        http="httptools",
+        http=_Protocol,
         ws="none",
         lifespan="off",
         interface="asgi3",

@@ -69,8 +69,9 @@ async def stream(asked: Asked) -> Response:
     if modes == {"values"}:
         frames = _snapshots(asked, await views.read_run(asked, asked.run_id))
     else:
-        await _page(asked, _PAST_EVERY_LOG)
-        frames = _events(asked, int(cursor) + 1 if cursor else 0, everything="debug" in modes)
+        is_live = (await _page(asked, _PAST_EVERY_LOG)).status not in _ENDED
+        greets = bool(cursor and is_live and asked.given.resumable)
+        frames = _events(asked, int(cursor) + 1 if cursor else 0, everything="debug" in modes, greets=greets)
     return event_stream(_saying_why_it_broke(asked, frames))
 
 
@@ -92,7 +93,9 @@ def _broken(cause: FlowkeelError) -> bytes:
     return frame("flowkeel.stream-broken", encode(error_body(cause)))
 
 
-async def _events(asked: Asked, sequence: int, *, everything: bool) -> Frames:
+async def _events(asked: Asked, sequence: int, *, everything: bool, greets: bool) -> Frames:
+    if greets:  # so that there has been a frame, should a crash or a proxy cut the stream
+        yield frame("flowkeel.stream-resumed", b"{}")
     async with aclosing(_follow(asked, sequence)) as pages:
         async for events in pages:
             wanted = _envelopes([event for event in events if everything or _UPDATES.fullmatch(event.type)])

@@ -14,14 +14,14 @@ from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.timestamp_pb2 import Timestamp
-from msgspec import Meta, Raw, Struct
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from flowkeel.model.envelope import iso_time
 from flowkeel.wire.enums import Words
 
 Uint32 = Annotated[int, Meta(ge=0, le=2**32 - 1)]
 Uint64 = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-NO_VALUE: Final = Raw()
+Value = Raw | UnsetType  # any JSON value, still encoded, that may be left out
 
 _INLINED: Final = "flowkeel.v1.ActionContext"  # its fields stand beside those of the request that holds it
 _SCALARS: Final[dict[int, Any]] = {
@@ -45,8 +45,8 @@ def moment(stamp: Timestamp) -> str:
     return iso_time(stamp.ToMilliseconds())
 
 
-def raw(text: str) -> Raw:
-    return Raw(text) if text else NO_VALUE
+def raw(text: str) -> Value:
+    return Raw(text) if text else UNSET
 
 
 def text_of(value: Raw) -> str:
@@ -62,10 +62,8 @@ def shape_of(descriptor: Any, without: frozenset[str] = frozenset()) -> type[Str
             continue
         if field.is_repeated:
             members.append((name, list[kind.hint], msgspec.field(default_factory=list)))  # type: ignore[name-defined]
-        elif kind.hint is Raw:
-            members.append((name, Raw, NO_VALUE))
         else:
-            members.append((name, kind.hint | msgspec.UnsetType, msgspec.UNSET))
+            members.append((name, kind.hint | UnsetType, UNSET))
     name = descriptor.full_name.removeprefix("flowkeel.").replace(".", "_")
     return msgspec.defstruct(name, members, rename="camel", forbid_unknown_fields=True)
 
@@ -90,8 +88,8 @@ def to_message(descriptor: Any, members: dict[str, Any]) -> Any:
     """`members` is a Struct of `shape_of(descriptor)`, as a dict."""
     values: dict[str, Any] = {}
     for name, field, kind in _members(descriptor):
-        value = members.get(name, msgspec.UNSET)
-        if value is not msgspec.UNSET:
+        value = members.get(name, UNSET)
+        if value is not UNSET:
             inlined = field.containing_type is not descriptor
             holder = values.setdefault("context", {}) if inlined else values
             holder[field.name] = list(map(kind.write, value)) if field.is_repeated else kind.write(value)

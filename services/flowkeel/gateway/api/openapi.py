@@ -19,10 +19,6 @@ def document(operations: Sequence[Operation]) -> dict[str, Any]:
     types = list(dict.fromkeys([shapes.Refusal, *(t for o in operations for t in (o.takes, o.gives) if t)]))
     references, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
     schemas = dict(zip(types, references, strict=True))
-    for component in components.values():
-        for member in component["properties"].values():
-            if member.keys() == {"default"}:  # any JSON value, whose default only says that it is optional
-                member.clear()
     paths: dict[str, dict[str, Any]] = {}
     for operation in operations:
         described = _described(operation, schemas, components)

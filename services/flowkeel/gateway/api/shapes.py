@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Raw, Struct
+from msgspec import UNSET, Meta, Raw, Struct
 
-from flowkeel.gateway.api.messages import NO_VALUE, Uint64
+from flowkeel.gateway.api.messages import Uint64, Value
 from flowkeel.model.envelope import Envelope
 
 
@@ -22,9 +22,9 @@ class Reply(Struct, rename="camel", omit_defaults=True):
 
 class CreateRun(Body):
     workflow_id: str
-    inputs: Raw = NO_VALUE
-    configurable: Raw = NO_VALUE
-    metadata: Raw = NO_VALUE
+    inputs: Value = UNSET
+    configurable: Value = UNSET
+    metadata: Value = UNSET
     tags: list[str] | None = None
     tenant_id: str | None = None
     scope_id: str | None = None
@@ -46,7 +46,7 @@ class Pause(Reason):
 class Fork(Body):
     mode: Literal["replay", "branch"]
     from_seq: Uint64 | None = None
-    run_options_overlay: Raw = NO_VALUE
+    run_options_overlay: Value = UNSET
 
 
 class Resolve(Body):
@@ -68,6 +68,7 @@ class Poll(Query):
 class Stream(Query):
     stream_mode: str = "updates"
     buffer_ms: Annotated[int, Meta(ge=0, le=5000)] = 0
+    resumable: bool = False
 
 
 class RunStanding(Reply):
@@ -105,7 +106,7 @@ class CancelOutcomes(Reply):
 class RunError(Reply):
     code: str
     message: str
-    details: Raw = NO_VALUE
+    details: Value = UNSET
 
 
 class Snapshot(RunStanding):
@@ -119,10 +120,10 @@ class Snapshot(RunStanding):
     parent_run_id: str | None = None
     error: RunError | None = None
     tags: list[str] | None = None
-    metadata: Raw = NO_VALUE
-    configurable: Raw = NO_VALUE
-    inputs: Raw = NO_VALUE
-    variables: Raw = NO_VALUE
+    metadata: Value = UNSET
+    configurable: Value = UNSET
+    inputs: Value = UNSET
+    variables: Value = UNSET
     node_states: dict[str, dict[str, Any]] | None = None
 
 

@@ -3,11 +3,11 @@
 import re
 from typing import Any, Final
 
-from msgspec import Raw
+from msgspec import UNSET
 from starlette.responses import Response
 
 from flowkeel.gateway.api import shapes
-from flowkeel.gateway.api.messages import text_of
+from flowkeel.gateway.api.messages import Value, text_of
 from flowkeel.gateway.api.operations import IDEMPOTENCY_KEY, Asked, json_response, run_url
 from flowkeel.gateway.batches import Call
 from flowkeel.gateway.errors import error_body
@@ -110,6 +110,6 @@ def _key(asked: Asked) -> str:
     return key or ""
 
 
-def _unless_null(value: Raw) -> str:
-    text = text_of(value)
+def _unless_null(value: Value) -> str:
+    text = "" if value is UNSET else text_of(value)
     return "" if text == "null" else text
