@@ -79,6 +79,25 @@ async def test_many_registrations_at_once_all_land(store):
     ]
 
 
+async def test_each_replica_reads_a_definition_once_however_many_follow_it(store, monkeypatch):
+    replicas, read, snapshot_of = [Planner(store), Planner(store)], [], store.catalog.snapshot
+
+    async def counting(*arguments):
+        snapshot = await snapshot_of(*arguments)
+        read.extend(snapshot.definitions)
+        return snapshot
+
+    monkeypatch.setattr(store.catalog, "snapshot", counting)
+    for number in range(20):
+        await register(replicas[number % 2], flow(node("a"), id=f"flow-{number}"))
+    assert max(map(read.count, read)) == len(replicas)
+
+    for node_id in ("b", "a"):  # the second makes an old version the latest again
+        await register(replicas[0], flow(node(node_id), id="flow-0"))
+        plan = decode_bundle((await plan_of(replicas[1], "flow-0")).bundle_json).plans["flow-0"]
+        assert plan.order == (node_id,)
+
+
 async def test_no_plan_escapes_a_change_that_raced_its_registration(store, monkeypatch):
     planner, other = Planner(store), Planner(store)
     await declare(planner, STEP)

@@ -53,9 +53,9 @@ class _Decoded(Mapping[str, T], Generic[T]):
 class _Tenant:
     """One tenant's catalogue at one revision, with the plans already compiled against it."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, unchanged: Mapping[str, bytes]) -> None:
         self.revision = snapshot.revision
-        self.definitions = snapshot.definitions
+        self.definitions = {**unchanged, **snapshot.definitions}
         self.node_types = {type_id: decode_node_type(data) for type_id, data in snapshot.node_types.items()}
         self.plans: dict[str, CurrentPlan] = {}
 
@@ -172,8 +172,10 @@ class Registry:
     async def _current(self, tenant: str) -> _Tenant:
         revision = await self._catalog.revision(tenant)
         current = self._tenants.get(tenant)
-        if current is None or current.revision != revision:
-            current = _Tenant(await self._catalog.snapshot(tenant))
+        if current is None or current.revision > revision:  # the second is a database that was restored
+            current = _Tenant(await self._catalog.snapshot(tenant), {})
+        elif current.revision < revision:
+            current = _Tenant(await self._catalog.snapshot(tenant, current.revision), current.definitions)
         self._tenants.pop(tenant, None)  # so that the first is the one least recently used
         self._tenants[tenant] = current
         if len(self._tenants) > _TENANTS_KEPT:

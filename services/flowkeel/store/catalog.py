@@ -13,7 +13,8 @@ from flowkeel.store.schedules import replace_schedules
 
 _VERSION: Final = "workflow_id, digest, name, label, registered_at_ms, revision"
 _SNAPSHOT: Final = """
-SELECT 'workflow', workflow_id, digest, definition, 0 FROM versions WHERE tenant = $1 AND latest
+SELECT 'workflow', workflow_id, digest, definition, 0 FROM versions
+WHERE tenant = $1 AND latest AND revision > $2
 UNION ALL SELECT 'type', type_id, NULL, declaration, 0 FROM node_types WHERE tenant = $1
 UNION ALL SELECT 'revision', NULL, NULL, NULL, revision FROM catalogues WHERE tenant = $1
 ORDER BY 2
@@ -71,9 +72,10 @@ class Catalog:
         found = await self._fetch("SELECT revision FROM catalogues WHERE tenant = $1", tenant)
         return int(found[0][0]) if found else 0
 
-    async def snapshot(self, tenant: str) -> Snapshot:
+    async def snapshot(self, tenant: str, after_revision: int = 0) -> Snapshot:
+        """Leaves out the definitions that have not changed since `after_revision`."""
         snapshot = Snapshot(0, {}, {}, {})
-        for kind, name, digest, data, revision in await self._fetch(_SNAPSHOT, tenant):
+        for kind, name, digest, data, revision in await self._fetch(_SNAPSHOT, tenant, after_revision):
             if kind == "workflow":
                 snapshot.definitions[name] = data
                 snapshot.digests[name] = digest
