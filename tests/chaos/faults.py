@@ -5,7 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 ACTIONS = ("kill", "freeze", "restart")
-_LONGEST_OUTAGE_S = 5.0  # so that outages fall on both sides of a lease's length
+_OUTAGE_S = (0.1, 5.0)  # on both sides of a lease's length
+_LONG_OUTAGE_S = (20.0, 35.0)  # past the time limits of connections, commits and workers
+_LONG_EVERY = 10
 _COMING_BACK_S = 120
 
 
@@ -48,6 +50,7 @@ def draw_faults(count, groups, chance):
         actions = {index: chance.sample(ACTIONS, len(ACTIONS)) for index in range(len(groups))}
         for turn in range(len(ACTIONS)):
             for index in chance.sample(range(len(groups)), len(groups)):
-                outage_s = chance.uniform(0.1, _LONGEST_OUTAGE_S)
+                is_long = (len(faults) + 1) % _LONG_EVERY == 0
+                outage_s = chance.uniform(*_LONG_OUTAGE_S if is_long else _OUTAGE_S)
                 faults.append(Fault(*chance.choice(groups[index]), actions[index][turn], outage_s))
     return faults[:count]

@@ -18,7 +18,7 @@ async def act(task: TaskContext, order: int, action: str, item: int | None = Non
     name = action if item is None else f"{action}-{item}"
     os.write(_LEDGER, json.dumps([order, name, task.effect_id, task.forward_effect_id]).encode() + b"\n")
     await asyncio.sleep(random.uniform(0, _LONGEST_S))
-    return item or 0
+    return order
 
 
 @node("chaos.flaky")

@@ -99,7 +99,11 @@ async def run_round(runs, faults, seed, *, spacing_s=3.0, keep=None, say=print):
         kinds = [*[cluster.schedulers] * 3, cluster.workers, cluster.planners, cluster.compensations]
         groups = [[(process.name, process) for process in kind] for kind in kinds]
         groups += [[("postgres", postgres)], [("nats", bus)]]
-        clients = [cluster.client(each, tenant=tenant) for each in cluster.schedulers for tenant in _TENANTS]
+        clients = [
+            cluster.client(each, tenant=tenant, patience_s=_STUCK_S)
+            for each in cluster.schedulers
+            for tenant in _TENANTS
+        ]
         load = Load(clients, chance)
         began = time.monotonic()
         try:

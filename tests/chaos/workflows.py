@@ -40,7 +40,7 @@ def _map(action):
         "config": {"items": str([*range(_ITEMS)]), "typeId": "chaos.act"},
     }
     node["inputs"]["item"] = "{{ item }}"
-    node["compensation"]["inputMapping"]["item"] = f"${{nodes.{action}.output.output}}"
+    node["compensation"]["inputMapping"]["item"] = "${item}"
     return node
 
 
