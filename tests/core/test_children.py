@@ -224,6 +224,15 @@ def test_a_paused_map_starts_no_item_and_a_cancelled_one_never_joins():
     assert (run.finish().status, run.statuses()) == ("cancelled", {"each": "cancelled"})
 
 
+def test_a_failing_map_whose_last_item_settled_in_a_pause_can_be_cancelled():
+    run = mapped([0, 1])
+    run.fail("each", 0)
+    run.send(Pause())
+    run.succeed("each", item=1)
+
+    assert run.send(Cancel()).reply == "cancelled"
+
+
 def test_an_item_that_lacks_a_skip_parameter_leaves_null_in_its_place():
     types = [NodeType("test.mail", parameters={"to": parameter(required=True, when_missing="skip")})]
     run = mapped([{}, {"to": "x"}], {"inputs": {"to": "{{ item.to }}"}}, {"typeId": "test.mail"}, types=types)

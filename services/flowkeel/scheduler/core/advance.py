@@ -93,6 +93,8 @@ def _sweep(step: Step) -> None:
     step.note(words.SWEPT)
     for vertex, run in zip(state.program.vertices, state.nodes, strict=True):
         if run.status == RUNNING and run.execution is not None:
+            if run.map is not None and run.execution.halted:  # its last item may have settled in a pause
+                step.stirred.append(vertex.index)
             launching.halt(step, run.execution, spare_tasks)
         elif run.status in UNSTARTED:
             outcomes.skip(step, vertex, cause, because_of)
