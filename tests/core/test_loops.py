@@ -84,6 +84,19 @@ def test_a_gate_hands_back_its_rounds_and_stops_offering_refine():
     assert run.running == ["apply"]
 
 
+def test_a_repeated_answer_does_not_answer_the_next_visit():
+    gate = core("gate", "approvalGate", {"actions": ["accept", "refine"]})
+    run = start(flow(gate, edges=[edge("gate", "gate", loopback={"maxIterations": 5})]))
+    run.answer("gate", REFINE, request_id="first")
+    repeat = run.answer("gate", REFINE, request_id="first")
+    assert (repeat.records, repeat.reply) == ([], "waiting-approval")
+
+    assert run.answer("gate", REFINE, "ops-2", request_id="first").records
+    for _ in range(2):
+        assert run.answer("gate", {"action": "accept"}, request_id="last").reply == "completed"
+    assert run.fork("replay").events("replay.diverged") == []
+
+
 def test_loops_nest_and_state_crosses_visits_in_variables():
     def until(limit, name):
         return {"type": "expression", "expression": f"vars.{name} < {limit}"}

@@ -110,7 +110,7 @@ def play(run, random, steered):
             elif task is None or roll < 0.2:
                 waiting = [node for node, status in run.statuses().items() if status == "waiting"]
                 run.answer(
-                    random.choice(waiting), {"action": "accept"}
+                    random.choice(waiting), {"action": "accept"}, request_id=str(len(run.log))
                 ) if waiting and random.random() < 0.7 else run.wait(1000)
             elif roll < 0.3:
                 run.interrupt(task.node_id, random.choice(["lost", "timeout", "orphaned"]), task.item)

@@ -165,8 +165,8 @@ class Run:
             assert self.send(commands.Tick()).records
         self.now_ms = until
 
-    def answer(self, node_id, value, principal="ops-1"):
-        return self.send(commands.ResolveInterrupt(node_id, "", to_text(value), principal))
+    def answer(self, node_id, value, principal="ops-1", request_id=""):
+        return self.send(commands.ResolveInterrupt(node_id, "", to_text(value), principal, request_id))
 
     def signal(self, name, payload, signal_id=""):
         return self.send(commands.Signal(name, to_text(payload), signal_id)).reply

@@ -35,8 +35,18 @@ class _Feedback(Struct, rename="camel", forbid_unknown_fields=True):
 
 def resolve(step: Step, command: ResolveInterrupt) -> None:
     state = step.state
+    request = f"{state.run_id} {command.principal} {command.request_id}"  # a fork copies the record
+    if state.gates is not None and request in state.gates.answered:
+        return
     if state.unwind is not None and hooks.resolve(step, command):
         return
+    _answer_gate(step, command)
+    if command.request_id and step.records and step.refusal is None:
+        step.note(words.ANSWER_TAKEN, request)
+
+
+def _answer_gate(step: Step, command: ResolveInterrupt) -> None:
+    state = step.state
     execution, interrupt = _asking(state, command)
     if _is_overdue(step, execution):
         raise FlowkeelError(

@@ -149,6 +149,7 @@ class ResolveInterrupt(Command):
     interrupt_id: str
     resume_json: str
     principal: str
+    request_id: str = ""  # a repeat changes nothing, even if a loop has opened the same gate again
 
 
 class Signal(Command):

@@ -162,6 +162,7 @@ class Gates(Struct):
     open: dict[str, Execution] = field(default_factory=dict)  # by interrupt id, oldest first
     open_by_status: dict[str, int] = field(default_factory=dict)
     asked: dict[str, str] = field(default_factory=dict)  # node id by interrupt id, closed ones included
+    answered: set[str] = field(default_factory=set)  # requests whose answer was taken
 
 
 class RunState(Struct):

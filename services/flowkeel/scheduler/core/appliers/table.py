@@ -56,6 +56,7 @@ APPLIERS: Final[dict[str, Applier]] = {
     "interrupt.requested": _shared(waits.interrupt_requested),
     "interrupt.resolved": _shared(waits.interrupt_resolved),
     words.VOTED: waits.voted,
+    words.ANSWER_TAKEN: waits.answer_taken,
     words.APPROVER_ASKED: no_change,
     words.SIGNAL_RECEIVED: waits.signal_received,
     words.ITEM_STARTED: nodes.item_started,

@@ -29,6 +29,11 @@ def interrupt_resolved(state: RunState, record: Record) -> None:
         state.mailbox.kept_bytes -= state.mailbox.kept.pop(record.private["signal"])[3]
 
 
+def answer_taken(state: RunState, record: Record) -> None:
+    assert state.gates is not None
+    state.gates.answered.add(record.private)
+
+
 def voted(state: RunState, record: Record) -> None:
     interrupt = execution_of(state, record).interrupt
     assert interrupt is not None
