@@ -50,3 +50,13 @@ def test_equality_is_jsons():
     assert json_equal({"a": [1], "b": None}, {"b": None, "a": [1.0]})
     for left, right in [([True], [1]), ({"a": None}, {}), ([], {}), ([1], [1, 1]), (2**53 + 1, 2.0**53)]:
         assert not json_equal(left, right)
+
+
+@pytest.mark.parametrize("text", ["]" * 200, "[" * 200, '"[', "\\", '\\"]', '""', "}{", "é\\\\"])
+def test_brackets_and_quotes_in_strings_do_not_count_as_depth(text):
+    value = text
+    for level in range(DEFAULT_LIMITS.value_depth):
+        value = [text, value, text] if level % 2 else {text: value}
+    assert admit(to_text(value), "it", DEFAULT_LIMITS) == value
+    with pytest.raises(FlowkeelError, match="value_depth"):
+        admit(to_text([text, value]), "it", DEFAULT_LIMITS)

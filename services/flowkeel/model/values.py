@@ -20,6 +20,8 @@ class Absent(enum.Enum):
 ABSENT: Final = Absent.ABSENT
 
 _DIGITS_A_FLOAT_KEEPS = 15
+_ONE_KIND_OF_BRACKET: Final = bytes.maketrans(b"{}", b"[]")
+_NO_BRACKET_OR_QUOTE: Final = bytes(byte for byte in range(256) if byte not in b'[]{}"')
 
 
 def exact_number(text: str) -> float | Decimal:
@@ -42,17 +44,18 @@ def to_text(value: Json) -> str:
 
 def admit(text: str, what: str, limits: Limits) -> Json:
     """Decode JSON text from outside, or refuse it naming `what` and the cause."""
-    size = len(text) if text.isascii() else len(text.encode())
+    data = text.encode()
+    size = len(data)
     if size > limits.value_bytes:
         raise exceeded(what, "value_bytes", limits.value_bytes, size)
     try:
-        value = decode(text)
+        value = decode(data)
     except RecursionError:
         raise exceeded(what, "value_depth", limits.value_depth) from None
     except (msgspec.DecodeError, ArithmeticError) as error:
         raise FlowkeelError("validation_error", f"{what}: expected JSON, but {error}") from None
     if size > 2 * limits.value_depth:
-        _check_depth(text, value, what, limits)
+        _check_depth(data, what, limits)
     return value
 
 
@@ -61,25 +64,18 @@ def encode_within(value: Json, what: str, limits: Limits) -> str:
     data = encode(value)
     if len(data) > limits.value_bytes:
         raise exceeded(what, "value_bytes", limits.value_bytes, len(data))
-    text = data.decode()
     if len(data) > 2 * limits.value_depth:
-        _check_depth(text, value, what, limits)
-    return text
+        _check_depth(data, what, limits)
+    return data.decode()
 
 
-def _check_depth(text: str, value: Json, what: str, limits: Limits) -> None:
-    if text.count("[") + text.count("{") <= limits.value_depth:
-        return
-    level = [value]
+def _check_depth(data: bytes, what: str, limits: Limits) -> None:
+    """On the text's brackets alone, since walking the value would cost more than decoding it."""
+    brackets = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in data else data
+    brackets = brackets.translate(_ONE_KIND_OF_BRACKET, _NO_BRACKET_OR_QUOTE).replace(b'""', b"")
+    brackets = b"".join(brackets.split(b'"')[::2])
     for _ in range(limits.value_depth):
-        level = [
-            child
-            for parent in level
-            if isinstance(parent, dict | list)
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, dict | list)
-        ]
-        if not level:
+        if not (brackets := brackets.replace(b"[]", b"")):  # each pass takes off the innermost level
             return
     raise exceeded(what, "value_depth", limits.value_depth)
 

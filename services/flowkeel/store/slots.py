@@ -9,7 +9,9 @@ _HELD: Final = "(SELECT count(*) FROM slots WHERE key = wanted.value AND admitte
 _WAITING: Final = "FROM slots WHERE key = {} AND admitted = false ORDER BY ticket LIMIT"
 _ROOM: Final = f"(SELECT slot_limit {_WAITING.format('wanted.value')} 1) - {_HELD}"
 _WITH_ROOM: Final = f"""
-SELECT wanted.value, {_HELD}, {_ROOM} FROM unnest($1::text[]) AS wanted(value) WHERE {_ROOM} > 0
+SELECT wanted.value, {_HELD}, {_ROOM}, (SELECT run_id {_WAITING.format("wanted.value")} 1),
+       (SELECT run_id {_WAITING.format("wanted.value")} 1 OFFSET 1)
+FROM unnest($1::text[]) AS wanted(value) WHERE {_ROOM} > 0
 """
 _STALLED_KEYS: Final = f"""
 SELECT value FROM (SELECT DISTINCT key AS value FROM slots WHERE admitted = false AND partition = ANY($1)
@@ -43,7 +45,10 @@ class Slots:
 def _admit(keys: list[str]) -> Script[list[str]]:
     yield "SELECT lock_key(wanted.value) FROM unnest($1::text[]) AS wanted(value)", keys
     chosen = []
-    for key, held, room in (yield _WITH_ROOM, keys):
+    for key, held, room, first, second in (yield _WITH_ROOM, keys):
+        if room == 1 or second is None:  # the usual case, which needs no query of its own
+            chosen.append(first)
+            continue
         waiters = yield f"SELECT run_id, slot_limit {_WAITING.format('$1')} $2", key, room
         for ahead, (run_id, limit) in enumerate(waiters, held):
             if ahead >= limit:  # a later version of the workflow lowered it
