@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from flowkeel.cli.hosting.embedded import embedded
+from flowkeel.gateway.app import create_app
 from flowkeel.gateway.guards import MAX_BODY_BYTES
 from flowkeel.gateway.serve import hosted
 from tests.gateway.support import ECHO, GATES, HOST, Http, frames_of
@@ -31,6 +32,18 @@ async def test_a_web_page_cannot_drive_an_engine_that_needs_no_key(http):
     assert (await http.send(*START, {"Origin": http.url})).status == 201
     home = await http.send("GET", "/", None, {"Host": "localhost:7480", "Sec-Fetch-Site": "cross-site"})
     assert (home.headers["Location"], home.headers["X-Content-Type-Options"]) == ("/console/", "nosniff")
+
+
+async def test_another_machine_cannot_pass_for_this_one(engine):
+    async def status_for(peer):
+        sent = asyncio.Queue()
+        scope = {"type": "http", "method": "GET", "path": "/runs", "raw_path": b"/runs", "query_string": b""}
+        await app(scope | {"client": (peer, 1), "headers": [(b"host", b"localhost")]}, None, sent.put)
+        return sent.get_nowait()["status"]
+
+    async with hosted("127.0.0.1:0", engine.endpoint) as gateway:
+        app = create_app(gateway.upstream)
+        assert [await status_for(peer) for peer in ("::1", "192.0.2.1")] == [200, 403]
 
 
 async def test_with_authentication_any_host_is_served_and_each_key_has_its_own_rights(admin):

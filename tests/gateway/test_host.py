@@ -4,13 +4,14 @@ import asyncio
 import re
 from pathlib import Path
 
+from flowkeel.cli.hosting.embedded import embedded
 from flowkeel.gateway import batches
 from flowkeel.gateway.api.table import OPERATIONS
 from flowkeel.gateway.serve import hosted
 from flowkeel.model.values import to_text
 from flowkeel.sdk import Worker
 from flowkeel.serving.scopes import REQUIRED
-from tests.gateway.support import DOCUMENT, HOST, STUCK, Http, broken, fine, until
+from tests.gateway.support import DOCUMENT, ECHO, HOST, STUCK, Http, broken, fine, until
 
 YAML = {"Content-Type": "application/yaml"}
 NIGHTLY = """
@@ -135,3 +136,21 @@ async def test_starts_and_waits_share_a_stream_that_is_renewed(engine, http, mon
         assert not streams[1].done()
         waiting.cancel()
         await until(streams[1].done)
+
+
+async def test_a_dead_letter_is_listed_and_resumed(engine, http):
+    async with Worker([broken], engine.address):
+        await http.register({"id": "doomed", "nodes": [{"id": "a", "typeId": "test.broken"}]})
+        run = HOST + await http.finish("doomed")
+        [letter] = (await http.get(f"{HOST}/runs?attention=dead-letter"))["runs"]
+        resumed = await http.post(f"{run}:fork", {"mode": "resume"})
+    [fork] = (await http.get(f"{run}/ancestry"))["forks"]
+    assert (fork["runId"], fork["sourceRunId"]) == (resumed["runId"], letter["runId"])
+
+
+async def test_republishing_answers_with_its_total(nats_url, session):
+    async with embedded("sqlite://:memory:", nats=nats_url, http="127.0.0.1:0") as engine:
+        http = Http(session, f"http://{engine.http_address}")
+        await http.register(ECHO)
+        events = (await http.get(f"{HOST}{await http.finish('echo', v=1)}/events"))["events"]
+        assert await http.post(f"{HOST}/events:republish") == {"events": len(events)}
