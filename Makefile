@@ -8,7 +8,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 PROTOC := PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos protos/flowkeel/v1/*.proto
 generate_into = $(PROTOC) --python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1)
 
-.PHONY: help install demo test test-deploy servers lint format gen gen-check conformance chaos simulate bench bench-wide constraints
+.PHONY: help install demo test test-deploy test-consumers servers lint format gen gen-check conformance chaos simulate bench bench-wide constraints
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -22,8 +22,14 @@ test: $(DEV) servers ## Run the tests; ARGS goes to pytest
 	$(BIN)/python -m pytest $(ARGS)
 
 test-deploy: $(DEV) servers ## Test the Helm chart, compose file and backups; needs micromamba
-	@sh tools/install-kubernetes.sh
+	@sh tools/install-conda.sh kubernetes kubernetes-helm=4 kubernetes-client=1.34 kubernetes-server=1.34 etcd=3
 	$(BIN)/python -m pytest tests/deploy $(ARGS)
+
+test-consumers: $(DEV) servers ## Test the Node and grpcurl examples, alerts and AsyncAPI; needs micromamba
+	@sh tools/install-conda.sh consumers grpcurl prometheus nodejs=22
+	@for folder in examples/node tests/consumers; do PATH="$(CURDIR)/.venv/consumers/bin:$$PATH" \
+		npm install --prefix $$folder --silent --no-package-lock --no-audit --no-fund --ignore-scripts || exit; done
+	$(BIN)/python -m pytest tests/consumers $(ARGS)
 
 servers:
 	@sh tools/install-servers.sh

@@ -9,4 +9,5 @@ missing=
 command -v initdb >/dev/null || missing="$missing postgresql"
 command -v nats-server >/dev/null || missing="$missing nats-server"
 command -v openssl >/dev/null || missing="$missing openssl"
+command -v "${CHROMIUM:-chromium}" >/dev/null || missing="$missing chromium"
 [ -z "$missing" ] || exec sh "$(dirname "$0")/system-install.sh" $missing

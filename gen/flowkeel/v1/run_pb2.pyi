@@ -1313,6 +1313,7 @@ class ResolveInterruptRequest(_message.Message):
     NODE_ID_FIELD_NUMBER: _builtins.int
     INTERRUPT_ID_FIELD_NUMBER: _builtins.int
     RESUME_JSON_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """Required."""
     node_id: _builtins.str
@@ -1321,6 +1322,8 @@ class ResolveInterruptRequest(_message.Message):
     """Names exactly one question, so that the answer cannot reach a later one."""
     resume_json: _builtins.str
     """Such as `{"action": "accept"}` or `{"answers": {"q1": "blue"}}`."""
+    request_id: _builtins.str
+    """An answer to a gate that is sent again with the same id changes nothing."""
     def __init__(
         self,
         *,
@@ -1328,10 +1331,11 @@ class ResolveInterruptRequest(_message.Message):
         node_id: _builtins.str = ...,
         interrupt_id: _builtins.str = ...,
         resume_json: _builtins.str = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["interrupt_id", b"interrupt_id", "node_id", b"node_id", "resume_json", b"resume_json", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["interrupt_id", b"interrupt_id", "node_id", b"node_id", "request_id", b"request_id", "resume_json", b"resume_json", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -115,6 +115,8 @@ class Engine:
                 self.consultant.ask(run, effect.action, reply)
                 reply = ignore
         change.answers.append((reply, step.refusal or step.reply))
+        if run.consults and not change.effects:
+            self.journal.defer(run)  # until the unwind's next decision
 
     def reissue(self, run: LiveRun) -> None:
         change = self.journal.change_of(run, run.state.next_sequence)

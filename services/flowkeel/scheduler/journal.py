@@ -18,6 +18,7 @@ from flowkeel.store.store import Store
 
 _RUNS_PER_COMMIT: Final = 2000
 _BYTES_PER_COMMIT: Final = 16 * MIB
+_DEFER_S: Final = 0.02
 
 log = structlog.get_logger()
 
@@ -41,6 +42,8 @@ class Journal:
         self._grew = grew
         self._open: dict[LiveRun, Change] = {}
         self._opened = asyncio.Event()
+        self._deferred: dict[LiveRun, Change] = {}
+        self._deferring = False
         self._settling: list[asyncio.Future[None]] = []
         self.epochs: dict[int, int] = {}
         self._positions: dict[int, int] = {}
@@ -57,34 +60,51 @@ class Journal:
         if change is None:
             if not self._open:
                 self._opened.set()
-            change = self._open[run] = Change(run, first_sequence)
-            run.changes += 1
+            change = self._deferred.pop(run, None)
+            if change is None:
+                change = Change(run, first_sequence)
+                run.changes += 1
+            self._open[run] = change
         return change
 
+    def defer(self, run: LiveRun) -> None:
+        """The run is about to change again, so let the two share a row. It waits _DEFER_S at most."""
+        if not self._settling and (change := self._open.pop(run, None)):
+            self._deferred[run] = change
+            if not self._deferring:
+                self._deferring = True
+                asyncio.get_running_loop().call_later(_DEFER_S, self._reopen_deferred)
+
     def abandon(self, run: LiveRun) -> None:
-        if change := self._open.pop(run, None):
+        if change := self._open.pop(run, None) or self._deferred.pop(run, None):
             self._listener.abandoned(change)
 
     async def settled(self) -> None:
         """Wait until every change made so far is committed or abandoned."""
         settled = asyncio.get_running_loop().create_future()
         self._settling.append(settled)
-        self._opened.set()
+        self._reopen_deferred()
         await settled
 
     async def run(self) -> None:
         while True:
             await self._opened.wait()
             self._opened.clear()
-            settling, self._settling = self._settling, []
+            settling = len(self._settling)
             left = len(self._open)
             while left > 0 and self._open:
                 changes, rows = self._seal()
                 left -= len(changes)
                 await self._write(changes, rows)
-            for settled in settling:
-                if not settled.done():
+            for _ in range(settling):
+                if not (settled := self._settling.pop(0)).done():
                     settled.set_result(None)
+
+    def _reopen_deferred(self) -> None:
+        self._deferring = False
+        self._open |= self._deferred
+        self._deferred = {}
+        self._opened.set()
 
     def _seal(self) -> tuple[list[Change], dict[Change, LogRow]]:
         changes: list[Change] = []

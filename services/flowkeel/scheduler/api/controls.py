@@ -91,7 +91,10 @@ class Controls:
         self, request: run_pb2.ResolveInterruptRequest, caller: Caller
     ) -> run_pb2.ResolveInterruptResponse:
         node_id, interrupt_id = brief(request.node_id, "node id"), brief(request.interrupt_id, "interrupt id")
-        resolve = commands.ResolveInterrupt(node_id, interrupt_id, request.resume_json, caller.principal)
+        request_id = brief(request.request_id, "request id") or self.unique_id()
+        resolve = commands.ResolveInterrupt(
+            node_id, interrupt_id, request.resume_json, caller.principal, request_id
+        )
         return run_pb2.ResolveInterruptResponse(status=await self._steer(request.run_id, resolve, caller))
 
     async def signal_run(
