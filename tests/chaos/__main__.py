@@ -1,4 +1,4 @@
-"""Runs workflows on real processes while killing, freezing and restarting them, and checks that nothing is lost."""
+"""Kills, freezes and restarts real processes under load, and checks that nothing is lost."""
 
 import argparse
 import os

@@ -27,7 +27,7 @@ def outcomes(run_ids, results, rows):
             continue
         undone = ("none", "completed") if kind.status == "cancelled" else (kind.compensation_status,)
         if row["status"] != kind.status or row["compensation_status"] not in undone:
-            yield f"order {order}: {run_id} of {kind.workflow_id} is {row['status']}, {row['compensation_status']}"
+            yield f"order {order}: {run_id} is {row['status']}, {row['compensation_status']}"
         elif result != row["status"]:
             yield f"order {order}: {run_id} is {row['status']}, and its caller heard {result}"
         elif children[run_id] != kind.children:
@@ -75,7 +75,8 @@ def events(logged, published):
         if (ends := sum(kind in TERMINAL_TYPES for _, kind in log)) != 1:
             yield f"{run_id} has {ends} terminal events"
         if (heard := published.get(run_id, [])) != log:
-            yield f"{run_id} logged {len(log)} events, and the stream holds {[sequence for sequence, _ in heard]}"
+            sequences = [sequence for sequence, _ in heard]
+            yield f"{run_id} logged {len(log)} events, and the stream holds {sequences}"
     for run_id in published.keys() - logged.keys():
         yield f"{run_id} is on the stream, and has no log"
 

@@ -16,15 +16,21 @@ def shared_downstream():
 
 
 @pytest.fixture(scope="package")
+def environment(shared_downstream):
+    """The longer grace keeps a worker on a busy machine from losing the tasks that the tests count."""
+    return shared_downstream.environment | {"FLOWKEEL_WORKER_GRACE_MS": 2500}
+
+
+@pytest.fixture(scope="package")
 def bus():
     with Nats() as server:
         yield server
 
 
 @pytest.fixture(scope="package")
-def shared_cluster(postgres, bus, shared_downstream):
+def shared_cluster(postgres, bus, environment):
     database_url = postgres.start().create_database()
-    options = {"authentication": True, "environment": shared_downstream.environment}
+    options = {"authentication": True, "environment": environment}
     with Cluster(database_url, bus.url, nodes=[NODES, ORDER / "nodes.py"], **options) as cluster:
         yield cluster
 

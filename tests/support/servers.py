@@ -33,7 +33,6 @@ def free_port():
 
 
 class _Server:
-    stop_signal = signal.SIGINT
     user = None
 
     def __init__(self):
@@ -75,10 +74,10 @@ class _Server:
             time.sleep(0.02)
         return self
 
-    def stop(self):
+    def stop(self, number=signal.SIGINT):
         if self.process:
             self.thaw()
-            self.process.send_signal(self.stop_signal)
+            self.process.send_signal(number)
             self._reap()
 
     def kill(self):
@@ -101,7 +100,7 @@ class _Server:
         self._signal(signal.SIGCONT)
 
     def close(self):
-        self.stop()
+        self.stop(signal.SIGQUIT)  # saves nothing, since its files are about to go
         self._watchdog.communicate()
 
     def _signal(self, number):

@@ -48,13 +48,14 @@ def closed_error() -> FlowkeelError:
 
 
 class Backoff:
-    def __init__(self) -> None:
+    def __init__(self, longest_s: float = _LONGEST_BACKOFF_S) -> None:
         self._next_s = _FIRST_BACKOFF_S
+        self._longest_s = longest_s
 
     def delay_s(self, error: FlowkeelError) -> float:
         """Never less than the engine's hint, and spread so that callers do not come back together."""
         delay_s = max(self._next_s, (error.retry_after_ms or 0) / 1000)
-        self._next_s = min(2 * self._next_s, _LONGEST_BACKOFF_S)
+        self._next_s = min(2 * self._next_s, self._longest_s)
         return delay_s * random.uniform(1, 1.5)
 
 

@@ -51,8 +51,8 @@ class Fleet:
 
 
 @pytest.fixture(scope="package")
-def shared_fleet(shared_downstream):
-    environment = shared_downstream.environment | {"FLOWKEEL_MAX_LIVE_RUNS": MAX_LIVE_RUNS}
+def shared_fleet(environment):
+    environment = environment | {"FLOWKEEL_MAX_LIVE_RUNS": MAX_LIVE_RUNS}
     options = {"schedulers": 3, "planners": 2, "compensations": 2, "balanced": True, "authentication": True}
     with Postgres() as postgres, Nats() as bus:
         database_url = postgres.create_database()

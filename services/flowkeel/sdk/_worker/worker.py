@@ -22,6 +22,8 @@ from flowkeel.v1.workflow_pb2 import DeclareNodeTypesRequest
 from flowkeel.wire.channels import Tls
 from flowkeel.wire.errors import RETRYABLE_CODES
 
+# Together with gRPC's own backoff, this stays within the grace that a new scheduler gives its workers.
+_RECONNECT_S = 0.2
 _PLACE = re.compile(r"^nodeTypes\[(\d+)\]\.?")
 
 
@@ -138,7 +140,7 @@ class Worker:
 
     async def _serve(self) -> None:
         await self._declare()
-        backoff = Backoff()
+        backoff = Backoff(_RECONNECT_S)
         while True:
             stream = self._stream = Stream(
                 self._holdings, self._hello, self._on_accepted, self._leave_if_drained
@@ -147,7 +149,7 @@ class Worker:
             self._stream = None
             self._leave_if_drained()
             if stream.accepted:
-                backoff = Backoff()
+                backoff = Backoff(_RECONNECT_S)
             await self._ride_out(cause, backoff)
 
     async def _declare(self) -> None:
