@@ -1,5 +1,7 @@
 """A small saga for the sandbox's tests."""
 
+from itertools import pairwise
+
 from flowkeel.sdk import TaskContext, node
 
 MONTH_MS = 30 * 86_400_000
@@ -22,7 +24,7 @@ def ship(address: str = "home") -> dict:
 
 def flow(*nodes, id="flow", **fields):
     """The nodes, each after the one before."""
-    chained = [{**each, "next": following["id"]} for each, following in zip(nodes, nodes[1:], strict=False)]
+    chained = [{**each, "next": following["id"]} for each, following in pairwise(nodes)]
     return {"id": id, "nodes": [*chained, nodes[-1]], **fields}
 
 

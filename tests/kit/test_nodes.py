@@ -145,7 +145,7 @@ def test_the_plugin_loads_nothing_until_its_fixture_is_used(tmp_path):
     (tmp_path / "test_other.py").write_text(
         "import sys\n"
         "def test_other():\n"
-        "    assert [name for name in sys.modules if name.startswith('flowkeel.')] == ['flowkeel.pytest_plugin']\n"
+        "    assert [each for each in sys.modules if 'flowkeel.' in each] == ['flowkeel.pytest_plugin']\n"
     )
     done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

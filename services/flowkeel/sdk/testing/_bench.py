@@ -61,7 +61,8 @@ class Bench:
         return {*self.mocks, *self.delays_s, *(fault.target for fault in self._faults)}
 
     def mock(self, target: str, result: object) -> None:
-        self.mocks[target] = node("mock")(result if callable(result) else lambda: result)
+        function: Callable[..., Any] = result if callable(result) else lambda: result
+        self.mocks[target] = node("mock")(function)
 
     def fail(self, target: str, error: Exception, times: int | None, item: int | None) -> None:
         self._faults.append(_Fault(target, error, times, item))

@@ -3,7 +3,10 @@
 import asyncio
 import selectors
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Any, Final, TypeVar, TypeVarTuple
+
+Arguments = TypeVarTuple("Arguments")
+Result = TypeVar("Result")
 
 _TICKS_PER_SECOND: Final = 1_000_000
 
@@ -42,7 +45,9 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def elapsed_ms(self) -> int:
         return self._ticks // 1000
 
-    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:
+    def run_in_executor(
+        self, executor: Any, func: Callable[[*Arguments], Result], *args: *Arguments
+    ) -> asyncio.Future[Result]:
         future = self.create_future()
         try:
             future.set_result(func(*args))

@@ -22,6 +22,8 @@ MILLISECOND: Final = timedelta(milliseconds=1)
 _EPOCH: Final = datetime.fromtimestamp(0, UTC)
 _CAPACITY: Final = 100_000
 
+__tracebackhide__ = True  # pytest then shows the user's line, not these
+
 
 class Driver:
     def __init__(self, start: datetime) -> None:

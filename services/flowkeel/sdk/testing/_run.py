@@ -13,6 +13,8 @@ from flowkeel.sdk._results import Compensation, Event, Interrupt, NodeState, Run
 if TYPE_CHECKING:
     from flowkeel.sdk.testing._driver import Driver
 
+__tracebackhide__ = True  # pytest then shows the user's line, not these
+
 
 class SandboxRun:
     """Attributes are read afresh each time. Each action then skips ahead as `wait` does."""

@@ -22,11 +22,13 @@ from flowkeel.sdk.testing._run import SandboxRun
 _START: Final = datetime(2030, 1, 1, tzinfo=UTC)
 _HTTP: Final = "core.http"
 
+__tracebackhide__ = True  # pytest then shows the user's line, not these
+
 
 class _Client(BlockingClient):
     def __init__(self, driver: Driver, principal: str | None) -> None:
         self._client = driver.engine.client(principal)
-        self._wait_for = driver.call  # type: ignore[method-assign]
+        self._wait_for = driver.call
 
 
 class Sandbox:
