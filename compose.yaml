@@ -1,4 +1,4 @@
-# Flowkeel on one machine, with PostgreSQL and NATS. docs/kubernetes.md has the commands.
+# Flowkeel on one machine, with PostgreSQL and NATS. docs/docker.md has the commands.
 name: flowkeel
 
 x-service: &service
@@ -10,11 +10,11 @@ x-service: &service
   security_opt: [no-new-privileges]
 
 x-token: &token
-  FLOWKEEL_SERVICE_TOKEN: ${SERVICE_TOKEN:?write .env as docs/kubernetes.md shows}
+  FLOWKEEL_SERVICE_TOKEN: ${SERVICE_TOKEN:?write .env as docs/docker.md shows}
 
 x-database: &database
   FLOWKEEL_DATABASE: postgresql://flowkeel@postgresql:5432/flowkeel
-  PGPASSWORD: ${POSTGRESQL_PASSWORD:?write .env as docs/kubernetes.md shows}
+  PGPASSWORD: ${POSTGRESQL_PASSWORD:?write .env as docs/docker.md shows}
 
 services:
   scheduler:
@@ -28,7 +28,7 @@ services:
       FLOWKEEL_COMPENSATION: compensation:7472
       FLOWKEEL_NATS: nats://nats:4222
       FLOWKEEL_NATS_USER: flowkeel
-      FLOWKEEL_NATS_PASSWORD: ${NATS_PASSWORD:?write .env as docs/kubernetes.md shows}
+      FLOWKEEL_NATS_PASSWORD: ${NATS_PASSWORD:?write .env as docs/docker.md shows}
     ports: ["127.0.0.1:7470:7470"] # replicas would need an address each, so this also stops --scale
     healthcheck:
       test: [CMD, flowkeel, capabilities]
@@ -68,7 +68,7 @@ services:
     environment:
       POSTGRES_USER: flowkeel
       POSTGRES_DB: flowkeel
-      POSTGRES_PASSWORD: ${POSTGRESQL_PASSWORD:?write .env as docs/kubernetes.md shows}
+      POSTGRES_PASSWORD: ${POSTGRESQL_PASSWORD:?write .env as docs/docker.md shows}
     volumes: ["postgresql:/var/lib/postgresql/data"]
     healthcheck:
       test: [CMD, pg_isready, --host=127.0.0.1, --username=flowkeel]
@@ -89,7 +89,7 @@ configs:
       port: 4222
       authorization {
         user: flowkeel
-        password: "${NATS_PASSWORD:?write .env as docs/kubernetes.md shows}"
+        password: "${NATS_PASSWORD:?write .env as docs/docker.md shows}"
       }
       jetstream {
         store_dir: "/data"
