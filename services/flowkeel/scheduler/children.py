@@ -47,14 +47,23 @@ class Children:
         self._router = router
         self._background = background
         self._watched: set[tuple[str, str]] = set()
+        self._forgotten: dict[object, set[str]] = {}  # since each read of the waits began
         self.awaited: dict[str, _Wait] = {}
 
     async def adopt(self, partitions: set[int]) -> None:
-        waits = await persist(lambda: self._store.runs.waits(sorted(partitions)))
+        """The partitions' runs move during the read, so some waits that it finds may be over already."""
+        epochs = {partition: self._router.epoch_of(partition) for partition in partitions}
+        forgotten = self._forgotten[reading := object()] = set()
+        try:
+            waits = await persist(lambda: self._store.runs.waits(sorted(partitions)))
+        finally:
+            del self._forgotten[reading]
+        kept = {key for key in partitions & self._router.open if self._router.epoch_of(key) == epochs[key]}
+        waits = [wait for wait in waits if wait.partition in kept and wait.child_id not in forgotten]
         for wait in waits:
-            if wait.partition in self._router.open:
-                self.awaited.setdefault(wait.child_id, _Wait(wait.parent_id, wait.partition))
-                await self._watch(tenant_of(wait.child_id), wait.workflow_id)
+            self.awaited.setdefault(wait.child_id, _Wait(wait.parent_id, wait.partition))
+        for wait in waits:
+            await self._watch(tenant_of(wait.child_id), wait.workflow_id)
         await persist(self.sweep)
 
     def drop(self, partitions: set[int]) -> None:
@@ -75,6 +84,8 @@ class Children:
 
     def forget(self, child_id: str) -> None:
         self.awaited.pop(child_id, None)
+        for forgotten in self._forgotten.values():
+            forgotten.add(child_id)
 
     def note_end(self, change: Change) -> None:
         wait = self.awaited.get(change.run.run_id)

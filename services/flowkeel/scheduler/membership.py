@@ -77,6 +77,8 @@ class Membership:
                 await self._renew()
             except StoreUnavailable as error:
                 log.debug("the lease could not be renewed", cause=error.message)
+            except Exception:  # ending here would leave a replica that looks well and holds nothing
+                log.exception("renewing the lease failed")
 
     async def run_hand_overs(self) -> None:
         """Apart from `run`, so that a slow hand-over cannot let the lease lapse."""

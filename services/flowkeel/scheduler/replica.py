@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Final
@@ -37,6 +37,7 @@ from flowkeel.store.rows import Commit, Lease, Owner
 from flowkeel.store.store import Store
 
 _WAITER_ROUND_S: Final = 20.0
+_REREAD_S: Final = 30.0
 _HAND_OVER_STEP_S: Final = 2.0
 _LEAVE_S: Final = 10.0
 _WAKES_PER_SECOND: Final = 10_000
@@ -95,6 +96,7 @@ class Replica:
             )
         background.every(1, self._wake_and_evict)
         background.every(2, self._admissions.sweep)
+        background.every(_REREAD_S, engine.residents.read_again)
         background.every(_WAITER_ROUND_S, engine.waiters.expire)
         if self.settings.sweep_ms:
             background.every(self.settings.sweep_ms / 1000, self._children.sweep)
@@ -121,14 +123,17 @@ class Replica:
 
     def perform(self, change: Change) -> None:
         run = change.run
+        # A task that the same commit begins and stops must reach no worker.
+        stopped = _stopped_tokens(change.effects) if len(change.effects) > 1 else ()
         for effect in change.effects:
-            self._perform(run, effect, again=False)
+            self._perform(run, effect, stopped, again=False)
         for effect in change.reissued or ():
-            self._perform(run, effect, again=True)
+            self._perform(run, effect, (), again=True)
         state = run.state
         has_ended = change.standing.ended_at_ms is not None
         if has_ended and state.parent_id:
             self._children.note_end(change)
+            self.publisher.hurry()
         if state.slot and change.records and (has_ended or change.begins):
             self._admissions.touch(state.slot[0])
 
@@ -185,9 +190,10 @@ class Replica:
         else:
             self.engine.handle(key, partition, request, reply)
 
-    def _perform(self, run: LiveRun, effect: effects.Effect, *, again: bool) -> None:
+    def _perform(self, run: LiveRun, effect: effects.Effect, stopped: Container[str], *, again: bool) -> None:
         if type(effect) is effects.RunTask:
-            self.homes.offer(run.tenant, effect, self.engine.journal.epochs[run.partition], recovered=again)
+            epoch = self.engine.journal.epochs[run.partition]
+            self.homes.offer(run.tenant, effect, epoch, recovered=again, stopped=effect.token in stopped)
         elif type(effect) is effects.StopTask:
             self.homes.stop(run.tenant, effect)
         elif type(effect) is effects.StartChild:
@@ -248,3 +254,7 @@ class Replica:
 
     async def _start_scheduled(self, run_id: str, start: Start) -> None:
         await self.router.ask(run_id, Begin(start, start.workflow_id))
+
+
+def _stopped_tokens(performed: list[effects.Effect]) -> set[str]:
+    return {effect.token for effect in performed if type(effect) is effects.StopTask}

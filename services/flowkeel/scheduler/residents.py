@@ -39,6 +39,7 @@ class Residents:
         self.live: dict[str, LiveRun] = {}
         self.loading: dict[str, tuple[int, Queued]] = {}
         self._evict_at_ms: dict[LiveRun, int] = {}
+        self._unread: dict[str, int] = {}  # the partitions of runs that could not be read back
 
     def add(self, run: LiveRun) -> None:
         self.live[run.run_id] = run
@@ -66,24 +67,25 @@ class Residents:
         for run_id in [run_id for run_id, (partition, _) in self.loading.items() if partition in partitions]:
             for _, reply in self.loading.pop(run_id)[1]:
                 reply(Redo.NOT_TAKEN)
+        self._unread = {run_id: held for run_id, held in self._unread.items() if held not in partitions}
 
     def rest(self, change: Change, now_ms: int) -> None:
         """Called when the run's last change is done with."""
         run, standing = change.run, change.standing
-        if standing.wake_at_ms == BUSY or run.consults:
+        if standing.wake_at_ms == BUSY:
             return
-        if standing.ended_at_ms is not None and standing.wake_at_ms is None:
+        if standing.ended_at_ms is not None and standing.wake_at_ms is None and not run.consults:
             self.discard(run)
         else:
             # A long log is dear to read back, so its run is given longer to move again.
             self._evict_at_ms[run] = now_ms + _IDLE_MS + run.state.record_count
 
     def evict_idle(self, now_ms: int) -> None:
-        for run in [run for run, at_ms in self._evict_at_ms.items() if at_ms <= now_ms]:
+        for run in [run for run, at_ms in self._evict_at_ms.items() if at_ms <= now_ms and not run.consults]:
             del self._evict_at_ms[run]
             wake_at_ms = run.stored.wake_at_ms if run.stored else BUSY
             far_off = wake_at_ms is None or wake_at_ms > now_ms + STAY_FOR_TIMER_MS
-            if far_off and not run.changes and not run.consults:
+            if far_off and not run.changes:
                 self.discard(run)
 
     def load(self, run_id: str, partition: int, *, after_commit: bool = False) -> Queued:
@@ -92,6 +94,13 @@ class Residents:
             self.loading[run_id] = (partition, [])
             self._background.spawn(self._load(run_id, self.loading[run_id], after_commit))
         return self.loading[run_id][1]
+
+    async def read_again(self) -> None:
+        """The cause may have passed, and nothing else would wake a run that has work out."""
+        unread, self._unread = self._unread, {}
+        for run_id, partition in unread.items():
+            if run_id not in self.live:
+                self.load(run_id, partition)
 
     def enqueue(self, run_id: str, partition: int, request: RunRequest, reply: Reply) -> None:
         queued = self.load(run_id, partition)
@@ -111,6 +120,7 @@ class Residents:
             await asyncio.sleep(1)  # so that whatever keeps asking does not spin
             if self.loading.get(run_id) is entry:
                 del self.loading[run_id]
+                self._unread[run_id] = partition
                 for _, reply in queued:
                     reply(FlowkeelError("internal_error", "the run cannot be read; see the scheduler's log"))
             return

@@ -6,7 +6,7 @@ from typing import Any, Final, Protocol
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import partition_of
-from flowkeel.scheduler.requests import Begin, Offer, Redo, Reply, Request
+from flowkeel.scheduler.requests import Begin, Offer, Redo, Reply, Request, Tell
 from flowkeel.store.rows import Owner
 
 # Longer than a failover takes, so that callers see one only as a delay.
@@ -28,7 +28,17 @@ class Peers(Protocol):
 class Call:
     """One request on its way. It is the reply that handlers get, so that it can send itself again."""
 
-    __slots__ = ("gives_up_at", "key", "partition", "patient", "reply", "request", "router", "ticket")
+    __slots__ = (
+        "gives_up_at",
+        "in_doubt",
+        "key",
+        "partition",
+        "patient",
+        "reply",
+        "request",
+        "router",
+        "ticket",
+    )
 
     def __init__(self, router: "Router", key: str, request: Request, reply: Reply, patient: bool) -> None:
         self.router = router
@@ -38,6 +48,7 @@ class Call:
         self.reply: Reply | None = reply
         self.patient = patient
         self.gives_up_at: float | None = None
+        self.in_doubt = False  # a replica may have taken it without answering
         self.ticket: object = None  # of its latest relay
 
     def __call__(self, outcome: Any) -> None:
@@ -45,6 +56,10 @@ class Call:
             self.router.redo(self, outcome)
         elif reply := self.reply:
             self.reply = None
+            if self.in_doubt and not self.patient and isinstance(outcome, FlowkeelError):
+                # The refusal may be of its own repeat, such as a cancel of the run that it cancelled.
+                message = "the run moved to another scheduler, and the request may have been taken"
+                outcome = FlowkeelError("service_unavailable", message, retry_after_ms=50)
             reply(outcome)
 
     def cancel(self) -> None:
@@ -126,6 +141,7 @@ class Router:
     def redo(self, call: Call, why: Redo) -> None:
         if why is Redo.MAYBE_TAKEN:
             call.gives_up_at = None
+            call.in_doubt = type(call.request) is Tell
             if type(call.request) is Offer:
                 call.request.recovered = True
         loop = asyncio.get_running_loop()

@@ -7,7 +7,9 @@ from functools import partial
 from math import inf
 from typing import Any, Final, Literal
 
+from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import run_of_token
+from flowkeel.scheduler.background import RETRY_S
 from flowkeel.scheduler.core.commands import (
     AnyCommand,
     TaskFailed,
@@ -20,6 +22,7 @@ from flowkeel.scheduler.requests import IsWanted, Tell
 from flowkeel.scheduler.router import Router
 from flowkeel.scheduler.tasks.parts import Attempt, Phase, Session, TaskWatcher, TypeQueue
 from flowkeel.scheduler.tasks.throttles import ThrottleState
+from flowkeel.wire.errors import RETRYABLE_CODES
 
 Cause = Literal["timeout", "lost", "orphaned", "withdrawn", "circuit_open", "shelved"]
 
@@ -52,6 +55,7 @@ class Broker:
                     self._watch(attempt)
         elif recovered:
             attempt = self._attempts[task.token] = Attempt(task.token, task, Phase.UNCLAIMED)
+            self._count_against_cap(attempt, task)
             self._interrupt_at(max(self._grace_ends_at, self._loop.time()), attempt, "orphaned")
         else:
             queue = self._queue_of(task)
@@ -236,12 +240,15 @@ class Broker:
         if task is None:
             attempt.timer = self._loop.call_later(_UNOFFERED_S, self._ask_if_wanted, attempt)
             return
+        self._count_against_cap(attempt, task)
+        if task.timeout_ms:
+            self._interrupt_at(attempt.started_at + task.timeout_ms / 1000, attempt, "timeout")
+
+    def _count_against_cap(self, attempt: Attempt, task: RunTask) -> None:
         if task.throttle and not attempt.counted_by:
             attempt.counted_by = self._queue_of(task)
             assert attempt.counted_by.throttle
             attempt.counted_by.throttle.running += 1
-        if task.timeout_ms:
-            self._interrupt_at(attempt.started_at + task.timeout_ms / 1000, attempt, "timeout")
 
     def _ask_if_wanted(self, attempt: Attempt) -> None:
         def answered(wanted: Any) -> None:
@@ -295,9 +302,13 @@ class Broker:
 
     def _send(self, attempt: Attempt, reports: list[AnyCommand]) -> None:
         attempt.backlog = []
-        self._router.call(run_of_token(attempt.token), Tell(reports), partial(self._recorded, attempt))
+        self._router.call(
+            run_of_token(attempt.token), Tell(reports), partial(self._recorded, attempt, reports)
+        )
 
-    def _recorded(self, attempt: Attempt, _: Any) -> None:
+    def _recorded(self, attempt: Attempt, reports: list[AnyCommand], outcome: Any) -> None:
+        if isinstance(outcome, FlowkeelError) and self._send_otherwise(attempt, reports, outcome):
+            return
         if attempt.backlog:
             self._send(attempt, attempt.backlog)
             return
@@ -306,3 +317,17 @@ class Broker:
             self._attempts.pop(attempt.token, None)
             for session in attempt.reporters:
                 session.outbox.put(("acknowledged", attempt.token))
+
+    def _send_otherwise(self, attempt: Attempt, reports: list[AnyCommand], refusal: FlowkeelError) -> bool:
+        """Reports that never reached their run cannot be dropped, or it would wait for good."""
+        later = attempt.backlog or []
+        if refusal.code in RETRYABLE_CODES:
+            self._loop.call_later(RETRY_S, lambda: self._send(attempt, reports + (attempt.backlog or [])))
+        elif refusal.code != "payload_too_large":
+            return False
+        elif half := len(reports) // 2:
+            self._send(attempt, reports[:half])
+            attempt.backlog = reports[half:] + later
+        else:
+            self._send(attempt, [TaskFailed(attempt.token, refusal.code, refusal.message, retryable=False)])
+        return True

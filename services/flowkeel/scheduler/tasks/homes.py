@@ -50,18 +50,18 @@ class Homes:
             broker.watcher = self.watch(tenant) if self.watch else None
         return broker
 
-    def offer(self, tenant: str, task: RunTask, epoch: int, *, recovered: bool) -> None:
+    def offer(self, tenant: str, task: RunTask, epoch: int, *, recovered: bool, stopped: bool) -> None:
         token = task.token
         if token in self._offers:
             return
         if broker := self.broker(tenant):
-            broker.offer(task, recovered=recovered)
+            broker.offer(task, recovered=recovered, stopped=stopped)
             return
 
         def taken(_: Any) -> None:
             del self._offers[token]
 
-        offer = Offer(task, epoch, recovered)
+        offer = Offer(task, epoch, recovered, stopped)
         self._offers[token] = (offer, self._router.call(tenant, offer, taken))
 
     def stop(self, tenant: str, effect: StopTask) -> None:
