@@ -55,6 +55,18 @@ async def test_a_key_starts_one_run(http):
     )
 
 
+async def test_an_answer_that_is_sent_again_does_not_reach_the_next_visit(http):
+    gate = {"id": "gate", "typeId": "core.approvalGate", "config": {"actions": ["accept", "refine"]}}
+    back = {"sourceNodeId": "gate", "targetNodeId": "draft", "loopback": {"on": "refine", "maxIterations": 5}}
+    draft = {"id": "draft", "typeId": "core.noop", "next": "gate"}
+    await http.register({"id": "review", "nodes": [draft, gate], "edges": [back]})
+    run, key = await http.start("review"), {"Idempotency-Key": str(uuid4())}
+    refine = {"resumeValue": {"action": "refine", "refineFeedback": {"scope": "whole"}}}
+    for _ in range(2):
+        await http.post(f"{run}/interrupts/gate", refine, key)
+    assert (await http.get(run))["nodeStates"]["gate"]["visit"] == 1
+
+
 async def test_pause_resume_and_cancel(http):
     run, ended = await http.start("gates"), await http.finish("echo", v=1)
     paused = await http.send("POST", f"{run}:pause", {"drainPolicy": "immediate", "reason": "lunch"})

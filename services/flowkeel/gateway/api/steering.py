@@ -75,6 +75,8 @@ async def resume(asked: Asked) -> shapes.RunStanding:
 async def resolve(asked: Asked) -> shapes.Resolved:
     node_id, answer = asked.path["nodeId"], text_of(asked.given.resume_value)
     request = run_pb2.ResolveInterruptRequest(run_id=asked.run_id, node_id=node_id, resume_json=answer)
+    if key := _key(asked):
+        request.request_id = f"{node_id} {key}"
     standing = await _steer(asked, asked.upstream.runs.ResolveInterrupt, request)
     return shapes.Resolved(standing.run_id, standing.status, node_id)
 
