@@ -26,6 +26,11 @@ _IN_FLIGHT = 2000
 _STEP_S = 0.05
 _STUCK_S = 90  # with every process back and no run ending
 _TENANTS = ("default", "north")  # their task queues have different homes
+_STEERING = {
+    "signalled": lambda client, run_id: client.signal(run_id, "paid"),
+    "approved": lambda client, run_id: client.resolve(run_id, {"action": "accept"}),
+    "cancelled": lambda client, run_id: client.cancel(run_id),
+}
 
 
 @dataclass
@@ -67,9 +72,9 @@ class Load:
         try:
             handle = await client.start(workflow_id, {"order": order}, idempotency_key=key)
             run_id = self.run_ids[order] = handle.run_id
-            if workflow_id in ("signalled", "cancelled"):
+            if steer := _STEERING.get(workflow_id):
                 await asyncio.sleep(self._chance.uniform(0, 0.5))
-                await (client.signal(run_id, "paid") if workflow_id == "signalled" else client.cancel(run_id))
+                await steer(client, run_id)
             self.results[order] = (await client.result(run_id)).status
         except FlowkeelError as error:
             self.failed_calls.append(f"order {order}: a call failed with {error.code}: {error.message}")

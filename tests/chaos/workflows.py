@@ -34,14 +34,25 @@ def _act(action, type_id="chaos.act"):
     }
 
 
-def _map(action):
-    node = _act(action) | {
-        "typeId": "core.map",
-        "config": {"items": str([*range(_ITEMS)]), "typeId": "chaos.act"},
-    }
-    node["inputs"]["item"] = "{{ item }}"
-    node["compensation"]["inputMapping"]["item"] = "${item}"
+def _act_on_item(action, item, same_item):
+    node = _act(action)
+    node["inputs"]["item"] = item
+    node["compensation"]["inputMapping"]["item"] = same_item
     return node
+
+
+def _mapped(**over):
+    return {"typeId": "core.map", "config": {"items": str([*range(_ITEMS)]), **over}}
+
+
+def _map(action):
+    return _act_on_item(action, "{{ item }}", "${item}") | _mapped(typeId="chaos.act")
+
+
+def _children(workflow_id):
+    return {"id": "children", "inputs": {"order": _ORDER, "item": "{{ item }}"}} | _mapped(
+        workflowId=workflow_id
+    )
 
 
 def _each(action):
@@ -69,6 +80,7 @@ def _decline():
 DEFINITIONS = [
     in_order("shipment", _act("pack"), _act("send")),
     in_order("lost-shipment", _act("pack"), _decline()),
+    in_order("parcel", _act_on_item("pack", "{{ inputs.item }}", "${inputs.item}")),
     in_order("chain", _act("reserve"), _act("charge", "chaos.flaky"), _act("ship")),
     in_order("saga", _act("reserve"), _act("charge"), _decline()),
     in_order("parent", _act("charge"), _child("shipment")),
@@ -76,6 +88,9 @@ DEFINITIONS = [
     in_order("failing-parent", _act("charge"), _child("shipment"), _decline()),
     in_order("map", _map("book"), _act("charge")),
     in_order("failing-map", _map("book"), _decline()),
+    in_order("failing-parcels", _children("parcel"), _decline()),
+    in_order("queued", _act("charge"), concurrency={"limit": 3}),
+    in_order("approved", {"id": "gate", "typeId": "core.approvalGate"}, _act("charge")),
     in_order("short-timer", _act("reserve"), _delay(200), _act("charge")),
     in_order("long-timer", _act("reserve"), _delay(6500), _act("charge")),  # it is evicted meanwhile
     in_order("signalled", _act("reserve"), _signal(), _act("ship")),
@@ -95,6 +110,9 @@ KINDS = [
     ),
     Kind("map", "completed", (_each("book"), "charge")),
     Kind("failing-map", "failed", (_each("book"), _each("undo-book"))),
+    Kind("failing-parcels", "failed", (_each("pack"), _each("undo-pack")), children=_ITEMS),
+    Kind("queued", "completed", ("charge",)),
+    Kind("approved", "completed", ("charge",)),
     Kind("short-timer", "completed", ("reserve", "charge")),
     Kind("long-timer", "completed", ("reserve", "charge")),
     Kind("signalled", "completed", ("reserve", "ship")),
