@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def tracing_is_on() -> bool:
 @contextmanager
 def task_span(task: "Task") -> Iterator["Span"]:
     trace = sys.modules[_API]
-    with trace.get_tracer("flowkeel.sdk").start_as_current_span(
+    with _tracer(trace.get_tracer_provider()).start_as_current_span(
         task.type_id,
         _propagator().extract({"traceparent": task.traceparent}),
         trace.SpanKind.CONSUMER,
@@ -54,6 +54,11 @@ def task_span(task: "Task") -> Iterator["Span"]:
 def mark_failed(span: "Span", code: str) -> None:
     span.set_attribute("error.type", code)
     span.set_status(sys.modules[_API].StatusCode.ERROR)
+
+
+@lru_cache(maxsize=1)
+def _tracer(provider: Any) -> Any:
+    return provider.get_tracer("flowkeel.sdk")
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import entry_points, version
@@ -12,6 +13,7 @@ import structlog
 from flowkeel.model.errors import FlowkeelError
 
 _OTLP: Final = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
+_LAST_SPANS_S: Final = 3.0
 
 log = structlog.get_logger()
 
@@ -32,7 +34,10 @@ def exporting_traces(service: str) -> Iterator[None]:
         yield
     finally:
         if provider:
-            provider.shutdown()
+            # With its collector away, the SDK would hold up the exit for half a minute.
+            leaving = threading.Thread(target=provider.shutdown, daemon=True)
+            leaving.start()
+            leaving.join(_LAST_SPANS_S)
 
 
 def _exporter_names() -> list[str]:

@@ -9,6 +9,7 @@ from hashlib import sha256
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import Tracer, TracerProvider
 from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import SpanKind, StatusCode, get_current_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
@@ -54,7 +55,8 @@ class RunSpans:
     def _traceparent(self, state: RunState) -> str:
         ids, parent = _IdsOfRun(state.run_id), _parent(state)
         trace_id = get_current_span(parent).get_span_context().trace_id or ids.generate_trace_id()
-        sampled = self._sampler.should_sample(parent, trace_id, _name(state)).decision.is_sampled()
+        decision = self._sampler.should_sample(parent, trace_id, _name(state)).decision
+        sampled = decision is Decision.RECORD_AND_SAMPLE
         return f"00-{trace_id:032x}-{ids.generate_span_id():016x}-{sampled:02x}"
 
     def _write(self, change: Change) -> None:
