@@ -13,9 +13,10 @@ from flowkeel.sdk import CompensationEntry, NodeState
 MOST_NODES: Final = 300
 # Layout places an edge once in each rank that it crosses, so that is what its time depends on.
 _MOST_CROSSED_RANKS: Final = 1500
-_NEIGHBOURS: Final = 25
+_NEIGHBOURS: Final = 19
 _MOST_NEIGHBOUR_EDGES: Final = 100
 _ROOMY_NODES: Final = 30
+_SHORT_ID: Final = 11
 _URGENCY: Final = ("failed", "waiting", "running")
 
 
@@ -51,7 +52,11 @@ class Drawing:
 
     @property
     def compact(self) -> bool:
-        return len(self.boxes) > _ROOMY_NODES
+        return self.partial or len(self.boxes) > _ROOMY_NODES
+
+    @property
+    def long_ids(self) -> bool:
+        return self.partial or any(len(box.node.id) > _SHORT_ID for box in self.boxes)
 
 
 def draw(
@@ -147,7 +152,7 @@ def _unwound(links: list[Link], states: Mapping[str, NodeState], undos: Mapping[
         return set()
     ran = {id for id, state in states.items() if state.started_at}
     taken = [link for link in links if link.kind != "loop" and link.source in ran and link.target in ran]
-    failed = [id for id in ran if states[id].status in ("failed", "cancelled")]
+    failed = [id for id in ran if states[id].status == "failed"]
     below = _reachable(undos, _neighbours((link.source, link.target) for link in taken))
     above = _reachable([*undos, *failed], _neighbours((link.target, link.source) for link in taken))
     return {link for link in taken if link.source in below and link.target in above}

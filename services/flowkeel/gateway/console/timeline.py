@@ -81,12 +81,12 @@ def _detail(event: Event) -> str:
     # An inverse counts its attempts from 1, and a node from 0.
     attempt = payload.get("attempt", 0) + (event.type == "node.started")
     parts = [
-        f"attempt {attempt}" if attempt > 1 else "",
+        f"attempt {attempt}" if attempt > 1 and event.type.endswith("started") else "",
         error.get("message") or error.get("code"),
         payload.get("data", {}).get("title") if event.type.endswith("requested") else "",
         payload.get("decision"),
         payload.get("name"),
-        payload.get("x-cause") or payload.get("reason"),
+        payload.get("x-cause", "").replace("-", " ") or payload.get("reason"),
         duration(payload["durationMs"]) if payload.get("durationMs") and not error else "",
     ]
     return clipped(" · ".join(str(part) for part in parts if part), 200)

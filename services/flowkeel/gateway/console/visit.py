@@ -18,7 +18,6 @@ from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.limits import Limits
 from flowkeel.model.values import Json, JsonObject, admit
 from flowkeel.sdk import Identity
-from flowkeel.wire.enums import ATTENTION
 
 _POLICY: Final = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; font-src 'self'; "
@@ -26,6 +25,8 @@ _POLICY: Final = (
 )
 _DEADLINE_S: Final = 30
 _MOST_FIELDS: Final = 2000
+# Not dead letters: one that cannot be resumed stays listed, and the count could never reach zero.
+_COUNTED: Final = ("waits-for-input", "owes-undo")
 _MOST_COUNTED: Final = 99
 _LARGEST_NUMBER: Final = 2**31 - 1
 
@@ -83,7 +84,7 @@ class Visit:
 
     async def page(self, template: str, /, **values: Any) -> Response:
         """With the number of runs that need attention beside its link."""
-        runs = await self.engine.list_runs(attention=ATTENTION.number, page_size=_MOST_COUNTED)
+        runs = await self.engine.list_runs(attention=_COUNTED, page_size=_MOST_COUNTED)
         needing = f"{len(runs.items) or ''}{'+' if runs.next_page_token else ''}"
         return self.render(template, needing=needing, **values)
 

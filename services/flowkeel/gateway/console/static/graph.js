@@ -1,8 +1,8 @@
-// Lays out the nodes and edges that the server rendered, and lets people pan and zoom.
+// Puts the nodes and edges that the server rendered in their places, and lets people pan and zoom.
 
-const MARGIN = 24;
-const ARROW_GAP = 2;
-const LANE = 9; // from the middle to each of two edges that run side by side
+import { curveOf, layOut } from "./layout.js";
+
+const LANE = { down: 7, across: 4 };
 const LEGIBLE_SCALE = 0.5;
 const SCALES = { least: 0.03, most: 1.6, step: 1.3 };
 
@@ -24,7 +24,9 @@ export function drawGraph() {
   const changed = nextShape !== shape;
   if (changed) {
     const sameNodes = drawn?.ids === ids;
-    drawn = sameNodes ? layOut(nodes, edges, drawn.across) : bestLayout(nodes, edges);
+    const compact = document.querySelector("#graph.compact") !== null;
+    const towards = (across) => layOut(nodes, edges, { across, compact });
+    drawn = sameNodes ? towards(drawn.across) : betterFit(towards);
     drawn.ids = ids;
     shape = nextShape;
     untouched ||= !sameNodes;
@@ -33,36 +35,11 @@ export function drawGraph() {
   if (changed && untouched) frame();
 }
 
-function bestLayout(nodes, edges) {
-  const down = layOut(nodes, edges, false);
+function betterFit(towards) {
+  const down = towards(false);
   if (fitOf(down) >= 0.8 || down.width <= part("viewport").clientWidth) return down;
-  const across = layOut(nodes, edges, true);
+  const across = towards(true);
   return fitOf(across) > fitOf(down) ? across : down;
-}
-
-function layOut(nodes, edges, across) {
-  const compact = document.querySelector("#graph.compact");
-  const graph = new dagre.graphlib.Graph({ multigraph: true });
-  graph.setGraph({
-    rankdir: across ? "LR" : "TB",
-    nodesep: compact ? 7 : across ? 16 : 36,
-    edgesep: compact ? 4 : 16,
-    ranksep: across ? 56 : 42,
-    marginx: MARGIN,
-    marginy: MARGIN,
-  });
-  // Element ids, since a node may be called `constructor`.
-  for (const node of nodes) graph.setNode(node.id, { width: node.offsetWidth, height: node.offsetHeight });
-  const routes = edges.map((edge, index) => {
-    const ends = [`node-${edge.dataset.source}`, `node-${edge.dataset.target}`];
-    if (edge.classList.contains("loop")) ends.reverse();
-    const text = edge.querySelector("text");
-    const label = text ? { width: text.getComputedTextLength() + 8, height: 14, labelpos: "c" } : {};
-    graph.setEdge(...ends, label, `edge-${index}`);
-    return { ends, label };
-  });
-  dagre.layout(graph);
-  return { graph, routes, across, width: graph.graph().width, height: graph.graph().height };
 }
 
 function place(nodes, edges) {
@@ -74,43 +51,14 @@ function place(nodes, edges) {
   edges.forEach((edge, index) => {
     const route = drawn.routes[index];
     const [back, text] = [edge.querySelector(".back"), edge.querySelector("text")];
-    const loops = edge.classList.contains("loop");
-    const lane = drawn.across ? LANE / 2 : LANE;
-    edge.querySelector(".forth").setAttribute("d", pathOf(route, loops ? 3 * lane : back ? -lane : 0, loops));
-    back?.setAttribute("d", pathOf(route, lane, false));
+    const lane = back ? LANE[drawn.across ? "across" : "down"] : 0;
+    edge.querySelector(".forth").setAttribute("d", curveOf(route, drawn.across, -lane));
+    back?.setAttribute("d", curveOf(route, drawn.across, lane));
     text?.setAttribute("transform", `translate(${route.label.x} ${route.label.y})`);
   });
   const { style } = part("canvas");
   Object.assign(style, { width: `${drawn.width}px`, height: `${drawn.height}px`, visibility: "visible" });
   applyScale();
-}
-
-// From the middle of one side to the middle of the facing one, through the points that dagre keeps clear.
-function pathOf({ ends, label }, shift, reversed) {
-  if (ends[0] === ends[1]) return `M${label.points.map(({ x, y }) => `${x},${y}`).join("L")}`;
-  const [along, aside, depth] = drawn.across ? ["x", "y", "width"] : ["y", "x", "height"];
-  const [from, to] = ends.map((id) => drawn.graph.node(id));
-  const between = label.points.slice(1, -1);
-  const stops = [
-    [from[along] + from[depth] / 2 + ARROW_GAP, from[aside] + shift],
-    ...(between.length > 1 || label.width ? between : []).map((at) => [at[along], at[aside] + shift]),
-    [to[along] - to[depth] / 2 - ARROW_GAP, to[aside] + shift],
-  ];
-  if (reversed) stops.reverse();
-  const xy = (a, b) => (drawn.across ? `${a},${b}` : `${b},${a}`);
-  const legs = stops.slice(1).map(([a, b], at) => {
-    const [fromA, fromB] = stops[at];
-    const way = Math.sign(a - fromA);
-    // Lanes turn at different depths, so that they stay apart through a bend.
-    const turn = (fromA + a) / 2 - clamp((b - fromB) / 40, -1, 1) * shift * 0.45 * way;
-    const radius = Math.min(12, Math.abs(b - fromB) / 2, Math.abs(a - fromA) / 4);
-    const side = Math.sign(b - fromB) * radius;
-    return (
-      `L${xy(turn - way * radius, fromB)}Q${xy(turn, fromB)} ${xy(turn, fromB + side)}` +
-      `L${xy(turn, b - side)}Q${xy(turn, b)} ${xy(turn + way * radius, b)}L${xy(a, b)}`
-    );
-  });
-  return `M${xy(...stops[0])}${legs.join("")}`;
 }
 
 function fitOf({ width, height }) {
