@@ -77,7 +77,7 @@ class Replica:
         self._children = Children(store, bus, self.reader, router, background)
         self._courier = Courier(router, self._children, background)
         self._admissions = Admissions(store, router)
-        self._homes_seen: dict[int, int] = {}
+        self._epochs_seen: dict[int, int] = {}
 
     async def start(self, *, rounds: bool = True) -> None:
         """Without `rounds` nothing is periodic, which suits only a lone replica that nothing can fail."""
@@ -149,7 +149,7 @@ class Replica:
             self.router.open.add(lease.partition)
         if partitions := {lease.partition for lease in leases}:
             log.info("took partitions", partitions=sorted(partitions))
-            self._reoffer_to_moved_homes()
+            self._follow_epochs()
             self.background.spawn(self._recover(partitions))
             self.background.spawn(self._children.adopt(partitions))
             self.router.retry_waiting()
@@ -180,7 +180,7 @@ class Replica:
 
     def follow(self, others: dict[int, Owner]) -> None:
         self.router.follow(others)
-        self._reoffer_to_moved_homes()
+        self._follow_epochs()
         for broker in self.homes.brokers.values():
             broker.pump_all()
 
@@ -205,12 +205,16 @@ class Replica:
         elif type(effect) is effects.Send:
             self._courier.send(run.run_id, effect, again=again)
 
-    def _reoffer_to_moved_homes(self) -> None:
+    def _follow_epochs(self) -> None:
         epochs = self.router.epochs
-        if epochs == self._homes_seen:
+        if epochs == self._epochs_seen:
             return
-        moved = {partition for partition, epoch in epochs.items() if self._homes_seen.get(partition) != epoch}
-        self._homes_seen = dict(epochs)
+        moved = {
+            partition for partition, epoch in epochs.items() if self._epochs_seen.get(partition) != epoch
+        }
+        self._epochs_seen = dict(epochs)
+        for broker in self.homes.brokers.values():
+            broker.owners_changed()
         for run in list(self.engine.residents.live.values()):
             if partition_of(run.tenant) in moved:
                 self.engine.reissue(run)

@@ -3,30 +3,22 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import partial
 from math import inf
 from typing import Any, Final, Literal
 
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.model.ids import run_of_token
-from flowkeel.scheduler.background import RETRY_S
-from flowkeel.scheduler.core.commands import (
-    AnyCommand,
-    TaskFailed,
-    TaskInterrupted,
-    TaskStreamed,
-    TaskSucceeded,
-)
+from flowkeel.model.ids import partition_of, run_of_token
+from flowkeel.scheduler.core.commands import TaskFailed, TaskInterrupted, TaskStreamed, TaskSucceeded
 from flowkeel.scheduler.core.effects import RunTask
-from flowkeel.scheduler.requests import IsWanted, Tell
+from flowkeel.scheduler.requests import IsWanted
 from flowkeel.scheduler.router import Router
 from flowkeel.scheduler.tasks.parts import Attempt, Phase, Session, TaskWatcher, TypeQueue
+from flowkeel.scheduler.tasks.reports import Reports
 from flowkeel.scheduler.tasks.throttles import ThrottleState
-from flowkeel.wire.errors import RETRYABLE_CODES
 
 Cause = Literal["timeout", "lost", "orphaned", "withdrawn", "circuit_open", "shelved"]
 
-# A presented task that no owner has offered by then may be stale, so its run is asked.
+# A task that its run's present owner has not offered by then may be stale, so its run is asked.
 _UNOFFERED_S: Final = 5.0
 _BACKLOG_CHUNKS: Final = 1000
 _CATCH_UP_S: Final = 0.005
@@ -37,6 +29,7 @@ class Broker:
 
     def __init__(self, router: Router, lease_ends_at: Callable[[], float], grace_ends_at: float) -> None:
         self._router = router
+        self._reports = Reports(router, self._all_recorded)
         self._lease_ends_at = lease_ends_at
         self._grace_ends_at = grace_ends_at
         self._loop = asyncio.get_running_loop()
@@ -46,20 +39,21 @@ class Broker:
         self.watcher: TaskWatcher | None = None
         self.queues: defaultdict[str, TypeQueue] = defaultdict(TypeQueue)
 
-    def offer(self, task: RunTask, *, recovered: bool, stopped: bool = False) -> None:
+    def offer(self, task: RunTask, epoch: int, *, recovered: bool, stopped: bool = False) -> None:
         attempt = self._attempts.get(task.token)
         if attempt is not None:
+            attempt.epoch = epoch
             if attempt.task is None:
                 attempt.task = task
                 if attempt.phase is Phase.HELD:
                     self._watch(attempt)
         elif recovered:
-            attempt = self._attempts[task.token] = Attempt(task.token, task, Phase.UNCLAIMED)
+            attempt = self._attempts[task.token] = Attempt(task.token, task, Phase.UNCLAIMED, epoch)
             self._count_against_cap(attempt, task)
             self._interrupt_at(max(self._grace_ends_at, self._loop.time()), attempt, "orphaned")
         else:
             queue = self._queue_of(task)
-            attempt = queue.waiting[task.token] = Attempt(task.token, task, Phase.QUEUED)
+            attempt = queue.waiting[task.token] = Attempt(task.token, task, Phase.QUEUED, epoch)
             self._attempts[task.token] = attempt
             if self.watcher:
                 attempt.queued_at = self._loop.time()
@@ -81,6 +75,10 @@ class Broker:
         if abandon:
             self._settle(attempt)
             del self._attempts[token]
+
+    def owners_changed(self) -> None:
+        """An owner may have died between giving a task up and saying so."""
+        self._loop.call_later(_UNOFFERED_S, self._ask_of_former_owners_tasks)
 
     def connect(self, type_ids: Iterable[str], capacity: int, held: dict[str, float]) -> Session:
         """`held` gives the seconds that each of the worker's tasks has run. Call `fill` after its results."""
@@ -117,7 +115,7 @@ class Broker:
             attempt = self._attempts[chunk.token] = Attempt(chunk.token, None, Phase.UNCLAIMED)
             self._present(session, chunk.token, 0)
         if attempt.phase in (Phase.HELD, Phase.UNCLAIMED):
-            self._report(attempt, chunk)
+            self._reports.add(attempt, chunk)
 
     async def catch_up(self, token: str) -> None:
         """Wait while too many of the attempt's chunks are on their way to the log."""
@@ -141,7 +139,7 @@ class Broker:
             ran_s = self._loop.time() - attempt.started_at if attempt.phase is Phase.HELD else None
             self.watcher.ended(attempt.task.type_id, outcome, ran_s)
         self._settle(attempt)
-        self._report(attempt, result)
+        self._reports.add(attempt, result)
 
     def fill(self, session: Session) -> None:
         """Node types take turns, so that a deep queue of one does not starve the worker's others."""
@@ -250,9 +248,15 @@ class Broker:
             assert attempt.counted_by.throttle
             attempt.counted_by.throttle.running += 1
 
+    def _ask_of_former_owners_tasks(self) -> None:
+        for token, attempt in [] if self.closed else list(self._attempts.items()):
+            if attempt.task and attempt.epoch < self._router.epoch_of(partition_of(run_of_token(token))):
+                self._ask_if_wanted(attempt)
+
     def _ask_if_wanted(self, attempt: Attempt) -> None:
         def answered(wanted: Any) -> None:
-            if wanted is not True:
+            is_stale = wanted is False or (isinstance(wanted, FlowkeelError) and wanted.code == "not_found")
+            if is_stale and not self.closed:
                 self.stop(attempt.token, abandon=True)
 
         self._router.call(run_of_token(attempt.token), IsWanted(attempt.token), answered)
@@ -278,7 +282,7 @@ class Broker:
         if attempt.session:
             attempt.session.outbox.put(("stop", attempt.token))
         self._settle(attempt)
-        self._report(attempt, TaskInterrupted(attempt.token, cause))
+        self._reports.add(attempt, TaskInterrupted(attempt.token, cause))
 
     def _settle(self, attempt: Attempt) -> None:
         if attempt.phase is Phase.QUEUED and attempt.task:
@@ -293,41 +297,8 @@ class Broker:
             if queue.waiting:
                 self._loop.call_soon(self._pump, queue)
 
-    def _report(self, attempt: Attempt, command: AnyCommand) -> None:
-        """One report of an attempt is in flight at a time, so that a failover cannot reorder its chunks."""
-        if attempt.backlog is not None:
-            attempt.backlog.append(command)
-        else:
-            self._send(attempt, [command])
-
-    def _send(self, attempt: Attempt, reports: list[AnyCommand]) -> None:
-        attempt.backlog = []
-        self._router.call(
-            run_of_token(attempt.token), Tell(reports), partial(self._recorded, attempt, reports)
-        )
-
-    def _recorded(self, attempt: Attempt, reports: list[AnyCommand], outcome: Any) -> None:
-        if isinstance(outcome, FlowkeelError) and self._send_otherwise(attempt, reports, outcome):
-            return
-        if attempt.backlog:
-            self._send(attempt, attempt.backlog)
-            return
-        attempt.backlog = None
+    def _all_recorded(self, attempt: Attempt) -> None:
         if attempt.phase is Phase.REPORTED and not self.closed:
             self._attempts.pop(attempt.token, None)
             for session in attempt.reporters:
                 session.outbox.put(("acknowledged", attempt.token))
-
-    def _send_otherwise(self, attempt: Attempt, reports: list[AnyCommand], refusal: FlowkeelError) -> bool:
-        """Reports that never reached their run cannot be dropped, or it would wait for good."""
-        later = attempt.backlog or []
-        if refusal.code in RETRYABLE_CODES:
-            self._loop.call_later(RETRY_S, lambda: self._send(attempt, reports + (attempt.backlog or [])))
-        elif refusal.code != "payload_too_large":
-            return False
-        elif half := len(reports) // 2:
-            self._send(attempt, reports[:half])
-            attempt.backlog = reports[half:] + later
-        else:
-            self._send(attempt, [TaskFailed(attempt.token, refusal.code, refusal.message, retryable=False)])
-        return True

@@ -55,7 +55,7 @@ class Homes:
         if token in self._offers:
             return
         if broker := self.broker(tenant):
-            broker.offer(task, recovered=recovered, stopped=stopped)
+            broker.offer(task, epoch, recovered=recovered, stopped=stopped)
             return
 
         def taken(_: Any) -> None:
@@ -77,5 +77,5 @@ class Homes:
         if isinstance(request, Stop):
             broker.stop(request.token, abandon=request.abandon)
         elif request.epoch >= self._router.epoch_of(partition_of(run_of_token(request.task.token))):
-            broker.offer(request.task, recovered=request.recovered, stopped=request.stopped)
+            broker.offer(request.task, request.epoch, recovered=request.recovered, stopped=request.stopped)
         reply(None)

@@ -41,6 +41,7 @@ class Attempt:
     __slots__ = (
         "backlog",
         "counted_by",
+        "epoch",
         "phase",
         "queued_at",
         "reporters",
@@ -52,10 +53,11 @@ class Attempt:
         "token",
     )
 
-    def __init__(self, token: str, task: RunTask | None, phase: Phase) -> None:
+    def __init__(self, token: str, task: RunTask | None, phase: Phase, epoch: int = 0) -> None:
         self.token = token
         self.task = task  # None while only its worker has spoken of it
         self.phase = phase
+        self.epoch = epoch  # of its run's owner, when that last offered it
         self.session: Session | None = None
         self.reporters: tuple[Session, ...] = ()  # a broken stream's copy of a result may be the last read
         self.queued_at = 0.0

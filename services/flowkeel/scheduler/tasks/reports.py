@@ -1,0 +1,60 @@
+"""Carries what is said of an attempt to its run's log."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.ids import run_of_token
+from flowkeel.scheduler.background import RETRY_S
+from flowkeel.scheduler.core.commands import AnyCommand, TaskFailed
+from flowkeel.scheduler.requests import Tell
+from flowkeel.scheduler.router import Router
+from flowkeel.scheduler.tasks.parts import Attempt
+from flowkeel.wire.errors import RETRYABLE_CODES
+
+
+class Reports:
+    """One message about an attempt is in flight at a time, so that a failover cannot reorder its chunks."""
+
+    def __init__(self, router: Router, all_recorded: Callable[[Attempt], None]) -> None:
+        self._router = router
+        self._all_recorded = all_recorded
+
+    def add(self, attempt: Attempt, report: AnyCommand) -> None:
+        if attempt.backlog is not None:
+            attempt.backlog.append(report)
+        else:
+            self._send(attempt, [report], [])
+
+    def _send(self, attempt: Attempt, reports: list[AnyCommand], later: list[AnyCommand]) -> None:
+        attempt.backlog = later
+        self._router.call(
+            run_of_token(attempt.token), Tell(reports), partial(self._answered, attempt, reports)
+        )
+
+    def _answered(self, attempt: Attempt, reports: list[AnyCommand], outcome: Any) -> None:
+        if isinstance(outcome, FlowkeelError) and self._send_otherwise(attempt, reports, outcome):
+            return
+        if attempt.backlog:
+            self._send(attempt, attempt.backlog, [])
+        else:
+            attempt.backlog = None
+            self._all_recorded(attempt)
+
+    def _send_otherwise(self, attempt: Attempt, reports: list[AnyCommand], refusal: FlowkeelError) -> bool:
+        """Reports that never reached their run cannot be dropped, or it would wait for good."""
+        later = attempt.backlog
+        assert later is not None
+        if refusal.code in RETRYABLE_CODES:
+            asyncio.get_running_loop().call_later(RETRY_S, self._send, attempt, reports, later)
+        elif refusal.code != "payload_too_large":
+            return False
+        elif half := len(reports) // 2:
+            self._send(attempt, reports[:half], reports[half:] + later)
+        else:
+            self._send(
+                attempt, [TaskFailed(attempt.token, refusal.code, refusal.message, retryable=False)], []
+            )
+        return True
