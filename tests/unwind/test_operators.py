@@ -273,3 +273,14 @@ def test_a_waiver_is_void_once_its_entry_is_retried():
     assert saga.answer("accept", waiver.interrupt_id).code == "interrupt_already_resolved"
     saga.finish()
     assert saga.rollup == "completed"
+
+
+def test_no_waiver_is_opened_for_an_entry_whose_attempt_starts_at_that_moment():
+    saga = failed_saga(step("a", waiveRequiresApproval=True))
+    saga.fail("a")
+    saga.world.now_ms += 1000  # its backoff is over, and the timer has yet to fire
+
+    assert saga.operate("skip", ordinal=0, justification="written off").code == "run_state_conflict"
+    saga.wait(0)
+    saga.finish()
+    assert (saga.interrupts, saga.entries) == ([], [("a", "completed", "")])

@@ -22,16 +22,16 @@ def _decide(draft: Draft) -> Decision:
     for entry in question.entries:
         if entry.setback:
             judge(draft, entry)
-    if question.request is not None:
-        try:
+    try:
+        if question.request is not None:
             act(draft, question.request)
-        except FlowkeelError as refusal:
-            return Decision(question.position, draft.change, [], refusal.as_failure())
-    if draft.change.terminated:
-        draft.change.resting = True
-    else:
-        advance(draft)
-        conclude(draft)
+        if draft.change.terminated:
+            draft.change.resting = True
+        else:
+            advance(draft)
+            conclude(draft)
+    except FlowkeelError as refusal:
+        return Decision(question.position, draft.change, [], refusal.as_failure())
     draft.change.entries = list(draft.changed.values())
     return draft.decision
 

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.unwind import (
     PAUSED,
     Announcement,
@@ -29,7 +30,13 @@ class Draft:
         self.decision = Decision(question.position, self.change, [])
 
     def move(self, entry: Entry, state: EntryState, reason: str = "") -> None:
-        """An approval is of an entry as it stood, so any move voids those that are open."""
+        """An approval is of an entry as it stood, so any move voids those that are open.
+
+        A waiver that this very decision would open is refused instead.
+        """
+        if any(each.subject == "skip" and each.ordinal == entry.ordinal for each in self.change.opened):
+            message = f"the turn of entry {entry.ordinal} has just come: look at the plan again"
+            raise FlowkeelError("run_state_conflict", message)
         self.tally.count(entry, -1)
         entry.out_of_turn = entry.out_of_turn or entry.state in ("failed", "held")
         entry.state, entry.reason, entry.setback = state, reason, ""
