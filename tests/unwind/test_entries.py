@@ -3,7 +3,7 @@
 import pytest
 
 from flowkeel.model.values import decode, encode
-from flowkeel.scheduler.core.commands import TaskFailed
+from flowkeel.scheduler.core.commands import ResolveInterrupt, TaskFailed
 from tests.unwind.saga import BOOM, Saga, chain, failed_saga, step, workflow
 
 BY_KEY = {"inputMapping": {}}
@@ -162,6 +162,15 @@ def test_an_items_inverse_is_told_its_item_and_index():
         {"sku": None, "line": "line 1"},
         {"sku": "a", "line": "line 0"},
     ]
+
+
+def test_a_repeated_approval_does_not_approve_the_next_item():
+    saga = mapped(2, approvalScope="all")
+    saga.forward()
+    for _ in range(2):
+        assert saga.refusal_of(ResolveInterrupt("each", "", '{"action":"accept"}', "ops-1", "once")) is None
+        saga.finish()
+    assert [state for _, state, _ in saga.entries] == ["completed", "awaiting-approval"]
 
 
 def test_items_are_undone_no_wider_than_they_were_done():

@@ -13,7 +13,7 @@ from flowkeel.scheduler.core.commands import ResolveInterrupt
 from flowkeel.scheduler.core.effects import Consult
 from flowkeel.scheduler.core.state import RunState
 from flowkeel.scheduler.core.step import Step
-from flowkeel.scheduler.core.unwind.audit import audit_action
+from flowkeel.scheduler.core.unwind.audit import audit_action, was_taken
 from flowkeel.scheduler.core.unwind.records import (
     APPROVAL_REQUESTED,
     APPROVAL_RESOLVED,
@@ -98,8 +98,14 @@ def resolve(step: Step, command: ResolveInterrupt) -> bool:
         return False
     asked = meant[0]
     action = OperatorAction(
-        "approve", command.principal, asked.approval.ordinal, interrupt_id=asked.interrupt_id
+        "approve",
+        command.principal,
+        asked.approval.ordinal,
+        interrupt_id=asked.interrupt_id,
+        request_id=command.request_id and f"{command.principal} {command.request_id}",
     )
+    if was_taken(step.state, action) or was_taken(step.state, replace(action, kind="reject")):
+        return True  # by node id alone, a repeat would answer for the next item or visit
     try:
         if len(meant) > 1:
             message = f"expected an interrupt id, since {len(meant)} approvals of this node's undo are open"
