@@ -23,7 +23,7 @@ def test_a_saga_with_a_long_wait_and_a_failing_step(flowkeel):
     (refund,) = flowkeel.calls("shop.refund")
     assert refund.inputs == {"payment": "paid-250"}
     assert refund.forward_effect_id == run.nodes["charge"].outputs["key"]
-    assert repr(run) == "<flow failed at ship: no_courier: no_courier; undo completed>"
+    assert repr(run) == "<flow failed at ship: no_courier: the test made it fail; undo completed>"
 
 
 def test_mocks_alone_are_enough(flowkeel):

@@ -95,7 +95,9 @@ class Sandbox:
         """
         if isinstance(error, type):
             error = error()
-        self._bench.fail(target, NodeError(error) if isinstance(error, str) else error, times, item)
+        elif isinstance(error, str):
+            error = NodeError(error, "the test made it fail")
+        self._bench.fail(target, error, times, item)
 
     def delay(self, target: str, span: timedelta | None = None, **units: float) -> None:
         """Make each attempt take this long on the sandbox's clock, as in `delay("charge", minutes=5)`."""
