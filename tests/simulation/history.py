@@ -8,12 +8,14 @@ from flowkeel.model.limits import DEFAULT_LIMITS
 from flowkeel.model.plan import decode_bundle
 from flowkeel.model.records import PRIVATE, TERMINAL_TYPES, decode_records
 from flowkeel.scheduler.core import machine
-from flowkeel.scheduler.core.appliers.table import APPLIERS
+from flowkeel.scheduler.core.appliers import table
 from flowkeel.scheduler.core.program import Program
 from flowkeel.scheduler.core.state import RunState
-from flowkeel.scheduler.core.step import Step
+from flowkeel.scheduler.core.step import Step, no_change
 from flowkeel.store.rows import BUSY
 from tests.simulation.surroundings import at_once
+
+_PLANLESS = defaultdict(lambda: no_change, table._PLANLESS)
 
 
 class Logged:
@@ -52,10 +54,17 @@ class History:
         self._grew.clear()
         await self._grew.wait()
 
+    def distrust(self, run):
+        """Its plan was damaged, so from here on its log is folded without one."""
+        program = run.state.program
+        untrusted = Program.untrusted(program.workflow_id, program.digest, program.limits)
+        run.state = machine.rebuild(run.run_id, untrusted, run.records())
+
     def committed(self, commit, writer):
         self._check_fence(commit, writer)
         for row in commit.created:
             self.runs[row.run_id] = Logged(row, self._program(row))
+            self._stage.seen["child" if row.parent_id else "scheduled" if row.tags else "started"] += 1
         for run_id, standing in commit.changed:
             self.runs[run_id].standing = standing
         for row in commit.log:
@@ -83,7 +92,8 @@ class History:
     def acknowledged(self, token):
         run = self.runs.get(run_of_token(token))
         awaited = not run or token in _awaited_tokens(run.state)
-        self._expect(not awaited, "commit before acknowledging", token)
+        was_unusable = run and run.state.stop and run.state.stop.cause == "abort"
+        self._expect(not awaited or was_unusable, "commit before acknowledging", token)
 
     def answered(self, run_id, is_so, what):
         """`is_so` says of the run's durable state whether it bears the answer out."""
@@ -107,7 +117,8 @@ class History:
         state, expect = run.state, self._expect
         expect(row.first_record == state.record_count, "a log has no gap", run.run_id, row.first_record)
         run.chunks[row.first_record] = row.data
-        records, step = decode_records(row.data), Step(state, 0, APPLIERS)
+        records = decode_records(row.data)
+        step = Step(state, 0, table.APPLIERS if state.program.trusted else _PLANLESS)
         self._stage.note(
             "commit", writer.name, run.run_id, *(f"{each.type}:{each.node_id}" for each in records)
         )
@@ -132,6 +143,7 @@ class History:
         live = writer.replica.engine.residents.live.get(run.run_id)
         if live and live.state.record_count == run.state.record_count and self._stage.chance(0.25):
             rebuilt = machine.rebuild(run.run_id, live.state.program, run.records())
+            self._stage.seen["states compared"] += 1
             fields = RunState.__struct_fields__
             differing = [name for name in fields if getattr(rebuilt, name) != getattr(live.state, name)]
             self._expect(not differing, "the log rebuilds the live state", run.run_id, differing)

@@ -62,7 +62,9 @@ class Ledger:
         if unwind and effect_id in unwind.ordinals:
             return unwind.terminated or unwind.entries[unwind.ordinals[effect_id]].state == "skipped"
         has_no_inverse = run.state.program.by_id[facts[-1].node_id].node.irreversible
-        return not facts[-1].unknown and (has_no_inverse or self._may_keep(run))
+        if facts[-1].unknown and not run.state.stop:
+            return False
+        return (has_no_inverse and not facts[-1].unknown) or self._may_keep(run)
 
     def _may_keep(self, run):
         state = run.state

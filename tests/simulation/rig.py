@@ -71,8 +71,7 @@ class Scheduler(Process):
         async def stop():
             await self.started
             await self.replica.stop()
-            await asyncio.sleep(self.stage.delay_s())
-            self.kill()
+            self.later(self.stage.delay_s(), self.kill)
 
         self.leaving = True
         return self.spawn(stop())

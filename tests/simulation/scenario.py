@@ -15,7 +15,6 @@ from tests.simulation.surroundings import at_once
 from tests.simulation.workers import Worker
 from tests.simulation.workflows import NODE_TYPES, SLOT_MS, TRIGGER, random_workflows
 
-_STORM_S = 3.5
 _LOOK_S = 0.25
 _PATIENCE_S = 45  # with no commit. The longest wait that the engine chooses is a stopped task's 30 s.
 _PAYLOADS = [
@@ -85,11 +84,12 @@ class Scenario:
         self._people = People(rig)
         self._definitions = {}  # by tenant
         self._workers = []
+        self._storm_s = 12 if self._stage.chance(0.05) else 3.5
 
     async def play(self):
         self._set_up()
         faults = Faults(self._rig, self._workers, self._register_again)
-        await asyncio.gather(self._work(), self._meddle(), faults.strike_for(_STORM_S))
+        await asyncio.gather(self._work(), self._meddle(), faults.strike_for(self._storm_s))
         faults.cease()
         await self._end_schedules()
         await self._settle()
@@ -125,9 +125,9 @@ class Scenario:
 
     async def _work(self):
         random, people = self._random, self._people
-        bursts = random.randint(1, 3)
+        bursts = random.randint(1, int(self._storm_s))
         for _ in range(bursts):
-            await asyncio.sleep(random.random() * _STORM_S / bursts)
+            await asyncio.sleep(random.random() * self._storm_s / bursts)
             tenant = random.choice(list(self._definitions))
             for _ in range(random.randint(1, 3)):
                 workflow_id = random.choice([self._definitions[tenant][-1], *self._definitions[tenant]])["id"]
@@ -137,7 +137,7 @@ class Scenario:
 
     async def _meddle(self):
         gap_s = self._random.choice([0.15, 0.4, 1.5])
-        while (pause_s := self._random.expovariate(1 / gap_s)) < _STORM_S - self._stage.loop.time():
+        while (pause_s := self._random.expovariate(1 / gap_s)) < self._storm_s - self._stage.loop.time():
             await asyncio.sleep(pause_s)
             if self._runs:
                 self._people.meddle(self._random.choice(list(self._runs.values())))

@@ -12,6 +12,7 @@ SIGNAL = "paid"
 TRIGGER = "tick"
 SLOT_MS = 2000
 _PAYLOAD = {"payload": "{{ inputs.payload }}"}
+_TRIGGERS = ["node-failure", "run-cancel", "cap-breach", "operator-request"]
 _RULES = ["all_success"] * 4 + ["any_success", "none_failed", "all_complete"]
 
 
@@ -98,7 +99,7 @@ def _effect(random, settings):
 
 def _settings(random):
     policy = {
-        "triggers": ["node-failure", "run-cancel", "cap-breach", "operator-request"],
+        "triggers": random.sample(_TRIGGERS, random.choice([2, 4, 4, 4])),
         "orderingModel": random.choice(["reverse-completion", "dependency-graph"]),
         "exhaustedDisposition": random.choice(["record-outcome", "manual-intervention"]),
         "onParentCancel": random.choice(["continue", "continue", "pause", "manual"]),

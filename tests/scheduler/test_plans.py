@@ -1,0 +1,98 @@
+"""Which plan a run gets, and what happens when that plan cannot be had or trusted."""
+
+import asyncio
+
+import pytest
+
+from flowkeel.model.errors import FlowkeelError
+from tests.simulation.desk import scripted
+from tests.support.core import UNDO, core, flow, work
+
+GATED = flow(core("gate", "approvalGate", next="pay"), work("pay", inputs={"amount": 10}))
+ACCEPT = {"node_id": "gate", "resume_json": '{"action":"accept"}'}
+
+
+def version(number, **fields):
+    return flow(core("a", "identity", inputs={"version": number}), **fields)
+
+
+async def restart(desk):
+    old = desk.owner()
+    old.kill()
+    await desk.rig.add_scheduler(old.address).started
+
+
+@scripted
+async def test_a_run_started_after_a_registration_uses_it_on_every_replica(desk):
+    await desk.open(version(0), replicas=3)
+    for number in range(1, 4):
+        desk.rig.register("default", [version(number)], [])
+        for scheduler in desk.rig.schedulers:
+            run = await desk.start(on=scheduler)
+            assert run.state.terminal["outputs"] == {"a": {"version": number}}
+
+
+@scripted
+async def test_inputs_that_only_the_new_version_takes_are_not_refused_by_the_old(desk):
+    await desk.open(version(1, variables=[{"name": "old"}]))
+    await desk.start(old=1)
+    desk.rig.register("default", [version(2, variables=[{"name": "new"}])], [])
+
+    assert await desk.ending(await desk.start(new=1)) == "completed"
+    with pytest.raises(FlowkeelError) as refused:
+        await desk.start(old=1)
+    assert refused.value.code == "validation_error"
+
+
+@scripted
+async def test_a_run_keeps_its_child_and_its_inverse_through_a_registration_and_a_restart(desk):
+    def definitions(number):
+        undo = UNDO | {"inputMapping": {"version": number}}
+        child = flow(work("a", inputs={"version": number}, compensation=undo), id="child")
+        call = core("call", "subWorkflow", {"workflowId": "child"}, next="boom")
+        return flow(core("gate", "approvalGate", next="call"), call, core("boom", "fail")), child
+
+    await desk.open(*definitions(1))
+    worker, run = desk.worker(succeeds=True), await desk.start()
+    desk.rig.register("default", definitions(2), [])
+    await restart(desk)
+    await desk.call("resolve_interrupt", run, **ACCEPT)
+    await desk.ending(run)
+
+    assert [held.task.inputs_json for held in worker.taken] == ['{"version":1}'] * 2
+
+
+@pytest.mark.parametrize("damage", [(b":10", b":99"), (b'"pay"', b'"nowhere"'), (b"{", b"\xff")])
+@scripted
+async def test_a_tampered_plan_fails_its_run_closed_and_starts_no_other(desk, damage):
+    await desk.open(GATED, version(1, id="other"))
+    worker, run = desk.worker(succeeds=True), await desk.start()
+    fetch = desk.rig.store.database.fetch
+    [(data,)] = await fetch("SELECT data FROM bundles")
+    assert damage[0] in data
+    await fetch("UPDATE bundles SET data = $1", data.replace(*damage, 1))
+    desk.rig.history.distrust(run)
+    await restart(desk)
+
+    with pytest.raises(FlowkeelError):
+        await desk.call("resolve_interrupt", run, **ACCEPT)
+    assert (await desk.ending(run), worker.taken) == ("flowkeel.invalid_plan", [])
+    with pytest.raises(FlowkeelError):
+        await desk.call("fork_run", run, mode="FORK_MODE_RESUME")
+    assert await desk.ending(await desk.start("other")) == "completed"
+
+
+@scripted
+async def test_a_busy_run_goes_on_unasked_once_its_plan_can_be_read_again(desk):
+    await desk.open(flow(work("a")))
+    run = await desk.start()
+    desk.rig.errors_expected = True
+    fetch = desk.rig.store.database.fetch
+    await fetch("UPDATE bundles SET tenant = 'elsewhere'")
+    await restart(desk)
+    desk.worker(succeeds=True)
+    await asyncio.sleep(10)
+    assert not run.ended
+
+    await fetch("UPDATE bundles SET tenant = 'default'")
+    assert await desk.ending(run) == "completed"
