@@ -5,7 +5,7 @@ COPY pyproject.toml constraints.txt README.md LICENSE* ./
 COPY gen gen
 COPY services services
 RUN python -m venv /opt/flowkeel \
- && /opt/flowkeel/bin/pip install --no-cache-dir --only-binary :all: --constraint constraints.txt '.[otel]'
+ && /opt/flowkeel/bin/pip install --no-cache-dir --constraint constraints.txt '.[otel]'
 
 FROM python:3.11-slim
 # The user needs a home: PostgreSQL's client looks there for certificates.
