@@ -1,19 +1,38 @@
 """Turns a binding into a function of the scope. Results share structure with it: never mutate one."""
 
-from itertools import islice
+from collections.abc import Iterable
+from itertools import chain, islice, repeat
 from typing import Final
 
 from flowkeel.model.bindings import Binding, Constant, Expression, ListOf, ObjectOf, Path, Scope, Text
 from flowkeel.model.limits import DEFAULT_LIMITS, Limits, exceeded
 from flowkeel.model.lookups import Evaluator, expression_failed, finder, nothing_at
 from flowkeel.model.templates import as_text, paths_of
-from flowkeel.model.values import ABSENT, Json, encode
+from flowkeel.model.values import ABSENT, Json, JsonObject, encode
 
-__all__ = ["Evaluator", "evaluator"]
+__all__ = ["Evaluator", "evaluator", "gather_within", "needs_measuring"]
 
 # A list or object with no more lookups than this cannot grow far past the limit before its caller
 # measures it, so the usual small one is not measured twice.
 _UNMEASURED_LOOKUPS: Final = 16
+
+
+def needs_measuring(bindings: Iterable[Binding], other_lookups: int = 0) -> bool:
+    """Whether their values together could be many times the limit, and so must be measured one by one."""
+    lookups = chain(repeat(True, other_lookups), *map(paths_of, bindings))
+    return any(islice(lookups, _UNMEASURED_LOOKUPS, None))
+
+
+def gather_within(members: Iterable[tuple[str, Json]], what: str, limits: Limits) -> JsonObject:
+    """An object of those that are present, refused before the member after the one that overfills it."""
+    gathered, size = {}, 0
+    for name, value in members:
+        if value is not ABSENT:
+            gathered[name] = value
+            size += len(encode(value))
+            if size > limits.value_bytes:
+                raise exceeded(what, "value_bytes", limits.value_bytes, size)
+    return gathered
 
 
 def evaluator(binding: Binding, limits: Limits = DEFAULT_LIMITS, *, strict: bool = False) -> Evaluator:
@@ -29,9 +48,7 @@ class _Builder:
         self._binding = binding
         self._limit = limits.value_bytes
         self._strict = strict
-        self._measured = isinstance(binding, ListOf | ObjectOf) and any(
-            islice(paths_of(binding), _UNMEASURED_LOOKUPS, None)
-        )
+        self._measured = isinstance(binding, ListOf | ObjectOf) and needs_measuring([binding])
 
     def whole(self) -> Evaluator:
         return self._build(self._binding, self._strict)

@@ -1,6 +1,9 @@
 """What a node is given: its bindings, the data on its edges, and its parameters resolved from both."""
 
+from itertools import chain
+
 from flowkeel.model.bindings import Scope
+from flowkeel.model.evaluation import gather_within
 from flowkeel.model.values import ABSENT, Json, JsonObject, to_text
 from flowkeel.scheduler.core.appliers import graph
 from flowkeel.scheduler.core.program import Link, Vertex
@@ -26,6 +29,10 @@ def bound(state: RunState, vertex: Vertex, item: int | None) -> JsonObject:
     for index in vertex.histories:
         assert state.loops is not None
         values[state.program.loops[index].declared.history_input or ""] = list(state.loops[index].rounds)
+    if vertex.many_inputs:
+        scope = scope_for(state, vertex, item)
+        own = ((name, evaluate(scope)) for name, evaluate in vertex.inputs)
+        return gather_within(chain(values.items(), own), "the node's inputs", state.program.limits)
     if vertex.inputs:
         scope = scope_for(state, vertex, item)
         for name, evaluate in vertex.inputs:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from flowkeel.model import core_types
 from flowkeel.model.bindings import Binding, Constant, ListOf, ObjectOf, Path, Scope
 from flowkeel.model.conditions import predicate
-from flowkeel.model.evaluation import Evaluator, evaluator
+from flowkeel.model.evaluation import Evaluator, evaluator, needs_measuring
 from flowkeel.model.limits import Limits
 from flowkeel.model.node_types import Throttle
 from flowkeel.model.parameters import Resolver
@@ -66,6 +66,7 @@ class Vertex(Struct):
     stable_inputs: bool  # a later lookup finds the same values, so the log need not hold them
     has_effect: bool  # compensable or irreversible
     is_map: bool
+    many_inputs: bool = False  # so many that they are measured as they are gathered
     rule: str = ""  # shared by its edges other than `any_failed` ones; empty when there is none
     edge_count: int = 0
     error_edge_count: int = 0
@@ -110,6 +111,8 @@ class Program:
         self._link_edges()
         self._link_reads()
         self._nest_loops()
+        for vertex in self.vertices:
+            vertex.many_inputs = needs_measuring(vertex.node.inputs.values(), len(vertex.wires))
 
         self.roots = [vertex for vertex in self.vertices if not vertex.incoming]
         self.terminals = [self.by_id[node_id] for node_id in plan.terminals]

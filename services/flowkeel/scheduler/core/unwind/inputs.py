@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from flowkeel.model import core_types
 from flowkeel.model.bindings import Constant, Path, Scope
 from flowkeel.model.errors import Failure, FlowkeelError
-from flowkeel.model.evaluation import evaluator
+from flowkeel.model.evaluation import evaluator, gather_within
 from flowkeel.model.limits import Limits
 from flowkeel.model.masking import MASK
 from flowkeel.model.node_types import NodeType
@@ -98,7 +98,8 @@ def resolve(state: RunState, fact: EffectFact) -> tuple[JsonObject, tuple[str, .
     try:
         for name, lookup in mapping.lookups:
             _found(name, lookup(scope))
-        values = {name: _found(name, value(scope)) for name, value in mapping.values.items()}
+        members = ((name, _found(name, value(scope))) for name, value in mapping.values.items())
+        values = gather_within(members, "the inverse's inputs", state.program.limits)
         _parameters(mapping.resolver, values, state.program.limits)
     except FlowkeelError as error:
         return {}, (), Failure(error.code, error.message)
