@@ -1,12 +1,17 @@
 """The 3-step chain through each interface."""
 
 import asyncio
+import json
 import statistics
 from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 
+import aiohttp
+
 from benchmarks import workflows
-from benchmarks.wide.table import SECONDS, case, once_ms
+from benchmarks.wide.table import SECONDS, case, once_ms, rate_and_alone
+from tests.support.cluster import FLOWKEEL, Process
+from tests.support.servers import free_port
 
 
 @case
@@ -27,6 +32,34 @@ async def blocking_client(rig):
         lone_ms = statistics.median(timings(client)) * 1000
         runs = sum(map(len, threads.map(timings, [client] * 256)))
     yield "Blocking client, 256 threads", f"{runs / SECONDS:,.0f} runs/s; {lone_ms:.1f} ms alone"
+
+
+@case
+async def http(rig):
+    workload, address = workflows.chain(3), f"127.0.0.1:{free_port()}"
+    await rig.prepare(workload)
+    body = {"workflowId": workload.workflow_id, "inputs": workload.inputs}
+
+    async def wait():
+        async with session.post("/host/flowkeel/runs", json=body | {"wait": True}) as response:
+            result = (await response.json())["result"]
+        workload.check(result["status"], result["compensationStatus"], result["outputs"])
+
+    async def follow():
+        async with session.post("/runs", json=body) as response:
+            events_url = (await response.json())["eventsUrl"]
+        async with session.get(events_url) as response:
+            lines = (await response.text()).splitlines()
+        events = [json.loads(line[5:]) for line in lines if line.startswith("data:")]
+        [last] = [event for event in events if event.get("type") == "run.completed"]
+        workload.check("completed", "none", last["payload"]["outputs"])
+
+    command = [*FLOWKEEL, "serve", "gateway", "--listen", address, "--scheduler", rig.cluster.address]
+    connector = aiohttp.TCPConnector(limit=0)
+    with Process("gateway", command, rig.cluster.directory):
+        async with aiohttp.ClientSession(f"http://{address}", connector=connector) as session:
+            yield "REST, one call that waits", await rate_and_alone(wait)
+            yield "REST, a start and then SSE to the end", await rate_and_alone(follow)
 
 
 @case

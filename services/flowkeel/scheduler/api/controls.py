@@ -12,6 +12,7 @@ from flowkeel.scheduler.lineage import check_lineage
 from flowkeel.scheduler.reader import no_such_run, records_of
 from flowkeel.scheduler.replica import Replica
 from flowkeel.scheduler.requests import Begin, Progress, Tell
+from flowkeel.scheduler.resumes import earlier_resume
 from flowkeel.serving.auth import Caller
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import FORK_MODE, RUN_STATUS
@@ -34,6 +35,7 @@ class Controls:
         self._router = replica.router
         self._reader = replica.reader
         self._now_ms = replica.world.now_ms
+        self._retention_ms = replica.settings.retention_ms
         self._starts = starts
 
     def unique_id(self) -> str:
@@ -141,7 +143,8 @@ class Controls:
             await self.note_refusal(fork.source_id, "run.resume", caller, error)
             raise
         await self.tell(fork.source_id, commands.ReserveResume(fork_id, caller.principal), caller)
-        progress = await self._begin_fork(fork_id, fork)
+        earlier = await earlier_resume(self._reader, fork.source_id, self._now_ms(), self._retention_ms)
+        progress = earlier or await self._begin_fork(fork_id, fork)
         await self.tell(fork.source_id, commands.ConfirmResume(fork_id), caller)
         return fork_id, progress
 
