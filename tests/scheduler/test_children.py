@@ -11,7 +11,10 @@ from flowkeel.scheduler.settings import SchedulerSettings
 from flowkeel.sdk import Client
 
 CHILD = {"id": "child", "nodes": [{"id": "gate", "typeId": "core.approvalGate"}]}
-PARENT = {"id": "parent", "nodes": [{"id": "call", "typeId": "core.subWorkflow", "config": {"workflowId": "child"}}]}
+PARENT = {
+    "id": "parent",
+    "nodes": [{"id": "call", "typeId": "core.subWorkflow", "config": {"workflowId": "child"}}],
+}
 
 
 @pytest.fixture
@@ -21,7 +24,9 @@ def intercepted(monkeypatch):
     watch_endings = JetStreamBus.watch_endings
 
     async def intercept(bus, tenant, workflow_id, callback):
-        await watch_endings(bus, tenant, workflow_id, lambda run_id: arrivals.put_nowait(lambda: callback(run_id)))
+        await watch_endings(
+            bus, tenant, workflow_id, lambda run_id: arrivals.put_nowait(lambda: callback(run_id))
+        )
 
     monkeypatch.setattr(JetStreamBus, "watch_endings", intercept)
     return arrivals
@@ -30,7 +35,10 @@ def intercepted(monkeypatch):
 @asynccontextmanager
 async def parent_of_an_ended_child(nats_url, sweep_ms):
     settings = SchedulerSettings(sweep_ms=sweep_ms)
-    async with embedded("sqlite://:memory:", nats=nats_url, settings=settings) as engine, Client(engine.address) as client:
+    async with (
+        embedded("sqlite://:memory:", nats=nats_url, settings=settings) as engine,
+        Client(engine.address) as client,
+    ):
         await client.register(PARENT, CHILD)
         parent_id = (await client.start("parent")).run_id
         [child_id] = (await client.get_run(parent_id)).nodes[0].child_run_ids

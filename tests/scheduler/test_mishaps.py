@@ -9,7 +9,7 @@ from flowkeel.scheduler.core import machine
 from flowkeel.scheduler.core.commands import Signal, TaskSucceeded
 from flowkeel.v1 import run_pb2
 from tests.simulation.desk import scripted
-from tests.support.core import core, flow, work
+from tests.support.core import UNDO, core, flow, work
 
 TWO_TASKS = flow(work("a", next="b"), work("b"))
 GATE = flow(core("gate", "approvalGate"), id="gate")
@@ -45,6 +45,22 @@ async def test_a_caller_is_not_told_that_a_cancel_failed_when_its_answer_was_los
             "default", "cancel_run", run_pb2.CancelRunRequest(run_id=run.run_id), scheduler=relay
         )
     assert (doubt.value.code, run.standing.status) == ("service_unavailable", "cancelled")
+
+
+@scripted
+async def test_a_parents_unwind_waits_while_its_childs_cannot_be_planned(desk):
+    child = flow(work("pay", compensation=UNDO), id="child")
+    call = core("call", "subWorkflow", {"workflowId": "child"}, next="boom")
+    await desk.open(flow(call, core("boom", "fail")), child)
+    worker, parent = desk.worker(succeeds=True), await desk.start()
+    while not parent.payloads("compensation.started"):
+        await desk.rig.history.next_commit()
+    desk.rig.away["compensation"] += 1
+    await asyncio.sleep(2)
+    desk.rig.away["compensation"] -= 1
+    await desk.ending(parent)
+
+    assert (parent.standing.compensation_status, len(worker.taken)) == ("completed", 2)
 
 
 def crash_on(monkeypatch, desk, kind, run):

@@ -23,6 +23,8 @@ def main():
         except Violation as violation:
             failed += 1
             print(f"{parser.prog} --first {seed} --trace\n    {violation}", flush=True)
+        if (seed + 1) % 1000 == 0:
+            print(f"up to seed {seed}: {failed} failed", flush=True)
     for what, times in sorted(seen.items()) if options.counts else ():
         print(f"{times:9} {what}")
     each_ms = 1000 * (time.process_time() - began) / options.seeds

@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 
+from flowkeel.model.attention import OWES_UNDO
 from flowkeel.model.ids import run_of_token
 from flowkeel.model.limits import DEFAULT_LIMITS
 from flowkeel.model.plan import decode_bundle
@@ -74,6 +75,7 @@ class History:
             self._check_against_memory(run, writer)
         for row in commit.log:
             self._check_slot(self.runs[row.run_id])
+            self._check_undone_children(self.runs[row.run_id])
         self._grew.set()
 
     def published(self, row, events):
@@ -129,6 +131,8 @@ class History:
                 only_before_the_end = record.type in TERMINAL_TYPES or record.type.startswith("node.")
                 expect(not (run.ended and only_before_the_end), "a run ends once", run.run_id, record.type)
                 run.events.append(record)
+            if record.type == "node.failed":
+                self._stage.seen[f"failed with {record.payload['error']['code']}"] += 1
             step.append(record)
             run.tokens.update(_awaited_tokens(state))
 
@@ -147,6 +151,18 @@ class History:
             fields = RunState.__struct_fields__
             differing = [name for name in fields if getattr(rebuilt, name) != getattr(live.state, name)]
             self._expect(not differing, "the log rebuilds the live state", run.run_id, differing)
+
+    def _check_undone_children(self, run):
+        """A parent must not take a child's unwind for over, well or badly, before it has been planned."""
+        unwind = run.state.unwind
+        for ordinal, undo in enumerate(unwind.undos if unwind and run.state.publishes else ()):
+            if undo.child_id and unwind.entries[ordinal].attempts:
+                child, error = self.runs[undo.child_id], unwind.errors.get(ordinal)
+                too_soon = error and error.message.endswith("none") and child.state.unwind.has_plan
+                too_soon = too_soon and not child.state.unwind.heir_id
+                if unwind.entries[ordinal].state == "completed":
+                    too_soon = child.standing.attention & OWES_UNDO
+                self._expect(not too_soon, "a parent awaits its child's unwind", run.run_id, child.run_id)
 
     def _check_slot(self, run):
         if run.state.slot and run.state.admitted and not run.ended:

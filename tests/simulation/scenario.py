@@ -16,7 +16,8 @@ from tests.simulation.workers import Worker
 from tests.simulation.workflows import NODE_TYPES, SLOT_MS, TRIGGER, random_workflows
 
 _LOOK_S = 0.25
-_PATIENCE_S = 45  # with no commit. The longest wait that the engine chooses is a stopped task's 30 s.
+_PATIENCE_S = 9  # with no commit: too short for a stopped task's grace or a waiter's expiry to hide a stall
+_LONGEST_S = 300
 _PAYLOADS = [
     "null",
     "123456789012345678901234567890",
@@ -173,7 +174,7 @@ class Scenario:
         while remaining := left():
             if seen["commit"] != commits:
                 moved_at, commits = loop.time(), seen["commit"]
-            in_time = loop.time() < min(moved_at + _PATIENCE_S, began_at + 10 * _PATIENCE_S)
+            in_time = loop.time() < min(moved_at + _PATIENCE_S, began_at + _LONGEST_S)
             self._stage.expect(in_time, "all is finished once faults stop", *remaining)
             await asyncio.sleep(_LOOK_S)
 

@@ -27,6 +27,7 @@ FEATURES = [
     *("flowkeel.loop-repeated", "flowkeel.signal-received", "interrupt.resolved", "admitted", "shelved"),
     *("run.paused", "run.cancelled", "forked to branch", "forked to replay", "forked to resume"),
     *("compensation.completed", "compensation.manual-intervention-required", "unwind.substituted"),
+    *(f"failed with flowkeel.{code}" for code in ("attempt_timeout", "circuit_open", "interrupt_timeout")),
     *("child", "scheduled", "values compared", "states compared"),
 ]
 

@@ -6,6 +6,7 @@ from typing import Any, Final
 from flowkeel.scheduler.core import views
 from flowkeel.scheduler.live_run import Change
 from flowkeel.scheduler.requests import Await, AwaitEvents, AwaitUnwound, Begin, Progress, Redo, Reply
+from flowkeel.store.rows import BUSY, Standing
 from flowkeel.wire.enums import COMPENSATION_STATUS
 
 _UNWINDING: Final = ("pending", "running")
@@ -54,6 +55,11 @@ class Waiters:
                     reply(Progress("running", "none", existed) if type(request) is Begin else None)
 
 
+def _is_unwinding(standing: Standing) -> bool:
+    """The rollup does not move until the plan is made, which waits for the compensation service."""
+    return standing.compensation_status in _UNWINDING or standing.wake_at_ms == BUSY
+
+
 def _progress(change: Change, request: Any, existed: bool) -> Progress | None:
     standing = change.standing
     ended = standing.ended_at_ms is not None
@@ -65,7 +71,7 @@ def _progress(change: Change, request: Any, existed: bool) -> Progress | None:
         return Progress(standing.status, standing.compensation_status, records=records)
     if kind is Begin and not request.wait:
         return Progress(standing.status, standing.compensation_status, existed)
-    if not ended or (kind is AwaitUnwound and standing.compensation_status in _UNWINDING):
+    if not ended or (kind is AwaitUnwound and _is_unwinding(standing)):
         return None
     result = views.result_message(change.run.state)
     result.compensation_status = COMPENSATION_STATUS.number[standing.compensation_status]
