@@ -68,7 +68,7 @@ async def logged_events(database_url):
 
 
 async def published_events(nats_url):
-    """Each run's (sequence, type), in the order in which the stream first holds them."""
+    """Each run's (sequence, type), for a consumer that drops repeats and takes nothing out of turn."""
     runs = defaultdict(dict)
     decode = msgspec.json.Decoder(_Published).decode
     async with await nats.connect(nats_url) as connection:
@@ -82,9 +82,9 @@ async def published_events(nats_url):
         while left:
             for message in await consumer.fetch(min(left, _BATCH), timeout=60):
                 event = decode(message.data)
-                runs[event.openwoprunid][event.openwopseq, event.type.removeprefix("dev.openwop.event.")] = (
-                    None
-                )
+                taken = runs[event.openwoprunid]
+                if event.openwopseq <= len(taken):
+                    taken[event.openwopseq, event.type.removeprefix("dev.openwop.event.")] = None
                 left -= 1
     return {run_id: list(events) for run_id, events in runs.items()}
 
