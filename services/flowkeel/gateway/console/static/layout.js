@@ -3,6 +3,7 @@
 const MARGIN = 20;
 const ARROW_GAP = 2;
 const ARROW_RUN = 6; // the straight part under an arrowhead
+const EAR = 32; // how far a node's loop to itself stands out
 const PORT_GAP = 44;
 const LEAST_PORT_GAP = 7;
 
@@ -61,7 +62,11 @@ function findStops(graph, routes, across) {
   const sides = new Map();
   for (const route of routes) {
     const [from, to] = route.ends.map((id) => graph.node(id));
-    if (from === to) continue;
+    if (from === to) {
+      const side = Math.sign(route.label[aside] - from[aside]) || 1;
+      route.ear = [from[along], from[aside] + side * (from[breadth] / 2 + ARROW_GAP), side];
+      continue;
+    }
     const kept = route.label.points.slice(1, -1);
     route.stops = [
       [from[along] + from[depth] / 2 + ARROW_GAP, from[aside]],
@@ -83,11 +88,15 @@ function findStops(graph, routes, across) {
 }
 
 // `lane` moves the curve sideways, for two that run side by side.
-export function curveOf({ stops, label, backwards }, across, lane) {
-  if (!stops) return `M${label.points.map(({ x, y }) => `${x},${y}`).join("L")}`;
+export function curveOf({ stops, ear, backwards }, across, lane) {
+  const xy = (along, aside) => (across ? `${along},${aside}` : `${aside},${along}`);
+  if (ear) {
+    const [along, aside, side] = ear;
+    const reach = aside + side * EAR;
+    return `M${xy(along + 10, aside)}C${xy(along + 18, reach)} ${xy(along - 18, reach)} ${xy(along - 10, aside)}`;
+  }
   const points = stops.map(([along, aside]) => [along, aside + lane]);
   if (backwards) points.reverse();
-  const xy = (along, aside) => (across ? `${along},${aside}` : `${aside},${along}`);
   const [first, last] = [xy(...points[0]), xy(...points.at(-1))];
   const run = backwards ? -ARROW_RUN : ARROW_RUN;
   if (lane) points[0][0] += run;
