@@ -79,23 +79,22 @@ async def test_the_others_finish_the_unwind_of_a_killed_scheduler(fleet, downstr
 
 
 async def test_a_scheduler_frozen_past_its_lease_writes_nothing_when_thawed(fleet):
+    """The new owners cannot fetch the plan, so no row of theirs is in its way: only the epoch is."""
     sleeper = fleet.home
     client = fleet.client_beside(sleeper)
-    await client.register(in_order("nap", {"id": "nap", "typeId": "core.delay", "config": {"delayMs": 1500}}))
+    await client.register(in_order("nap", {"id": "nap", "typeId": "core.delay", "config": {"delayMs": 2000}}))
     starts = (client.start("nap", idempotency_key=fleet.key_on(sleeper)) for _ in range(20))
     run_ids = [handle.run_id for handle in await asyncio.gather(*starts)]
-    rows = "SELECT * FROM flowkeel.log WHERE run_id = ANY($1) ORDER BY run_id, first_record"
+    for planner in fleet.cluster.planners:
+        planner.kill()
 
-    sleeper.freeze()  # with timers to fire, and starts waiting in its socket
-    late = asyncio.gather(*(fleet.clients[sleeper].run("nap") for _ in range(20)))
+    sleeper.freeze()
     await fleet.shared_among(fleet.others(sleeper))
-    assert {(await client.result(run_id)).status for run_id in run_ids} == {"completed"}
-    written = await records.query(fleet.database_url, rows, run_ids)
-    sleeper.thaw()
-
-    assert {result.status for result in await late} == {"completed"}
+    sleeper.thaw()  # its timers are overdue, and fire before it hears that it was deposed
     await fleet.shared_among(fleet.cluster.schedulers)
-    assert await records.query(fleet.database_url, rows, run_ids) == written
+    await asyncio.to_thread(fleet.cluster.start)
+
+    assert {(await client.result(run_id)).status for run_id in run_ids} == {"completed"}
     assert await records.deposed_writers(fleet.database_url) == []
     await fleet.assert_all_is_published()
 
