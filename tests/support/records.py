@@ -24,7 +24,8 @@ _WATCH_WRITERS = """
 CREATE TABLE public.writers (
     partition smallint, owner text, writer text, UNIQUE (partition, owner, writer));
 CREATE FUNCTION public.note_writer() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-    INSERT INTO public.writers SELECT partition, coalesce(owner, 'nobody'), current_setting('application_name')
+    INSERT INTO public.writers
+    SELECT partition, coalesce(owner, 'nobody'), current_setting('application_name')
     FROM flowkeel.partitions WHERE partition IN (SELECT partition FROM written) ON CONFLICT DO NOTHING;
     RETURN NULL;
 END $$;
