@@ -6,6 +6,7 @@ from typing import Any, Final, Literal, NamedTuple
 import msgspec
 from msgspec import UNSET, Struct
 
+from flowkeel.model.bindings import Binding, Constant
 from flowkeel.model.errors import FlowkeelError, Issue
 from flowkeel.model.node_types import NodeType, Parameter
 from flowkeel.model.schemas import Schema, Violation, compile_schema
@@ -68,6 +69,17 @@ def takes_input(name: str, parameter: Parameter) -> bool:
 
 def takes_config(name: str, parameter: Parameter) -> bool:
     return parameter.configurable and not _is_internal(name)
+
+
+def config_among(node_type: NodeType, inputs: dict[str, Binding]) -> JsonObject:
+    """An undo and a map's items have no config, so a constant among their inputs stands for it."""
+    return {
+        name: binding.value
+        for name, parameter in node_type.parameters.items()
+        if isinstance(binding := inputs.get(name), Constant)
+        and takes_config(name, parameter)
+        and not takes_input(name, parameter)
+    }
 
 
 def default_of(parameter: Parameter) -> Json:

@@ -12,7 +12,7 @@ from flowkeel.model.conditions import predicate
 from flowkeel.model.evaluation import Evaluator, evaluator, needs_measuring
 from flowkeel.model.limits import Limits
 from flowkeel.model.node_types import Throttle
-from flowkeel.model.parameters import Resolver
+from flowkeel.model.parameters import Resolver, config_among
 from flowkeel.model.plan import (
     Bundle,
     Conditional,
@@ -199,6 +199,7 @@ def _vertex(index: int, node: Node, bundle: Bundle, limits: Limits) -> Vertex:
     if isinstance(action, Map):
         worker_type, expression = action.type_id, action.items
     node_type = bundle.node_types[worker_type] if worker_type else core_types.DECLARATIONS.get(node.type_id)
+    config = config_among(node_type, node.inputs) if node_type and isinstance(action, Map) else node.config
     if child_workflow is not None:
         secret_inputs = _secret_variables(bundle.plans[child_workflow])
     else:
@@ -213,7 +214,7 @@ def _vertex(index: int, node: Node, bundle: Bundle, limits: Limits) -> Vertex:
         expression=None if expression is None else _evaluator(expression, limits),
         worker_type=worker_type,
         child_workflow=child_workflow,
-        resolver=Resolver(node_type, node.config) if node_type else None,
+        resolver=Resolver(node_type, config) if node_type else None,
         throttle=node_type.throttle if node_type else None,
         secret_inputs=secret_inputs,
         stable_inputs=worker_type is not None and all(map(_is_stable, node.inputs.values())),
