@@ -188,6 +188,16 @@ def test_a_resume_reuses_the_effect_id_of_an_unknown_outcome_only():
     assert resumed.fork("resume").task("unknown").effect_id == before["unknown"]
 
 
+def test_a_resumed_branch_does_not_take_up_an_effect_id_of_the_run_that_it_branched_from():
+    run = start(flow(work("pay", settings=retry(2, 0))))
+    run.fail("pay", declared=False)
+    branch = run.fork("branch", run.state.next_sequence - 1)
+    while branch.tasks:
+        branch.fail("pay")
+
+    assert branch.fork("resume").task("pay").effect_id != run.task("pay").effect_id
+
+
 def test_a_resumed_map_keeps_its_completed_items():
     run = start(
         flow(core("each", "map", {"items": "[1, 2, 3]", "typeId": "test.work", "maxParallel": 1})),

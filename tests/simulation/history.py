@@ -166,10 +166,11 @@ class History:
 
     def _check_slot(self, run):
         if run.state.slot and run.state.admitted and not run.ended:
-            key, limit = run.state.slot
+            key = run.state.slot[0]
             holders = self._slot_holders[key] = {
                 each for each in (*self._slot_holders[key], run) if not each.ended
             }
+            limit = max(each.state.slot[1] for each in holders)  # a schedule's runs have a lower one
             self._expect(len(holders) <= limit, "a keyed limit holds", run.run_id, limit)
 
 

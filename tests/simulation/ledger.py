@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from flowkeel.model.ids import resumed_run_id
 from flowkeel.scheduler.core.ending import TRIGGERS
 
 
@@ -77,6 +78,7 @@ class Ledger:
         return bool(facts) and self._is_accounted_for(parent, facts[-1].effect_id)
 
     def _origin(self, run_id):
-        """A fork that goes on with an execution of its source keeps the source's id for it."""
+        """A resume, and no other fork, may go on with an execution under its source's id."""
         run = self._history.runs.get(run_id)
-        return self._origin(run.state.source_id) if run and run.state.source_id else run_id
+        is_resume = run and run_id == resumed_run_id(run.state.source_id)
+        return self._origin(run.state.source_id) if is_resume else run_id

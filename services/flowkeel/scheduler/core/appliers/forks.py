@@ -1,5 +1,6 @@
 """The seam in a fork's log. Before it stand the source's records; at it, unfinished work is opened again."""
 
+from flowkeel.model.ids import effect_id
 from flowkeel.model.records import Record
 from flowkeel.model.values import encode
 from flowkeel.scheduler.core.appliers import graph
@@ -97,7 +98,9 @@ def _drop_open_work(state: RunState, reopened: set[int], maps: dict[int, MapRun]
     for delivery in state.ledger if resuming else ():
         execution = delivery.execution
         place = execution.vertex.id, execution.visit, execution.item
-        if execution.uncertain and delivery.state != COMPLETED and runs_again(*place):
+        is_unknown = execution.uncertain and delivery.state != COMPLETED and runs_again(*place)
+        # A branch's ledger also holds deliveries of the run before it, which may yet use or undo their ids.
+        if is_unknown and execution.effect_id == effect_id(state.source_id, *place):
             reused[execution_key(*place)] = execution.effect_id
     state.tasks = {}
     state.children = state.timers = state.parked = None
