@@ -129,8 +129,14 @@ class Registry:
         current.keep(workflow_id, plan)
         return plan
 
-    def _compile(self, current: _Tenant, workflow_id: str) -> CurrentPlan:
-        document = Document(workflow_id, current.definitions[workflow_id].decode())
+    async def preview(self, tenant: str, workflow_id: str, definition: bytes) -> CurrentPlan:
+        """Of any version, against today's catalogue. No run can pin it, so it is not stored."""
+        current = await self._current(tenant)
+        size = current.size_with_children([definition])
+        return await self._work(size, lambda: self._compile(current, workflow_id, definition))
+
+    def _compile(self, current: _Tenant, workflow_id: str, definition: bytes = b"") -> CurrentPlan:
+        document = Document(workflow_id, (definition or current.definitions[workflow_id]).decode())
         compiled = compile_documents([document], current.catalogue({}), self._limits, with_lines=False)
         if compiled.issues:
             raise refusal(f"{workflow_id} no longer fits the catalogue", compiled.issues)
