@@ -228,7 +228,7 @@ def test_a_run_with_a_slot_is_pending_until_admitted():
     run = keyed("x")
     assert (run.status, run.effects, run.standing.busy) == ("pending", [], False)
     assert run.state.slot == keyed("x").state.slot != keyed("y").state.slot
-    assert keyed("x", slot_key="nightly").state.slot != run.state.slot
+    assert keyed("x", slot_key="nightly").state.slot == run.state.slot  # a schedule does not escape the limit
     assert refusal(keyed, None).code == "validation_error"
 
     run.send(Admit())

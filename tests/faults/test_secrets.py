@@ -1,14 +1,19 @@
-"""A sensitive value reaches its workers, and no event, NATS message, log line, snapshot or error."""
+"""A sensitive value reaches its workers, and no event, NATS message, log line, snapshot, page or error."""
 
 from itertools import pairwise
 from pathlib import Path
+from urllib.parse import quote
 
+import aiohttp
 import pytest
 
+from flowkeel.gateway.api.table import OPERATIONS
 from flowkeel.model.masking import MASK
 from flowkeel.sdk import FlowkeelError
 from tests.faults.published import messages_of
 from tests.faults.secret_nodes import CARD, PIN
+from tests.gateway.support import Http
+from tests.gateway.test_process import gateway_process
 from tests.support.cluster import Cluster
 from tests.support.core import core, flow, retry
 
@@ -106,7 +111,24 @@ async def all_that_is_shown(client):
     return repr(shown), event_count
 
 
-async def test_a_secret_shows_nowhere(postgres_url, nats_url):
+async def all_that_is_served(gateway, run_ids):
+    """Every GET that the REST API and the console have for each run, and a refusal of a secret."""
+    reads = [each.path for each in OPERATIONS if each.method == "GET" and "{runId}" in each.path]
+    paths = ["/runs", "/console/runs", "/console/attention"]
+    for run_id in run_ids:
+        paths += [path.format(runId=quote(run_id, safe="")) for path in reads]
+        paths += [
+            f"/console/runs/{run_id}{page}"
+            for page in ("", "/nodes", "/audit", "?node=use" if run_id == run_ids[-1] else "?node=header")
+        ]
+    paths += [f"/runs/{quote(run_ids[0], safe='')}/events?streamMode={mode}" for mode in ("values", "debug")]
+    async with aiohttp.ClientSession() as session:
+        http = Http(session, f"http://{gateway.address}")
+        refusal = await http.send("POST", "/runs", {"workflowId": "main", "inputs": {"card": [CARD]}})
+        return repr([refusal.body, *[await http.get(path) for path in paths]])
+
+
+async def test_a_secret_shows_nowhere(postgres_url, nats_url, tmp_path):
     nodes, verbose = [Path(__file__).with_name("secret_nodes.py")], {"FLOWKEEL_LOG_LEVEL": "debug"}
     with Cluster(postgres_url, nats_url, nodes=nodes, environment=verbose) as cluster:
         async with cluster.client() as client:
@@ -131,17 +153,20 @@ async def test_a_secret_shows_nowhere(postgres_url, nats_url):
             for run_id in (source, unwound):
                 await client.fork(run_id, "replay")
             shown, _ = await all_that_is_shown(client)
+        with gateway_process(tmp_path, cluster.address, "--log-level", "debug") as gateway:
+            served = await all_that_is_served(gateway, [source, unwound, resumed.run_id])
         published = repr(await messages_of(nats_url, published_count))
-        logs = "".join(process.log for process in cluster.processes)
+        logs = "".join(process.log for process in [*cluster.processes, gateway])
 
     outputs = {node.node_id: node.outputs for node in completed.nodes}
     assert completed.status == "completed"
     assert all(outputs["noted"][node["id"]]["error"] for node in CARELESS)
     assert all(echo["real"] for echo in (outputs["header"], outputs["returned"], *outputs["items"]["output"]))
     assert {entry.node_id for entry in plan.entries if entry.error} == {"login", "header"}
-    assert MASK in shown and MASK in published and "node raised" in logs
+    assert all(MASK in text for text in (shown, served, published)) and "node raised" in logs
     for place, text in {
         "API": shown,
+        "HTTP": served,
         "NATS": published,
         "logs": logs,
         "refusal": repr(vars(refused.value)),

@@ -38,3 +38,8 @@ def test_a_message_that_was_cut_inside_a_secret_shows_no_part_of_it():
     secrets = Secrets(["key-key-0123456789", "other"])
     assert secrets.scrub_message("other, key-key-key-01…") == f"{MASK}, key-{MASK}…"
     assert secrets.scrub_message("other, key-9…") == f"{MASK}, key-9…"
+
+
+def test_the_credentials_of_an_authorization_header_are_a_secret_too():
+    assert Secrets(["Bearer abc.def"]).scrub_text("Bearer token abc.def") == f"Bearer token {MASK}"
+    assert Secrets(["basic plan for two"]).scrub_text("a plan for two") == "a plan for two"

@@ -1,7 +1,8 @@
 """Hides known secrets wherever a value or a text repeats them."""
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from typing import Final
 
 from flowkeel.model.values import ABSENT, Json, JsonObject, to_text
@@ -10,6 +11,18 @@ MASK: Final = "[REDACTED]"
 
 _CUT_MARK: Final = "…"
 _TELLING_CHARACTERS: Final = 4  # fewer at the end of a text are as likely to be chance
+_AUTHORIZATION: Final = re.compile(r"(?:bearer|basic|token) (\S{6,})", re.IGNORECASE)
+
+
+def scalars_of(value: Json) -> Iterator[str | int | float]:
+    """The strings and numbers in a value, at any depth."""
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict | list):
+            pending.extend(value.values() if isinstance(value, dict) else value)
+        elif value is not None and value is not ABSENT and not isinstance(value, bool):
+            yield value
 
 
 class Secrets:
@@ -23,18 +36,19 @@ class Secrets:
     def __init__(self, values: Iterable[Json] = ()) -> None:
         self._texts: set[str] = set()
         self._numbers: set[Json] = set()
-        pending = list(values)
-        while pending:
-            value = pending.pop()
-            if isinstance(value, dict | list):
-                pending.extend(value.values() if isinstance(value, dict) else value)
-            elif isinstance(value, str):
-                # Errors and logs tend to quote a value, which changes its escapes.
-                self._texts.update((value, to_text(value)[1:-1], json.dumps(value)[1:-1], repr(value)[1:-1]))
-            elif value is not None and value is not ABSENT and not isinstance(value, bool):
+        for value in scalars_of(list(values)):
+            if isinstance(value, str):
+                self._add_text(value)
+                if header := _AUTHORIZATION.fullmatch(value):
+                    self._add_text(header[1])
+            else:
                 self._numbers.add(value)
                 self._texts.add(to_text(value))
         self._texts.discard("")
+
+    def _add_text(self, text: str) -> None:
+        """Errors and logs tend to quote a value, which changes its escapes."""
+        self._texts.update((text, to_text(text)[1:-1], json.dumps(text)[1:-1], repr(text)[1:-1]))
 
     def __bool__(self) -> bool:
         return bool(self._texts)

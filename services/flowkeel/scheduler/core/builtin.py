@@ -10,7 +10,7 @@ from flowkeel.model.errors import Failure, FlowkeelError
 from flowkeel.model.masking import MASK
 from flowkeel.model.plan import Merge
 from flowkeel.model.values import ABSENT, Json, JsonObject
-from flowkeel.scheduler.core import outcomes
+from flowkeel.scheduler.core import outcomes, secret_parts
 from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.appliers import graph
 from flowkeel.scheduler.core.checks import json_type
@@ -73,8 +73,9 @@ def _set_variable(step: Step, execution: Execution, parameters: JsonObject) -> N
         if declared not in (None, json_type(value)):
             message = f"variable {name}: expected {declared}, found {json_type(value)}"
             raise FlowkeelError("flowkeel.invalid_parameter", message)
+    parts = secret_parts.of_inputs(step.state, execution.vertex, program.secret_variables) or {}
     for name, value in parameters.items():
-        outcomes.assign(step, execution, name, value)
+        outcomes.assign(step, execution, name, value, parts.get(name, ()))
     outcomes.complete(step, execution, {})
 
 

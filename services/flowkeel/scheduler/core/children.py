@@ -4,7 +4,7 @@ from flowkeel.model.errors import Failure
 from flowkeel.model.limits import exceeded
 from flowkeel.model.plan import SubWorkflow
 from flowkeel.model.values import JsonObject, decode
-from flowkeel.scheduler.core import inputs, outcomes
+from flowkeel.scheduler.core import inputs, outcomes, secret_parts
 from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.commands import Cancel, ChildEnded, ChildOutcome, ChildRefused, Start
 from flowkeel.scheduler.core.effects import ForgetChild, Send, StartChild
@@ -34,7 +34,7 @@ def _settings(vertex: Vertex) -> SubWorkflow:
 
 def start_child(state: RunState, execution: Execution) -> StartChild:
     settings, text = _settings(execution.vertex), execution.inputs_json or ""
-    given = decode(text) if settings.input_mapping else {}
+    given = decode(text) if settings.input_mapping or execution.secret_parts else {}
     start = Start(
         settings.workflow_id,
         text,
@@ -44,6 +44,10 @@ def start_child(state: RunState, execution: Execution) -> StartChild:
         depth=state.depth + 1,
         unset=tuple(name for name in settings.input_mapping if name not in given),
         traceparent=state.traceparent,
+        secret_parts=execution.secret_parts
+        and {
+            name: secret_parts.held_by(given.get(name), each) for name, each in execution.secret_parts.items()
+        },
     )
     return StartChild(execution.child_id, start)
 
@@ -92,7 +96,8 @@ def ended(step: Step, command: ChildEnded) -> None:
     elif outcome.status == "completed":
         for name, variable in _settings(execution.vertex).output_mapping.items():
             if variable in outcome.variables:
-                outcomes.assign(step, execution, name, outcome.variables[variable])
+                parts = (outcome.secret_parts or {}).get(variable, ())
+                outcomes.assign(step, execution, name, outcome.variables[variable], parts)
         outputs["childOutputs"] = outcome.outputs
         if outcome.skipped_terminals:
             outputs["childSkippedTerminals"] = list(outcome.skipped_terminals)

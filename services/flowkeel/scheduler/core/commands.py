@@ -27,8 +27,9 @@ class Start(Command):
     parent_id: str = ""
     depth: int = 0
     unset: tuple[str, ...] = ()  # variables that arrive unset, whatever their default
-    slot_key: str = ""  # with a limit of 1, in place of the plan's own key: a schedule's overlap policy
+    slot_key: str = ""  # of a schedule that queues: a limit of 1, on this key if the plan has none
     traceparent: str = ""
+    secret_parts: dict[str, list[Any]] | None = None  # what a parent built each sensitive input from
 
 
 class Fork(Command):
@@ -130,6 +131,7 @@ class ChildOutcome(Struct, array_like=True):
     skipped_terminals: tuple[str, ...] = ()
     compensation_status: str = "none"
     has_effects: bool = False  # some compensable or irreversible effect still stands
+    secret_parts: dict[str, list[Any]] | None = None  # what each sensitive variable was built from
 
 
 class ChildEnded(Command):

@@ -4,13 +4,14 @@ Edge conditions are evaluated here, once, and only those that did not hold are r
 """
 
 from collections import ChainMap
+from collections.abc import Sequence
 from typing import Any
 
 from flowkeel.model.errors import Failure, FlowkeelError
 from flowkeel.model.masking import MASK
 from flowkeel.model.plan import Conditional
 from flowkeel.model.values import Json, JsonObject, json_equal
-from flowkeel.scheduler.core import ending
+from flowkeel.scheduler.core import ending, secret_parts
 from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.program import Link, Vertex
 from flowkeel.scheduler.core.state import Execution, RunState, Stop
@@ -99,12 +100,13 @@ def skip(step: Step, vertex: Vertex, cause: str, because_of: str = "") -> None:
     step.emit("node.skipped", payload, vertex.id)
 
 
-def assign(step: Step, execution: Execution, name: str, value: Json) -> None:
+def assign(step: Step, execution: Execution, name: str, value: Json, parts: Sequence[Json]) -> None:
     """`previous` is left out, since the log already holds it."""
     node_id = execution.vertex.id
     secret = name in step.state.program.secret_variables
     payload = {"name": name, "next": MASK if secret else value, "nodeId": node_id}
-    step.emit("variable.changed", about(execution, payload), node_id, {"secret": value} if secret else None)
+    private = {"secret": value, "parts": secret_parts.held_by(value, parts)} if secret else None
+    step.emit("variable.changed", about(execution, payload), node_id, private)
 
 
 def _close_item(

@@ -61,16 +61,20 @@ def start(step: Step, command: Start) -> None:
         payload["inputs"] = inputs | dict.fromkeys(private["secrets"], MASK)
     if command.configurable_json:
         private["options"] = checked_options(program, command.configurable_json)
-    if command.slot_key:
+    if program.slot_key:
+        key, limit = _plan_slot(state.run_id, program, program.defaults | inputs)
+        # A schedule that queues counts against the key too, and waits until it is free.
+        private["slot"] = [key, 1 if command.slot_key else limit]
+    elif command.slot_key:
         private["slot"] = _slot(state.run_id, program, ["schedule", command.slot_key], 1)
-    elif program.slot_key:
-        private["slot"] = _plan_slot(state.run_id, program, program.defaults | inputs)
     if command.fingerprint:
         private["fingerprint"] = command.fingerprint
     if command.traceparent:
         private["traceparent"] = command.traceparent
     if command.parent_id:
         private |= {"parent": command.parent_id, "depth": command.depth}
+    if command.secret_parts:
+        private["parts"] = command.secret_parts
     if command.unset:
         private["unset"] = list(command.unset)
     step.emit("run.started", payload, None, private or None)
@@ -147,7 +151,16 @@ def _plan_slot(run_id: str, program: Program, inputs: JsonObject) -> list[str | 
         raise FlowkeelError("validation_error", f"the concurrency key: {error.message}") from None
     if key is ABSENT:
         raise FlowkeelError("validation_error", "expected inputs that give a concurrency key, found none")
-    return _slot(run_id, program, ["key", key], program.plan.concurrency.limit)
+    return _slot(run_id, program, ["key", _whole(key)], program.plan.concurrency.limit)
+
+
+def _whole(key: Any) -> Any:
+    """JSON has 1 equal to 1.0, so they are one key."""
+    if isinstance(key, list):
+        return list(map(_whole, key))
+    if isinstance(key, dict):
+        return {name: _whole(member) for name, member in key.items()}
+    return int(key) if isinstance(key, float) and key.is_integer() else key
 
 
 def _slot(run_id: str, program: Program, key: list[Any], limit: int) -> list[str | int]:

@@ -33,6 +33,8 @@ CLAIMED: Final = "claimed"
 RELEASED: Final = "released"
 ESCAPED: Final = "escaped"
 
+Parts = dict[str, list[Json]]  # by a sensitive value's name, the secrets that it was built from
+
 
 class Interrupt(Struct):
     """An open question."""
@@ -64,6 +66,7 @@ class Execution(Struct):
     halted: bool = False  # asked to stop
     last_error: Failure | None = None
     interrupt: Interrupt | None = None
+    secret_parts: Parts | None = None  # of its inputs, when it started
 
 
 class Delivery(Struct):
@@ -188,6 +191,7 @@ class RunState(Struct):
     timeout_ms: int | None = None
     inputs: JsonObject = field(default_factory=dict)  # with defaults
     shown_inputs: JsonObject = field(default_factory=dict)  # as given, masked
+    input_parts: Parts | None = None
 
     # Forks.
     source_id: str = ""
@@ -198,6 +202,7 @@ class RunState(Struct):
 
     # The graph.
     variables: JsonObject = field(default_factory=dict)  # the same object as `inputs` until one is set
+    variable_parts: Parts | None = None
     outputs: dict[str, JsonObject] = field(default_factory=dict)  # unmasked; `{error}` for a failed node
     nodes: list[NodeRun] = field(default_factory=list)  # in plan order
     unsettled: int = 0

@@ -10,7 +10,6 @@ from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.commands import TaskFailed, TaskInterrupted, TaskStreamed, TaskSucceeded
 from flowkeel.scheduler.core.effects import RunTask, StopTask
 from flowkeel.scheduler.core.program import Vertex
-from flowkeel.scheduler.core.secret_parts import secret_parts
 from flowkeel.scheduler.core.state import ESCAPED, RELEASED, Delivery, Execution, RunState
 from flowkeel.scheduler.core.step import Step
 
@@ -83,10 +82,7 @@ def _secrets(state: RunState, execution: Execution, ports: JsonObject | None = N
     if names := execution.vertex.secret_inputs:
         given = decode(inputs.inputs_json(state, execution))
         values += [given[name] for name in names if name in given]
-        bindings = execution.vertex.node.inputs
-        values += secret_parts(
-            state.program, (bindings[name] for name in names if name in bindings), state.scope()
-        )
+        values += (execution.secret_parts or {}).values()
     return Secrets(values)
 
 

@@ -124,6 +124,7 @@ def child_outcome(state: RunState) -> ChildOutcome:
         tuple(terminal.get("skippedTerminals", ())),
         _rollup(state),
         hooks.has_effects(state),
+        state.variable_parts,
     )
 
 

@@ -6,6 +6,7 @@ from flowkeel.model import ids
 from flowkeel.model.errors import Failure
 from flowkeel.model.records import PRIVATE, Record
 from flowkeel.model.values import JsonObject
+from flowkeel.scheduler.core import secret_parts
 from flowkeel.scheduler.core.program import Vertex
 from flowkeel.scheduler.core.state import (
     COMPLETED,
@@ -44,6 +45,8 @@ def open_execution(
     if record.private is NOT_LAUNCHED:
         return execution
     execution.inputs_json = record.private
+    if vertex.secret_inputs:
+        execution.secret_parts = secret_parts.of_inputs(state, vertex, vertex.secret_inputs)
     if vertex.worker_type is not None:
         _open_delivery(state, execution, record.at_ms)
     elif vertex.child_workflow is not None:

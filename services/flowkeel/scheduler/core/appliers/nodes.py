@@ -84,10 +84,13 @@ def _close(state: RunState, run: NodeRun, status: str, outputs: JsonObject | Non
 
 
 def variable_changed(state: RunState, record: Record) -> None:
-    value = record.payload["next"] if record.private is None else record.private["secret"]
+    name, value = record.payload["name"], record.payload["next"]
+    if record.private is not None:
+        value = record.private["secret"]
+        state.variable_parts = {**(state.variable_parts or {}), name: record.private.get("parts", [])}
     if state.variables is state.inputs:
         state.variables = dict(state.inputs)
-    state.variables[record.payload["name"]] = value
+    state.variables[name] = value
 
 
 def _item(state: RunState, record: Record) -> tuple[Vertex, MapRun, int]:

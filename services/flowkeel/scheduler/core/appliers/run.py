@@ -29,6 +29,7 @@ def _take_private_start(state: RunState, private: JsonObject) -> None:
     state.traceparent = private.get("traceparent", "")
     if "secrets" in private:
         state.inputs = state.inputs | private["secrets"]
+    state.input_parts = state.variable_parts = private.get("parts")
     if "unset" in private:
         state.inputs = {name: value for name, value in state.inputs.items() if name not in private["unset"]}
     take_request(state, private)

@@ -14,12 +14,12 @@ from flowkeel.model.limits import Limits
 from flowkeel.model.masking import MASK
 from flowkeel.model.node_types import NodeType
 from flowkeel.model.operator import OperatorAction
-from flowkeel.model.parameters import SKIP, Resolver, takes_input
+from flowkeel.model.parameters import SKIP, Resolver, config_among, takes_input
 from flowkeel.model.plan import Compensation
 from flowkeel.model.templates import paths_of
 from flowkeel.model.values import ABSENT, Json, JsonObject, admit, encode_within
+from flowkeel.scheduler.core import secret_parts
 from flowkeel.scheduler.core.program import Program
-from flowkeel.scheduler.core.secret_parts import secret_parts
 from flowkeel.scheduler.core.state import EffectFact, RunState
 from flowkeel.scheduler.core.unwind.state import Undo, unwind_of
 
@@ -54,7 +54,7 @@ def _compile(declared: Compensation, node_type: NodeType, node_id: str) -> _Mapp
     paths = [(name, path) for name, binding in bindings.items() for path in paths_of(binding)]
     return _Mapping(
         node_type,
-        Resolver(node_type, {}),
+        Resolver(node_type, config_among(node_type, bindings)),
         {name: evaluator(binding) for name, binding in bindings.items()},
         [(name, evaluator(path)) for name, path in paths if not isinstance(bindings[name], Path)],
         frozenset(str(path.steps[0]) for _, path in paths if path.root == "outputs") - {node_id},
@@ -148,7 +148,7 @@ def secret_values(state: RunState, undo: Undo) -> list[Json]:
     secrets = [values[name] for name in _sensitive(node_type_of(state, undo)) if name in values]
     if undo.references and (declared := state.program.by_id[undo.node_id].node.compensation):
         scope = _scope(state, state.effect_facts[undo.fact], _mapping(state.program, undo.node_id))
-        secrets += secret_parts(state.program, (declared.inputs[name] for name in undo.references), scope)
+        secrets += (secret_parts.of_binding(state, declared.inputs[name], scope) for name in undo.references)
     return secrets
 
 
