@@ -10,9 +10,10 @@ import urllib.request
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from tests.deploy.network import new_port, wait_until
+from tests.deploy.network import wait_until
 from tests.support.certificates import issue_certificates
 from tests.support.cluster import Process
+from tests.support.servers import free_port
 from tests.support.wheel import run
 
 ROOT = Path(__file__).parents[2]
@@ -28,7 +29,7 @@ def control_plane(directory):
     if not (PROGRAMS / "kube-apiserver").exists():
         raise RuntimeError("these tests need Kubernetes' programs. Run: make test-deploy")
     tls = issue_certificates(directory)
-    store, peers, port = f"http://127.0.0.1:{new_port()}", f"http://127.0.0.1:{new_port()}", new_port()
+    store, peers, port = f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}", free_port()
     api = Api(directory, f"https://127.0.0.1:{port}", tls.ca)
     (directory / "tokens.csv").write_text(f"{api.token},tests,tests,system:masters\n")
     etcd = [

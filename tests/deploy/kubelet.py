@@ -17,8 +17,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from flowkeel.wire.channels import DEFAULT_ADDRESS
 from tests.deploy.control_plane import decoded
-from tests.deploy.network import Balancers, new_port, readdress, wait_until
+from tests.deploy.network import Balancers, readdress, wait_until
 from tests.support.cluster import Process
+from tests.support.servers import free_port
 
 POD_IP = "pod.invalid"  # stands for a pod's own address until its ports are known
 
@@ -49,7 +50,7 @@ class Pod:
         self.directory = directory
         self.ready = False
         self._objects = objects
-        self._ports = {port["containerPort"]: new_port() for port in self.container["ports"]}
+        self._ports = {port["containerPort"]: free_port() for port in self.container["ports"]}
         own = {f"{host}:{port}": local for host in ("0.0.0.0", POD_IP) for port, local in self._ports.items()}
         self._addresses = outside | own
         self._mount()

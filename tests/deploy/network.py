@@ -9,16 +9,6 @@ from contextlib import suppress
 
 from tests.support.servers import free_port
 
-_given = set()
-
-
-def new_port():
-    """Never the same one twice, since many are chosen before any is bound."""
-    while (port := free_port()) in _given:
-        pass
-    _given.add(port)
-    return port
-
 
 def wait_until(holds, explain, timeout_s=60):
     deadline = time.monotonic() + timeout_s
@@ -45,7 +35,7 @@ class Balancers:
 
     def add(self, ready_ports):
         """Returns the port on which it listens."""
-        turns, port = itertools.count(), new_port()
+        turns, port = itertools.count(), free_port()
 
         async def connect(reader, writer):
             try:

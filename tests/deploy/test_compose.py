@@ -9,9 +9,10 @@ import yaml
 from flowkeel.sdk import BlockingClient
 from tests.deploy.backends import configured_nats
 from tests.deploy.control_plane import ROOT
-from tests.deploy.network import new_port, readdress, wait_until
+from tests.deploy.network import readdress, wait_until
 from tests.deploy.shop import DEFINITIONS, documented, shell, ship_one_and_undo_one, stream_of
 from tests.support.cluster import ORDER, Process
+from tests.support.servers import free_port
 
 
 def test_the_composed_services_run_orders(programs, backends, tmp_path):
@@ -31,7 +32,7 @@ def test_the_composed_services_run_orders(programs, backends, tmp_path):
         ports = {"postgresql:5432": backends.postgres.port, "nats:4222": nats.port}
         for name, service in built.items():
             listen = service["environment"]["FLOWKEEL_LISTEN"]
-            ports[listen] = ports[listen.replace("0.0.0.0", name)] = new_port()
+            ports[listen] = ports[listen.replace("0.0.0.0", name)] = free_port()
         processes = {}
         for name, service in built.items():
             environment = {

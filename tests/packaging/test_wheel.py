@@ -2,10 +2,7 @@
 
 import shutil
 import sqlite3
-import subprocess
 import sys
-import sysconfig
-import venv
 import zipfile
 from contextlib import closing
 from pathlib import Path
@@ -13,22 +10,14 @@ from pathlib import Path
 import pytest
 
 from tests.support.cluster import ORDER, clean_environment
+from tests.support.wheel import build_wheel, install_wheel, run
 
 ROOT = Path(__file__).parents[2]
 
 
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", folder, cwd=ROOT)
-    [built] = folder.glob("*.whl")
-    return built
+    return build_wheel(ROOT, tmp_path_factory.mktemp("dist"))
 
 
 def test_the_wheel_holds_every_file_of_the_package_and_nothing_else(wheel):
@@ -43,13 +32,9 @@ def test_the_wheel_holds_every_file_of_the_package_and_nothing_else(wheel):
 
 
 def test_the_installed_wheel_runs_the_demo_from_outside_the_checkout(wheel, tmp_path):
-    venv.create(tmp_path / "venv", symlinks=True)
-    programs = tmp_path / "venv" / "bin"
+    programs = install_wheel(wheel, tmp_path / "venv")
     python = programs / "python"
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", wheel)
-    # Dependencies are borrowed. Their folder's own .pth files, one of which names the checkout, are not read.
     [packages] = (tmp_path / "venv").glob("lib/python*/site-packages")
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     example = shutil.copytree(ORDER, tmp_path / "order", ignore=shutil.ignore_patterns(".*", "__pycache__"))
     environment = clean_environment(PYTHONPATH="")
     environment["PATH"] = f"{programs}:{environment['PATH']}"

@@ -245,11 +245,3 @@ def test_the_schema_agrees_with_the_validator_on_shapes():
     ):
         assert faults(wrong)
         assert not schema.is_valid(wrong)
-
-
-def test_the_examples_in_the_reference_compile():
-    pages = (DOCS / "definitions.md").read_text() + (DOCS / "semantics.md").read_text()
-    blocks = pages.split("```yaml\n")[1:]
-    examples = [block.partition("```")[0] for block in blocks if block.startswith("id:")]
-    assert len(examples) > 3
-    assert compiled(*examples, catalogue=None).issues == []

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,11 +26,18 @@ pid=$(cat "$1/pid" 2>/dev/null) && kill -s QUIT "$pid" && kill -s CONT -- "-$pid
 rm -rf "$1"
 """
 
+_recent_ports = deque(maxlen=1000)
+
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Never one that was given lately, since many are chosen before any is bound."""
+    while True:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        if port not in _recent_ports:
+            _recent_ports.append(port)
+            return port
 
 
 class _Server:
