@@ -93,6 +93,7 @@ configs:
       }
       jetstream {
         store_dir: "/data"
+        max_file_store: 4Gi
         sync_interval: "always"
       }
 

@@ -54,6 +54,7 @@ ingress:
   tlsSecret: flowkeel-public-certificate
   annotations:
     nginx.ingress.kubernetes.io/backend-protocol: HTTPS # because of tls.enabled
+    nginx.ingress.kubernetes.io/proxy-body-size: 16m # what the gateway takes; nginx's own limit is 1m
     nginx.ingress.kubernetes.io/proxy-read-timeout: "3600" # event streams stay open
 
 networkPolicy:

@@ -75,7 +75,7 @@ common:
   podLabels: {}
   nodeSelector: {}
   tolerations: []
-  affinity: {}
+  affinity: {} # without a podAntiAffinity of yours, replicas prefer different nodes
   priorityClassName: ""
   podSecurityContext:
     runAsNonRoot: true

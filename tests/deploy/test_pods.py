@@ -54,6 +54,8 @@ def trial(release, directory, programs, backends, monkeypatch):
     for name, value in servers["nats"].items():
         monkeypatch.setenv(name, value)
     with configured_nats(objects["ConfigMap"]["flowkeel-nats"]["data"]["nats.conf"], directory) as nats:
+        # Its volume's size, however much of that is free.
+        assert "Max Storage:     4.00 GB" in (nats.directory / "log").read_text()
         outside = {
             f"flowkeel-postgresql.{release.namespace}.svc:5432": backends.postgres.port,
             f"flowkeel-nats.{release.namespace}.svc:4222": nats.port,

@@ -30,7 +30,13 @@ spec:
       {{- include "flowkeel.podBasics" $ | nindent 6 }}
       terminationGracePeriodSeconds: {{ add $own.drainSeconds 20 }}
       securityContext: {{ toJson $own.podSecurityContext }}
-      {{- range $field, $value := pick $own "affinity" "nodeSelector" "priorityClassName" "tolerations" }}
+      {{- /* A preferred spread ignores every node that lacks one of its keys, as where there are no zones. */}}
+      {{- $affinity := $own.affinity | default dict }}
+      {{- if and (dig "spread" "kubernetes.io/hostname" "" $own) (not (hasKey $affinity "podAntiAffinity")) }}
+      {{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" (fromYaml $selector)) }}
+      {{- $_ := set $affinity "podAntiAffinity" (dict "preferredDuringSchedulingIgnoredDuringExecution" (list (dict "weight" 100 "podAffinityTerm" $apart))) }}
+      {{- end }}
+      {{- range $field, $value := set (pick $own "nodeSelector" "priorityClassName" "tolerations") "affinity" $affinity }}
       {{- with $value }}
       {{ $field }}: {{ toJson . }}
       {{- end }}
@@ -40,6 +46,7 @@ spec:
         - topologyKey: {{ quote $key }}
           whenUnsatisfiable: {{ $otherwise }}
           maxSkew: 1
+          nodeTaintsPolicy: Honor # or a control-plane node counts as empty, and holds the others to one pod
           matchLabelKeys: [pod-template-hash] # so that a rollout does not count the pods that it replaces
           labelSelector:
             matchLabels:

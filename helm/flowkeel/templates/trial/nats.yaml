@@ -25,6 +25,8 @@ data:
     }
     jetstream {
       store_dir: "/data"
+      # By default this is three quarters of what is free at each start, which soon leaves no room for the stream.
+      max_file_store: {{ .Values.trial.nats.storage }}
       sync_interval: {{ quote .Values.trial.nats.syncInterval }}
     }
 ---
