@@ -173,3 +173,18 @@ def test_a_secret_may_not_go_where_it_would_be_seen(case):
 @pytest.mark.parametrize("case", KEPT_SECRET)
 def test_a_secret_may_go_where_it_stays_secret(case):
     assert faults(KEPT_SECRET[case] | {"variables": SECRETS}, CHILD) == []
+
+
+@pytest.mark.parametrize(
+    ("type_id", "config"),
+    [
+        ("core.interrupt", {"kind": "external-event", "data": {"eventType": "code"}}),
+        ("core.subWorkflow", {"workflowId": "child"}),
+        ("core.map", {"items": "[1]", "workflowId": "child"}),
+    ],
+)
+def test_a_port_is_no_secret_where_other_events_would_show_its_value(type_id, config):
+    def marked(secret):
+        return faults(flow(node("a", type_id, config=config, outputSensitivity={"output": secret})), CHILD)
+
+    assert (marked(True), marked(False)) == ([("secret_leak", "nodes[0].outputSensitivity")], [])

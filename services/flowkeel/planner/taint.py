@@ -19,6 +19,12 @@ def check_secrets(draft: Draft, drafts: Mapping[str, Draft], node_types: Mapping
     _check_returned(draft, drafts)
     variables = [name for name, variable in draft.variables.items() if variable.sensitive]
     ports = {node.id: node.sensitive_outputs for node in draft.plan.nodes if node.sensitive_outputs}
+    for step in (draft.steps[node_id] for node_id in ports):
+        if not step.runs_on_worker:
+            # A gate's answer, a child's outputs and an expression's operands are in other events already.
+            message = f"expected a sensitive output only from a worker, found one on {step.node.type_id}"
+            hint = "take the secret from a sensitive variable or a worker's node"
+            draft.report.add("secret_leak", (*step.place, "outputSensitivity"), message, hint, at_key=True)
     if not variables and not ports:
         return
     for use in draft.uses:
