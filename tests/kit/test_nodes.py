@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import sys
 from datetime import timedelta
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
@@ -135,10 +136,55 @@ def test_a_bad_definition_is_refused_by_the_planner(flowkeel):
     assert [issue.path for issue in refused.value.issues] == ["nodes[0].config.cents"]
 
 
-async def test_an_async_test_is_told_what_to_do(flowkeel):
-    for use in (Sandbox, lambda: flowkeel.register(TRIAL, nodes=shop)):
-        with pytest.raises(RuntimeError, match="plain `def` test"):
-            use()
+def test_a_type_that_nothing_serves_is_refused_with_what_to_do(flowkeel):
+    with pytest.raises(FlowkeelError) as refused:
+        flowkeel.register(TRIAL)
+    assert "mock it before `register`" in refused.value.__notes__[-1]
+
+
+def test_a_misspelt_mock_stops_a_run_that_other_code_starts(flowkeel):
+    flowkeel.register(TRIAL, nodes=shop)
+    flowkeel.mock("shop.chrage")
+    with pytest.raises(FlowkeelError, match="did you mean"):
+        flowkeel.client.run("flow")
+
+
+@pytest.mark.parametrize("kind", [Mock, AsyncMock])
+def test_the_standard_mocks_stand_in_for_a_node_named_by_its_function(flowkeel, kind):
+    charge = kind(return_value={"payment": "p-1"})
+    flowkeel.mock(shop.charge, charge)
+    flowkeel.fail(shop.ship)
+    flowkeel.register(TRIAL, nodes=shop)
+    flowkeel.run("flow")
+    charge.assert_called_once_with(cents=250)
+    assert flowkeel.calls(shop.refund)[0].inputs == {"payment": "p-1"}
+    with pytest.raises(TypeError, match="give that to `fail`"):
+        flowkeel.mock(shop.ship, NodeError("lost", "no courier"))
+
+
+async def test_an_async_test_has_the_same_calls_and_a_client_to_await():
+    with Sandbox() as flowkeel:
+        flowkeel.register(TRIAL, nodes=shop)
+        assert flowkeel.run("flow").elapsed.days == 30
+        async with flowkeel.async_client as client:
+            results = await asyncio.gather(*(client.run("flow") for _ in range(5)))
+            assert {each.status for each in results} == {"completed"}
+            assert [each.type async for each in client.events(results[0].run_id)][-1] == "run.completed"
+
+
+def test_an_async_node_may_call_the_engine(flowkeel):
+    async def ship():
+        return (await flowkeel.async_client.run("other")).outputs["charge"]["payment"]
+
+    flowkeel.mock("ship", ship)
+    flowkeel.register(flow(shipping()), flow(charging(), id="other"), nodes=shop)
+    assert flowkeel.run("flow").outputs == {"ship": "paid-250"}
+
+
+def test_runs_of_one_instant_are_listed_in_the_order_of_their_starts(flowkeel):
+    flowkeel.register(flow(shipping()), nodes=shop)
+    started = [flowkeel.client.start("flow", idempotency_key=f"key-{n}").run_id for n in range(10)]
+    assert [each.run_id for each in flowkeel.runs("flow")] == started
 
 
 def test_the_plugin_loads_nothing_until_its_fixture_is_used(tmp_path):

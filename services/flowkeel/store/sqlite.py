@@ -115,7 +115,10 @@ class Sqlite:
         if self._thread and not (path := Path(self._path)).exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch(mode=0o600)  # logs hold sensitive inputs
-        self._connection = sqlite3.connect(self._path, timeout=0.5, isolation_level=None)
+        # One in memory has no thread of its own: it goes wherever its event loop is run.
+        self._connection = sqlite3.connect(
+            self._path, timeout=0.5, isolation_level=None, check_same_thread=self._thread is not None
+        )
         for pragma in _PRAGMAS:
             self._connection.execute(f"PRAGMA {pragma}")
         self._connection.create_function("now_ms", 0, now_ms)

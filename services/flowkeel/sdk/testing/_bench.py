@@ -4,17 +4,21 @@ import asyncio
 import contextvars
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
 
+from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.values import JsonObject, decode, to_text
+from flowkeel.planner.report import Report
 from flowkeel.sdk._nodes import AnyNode, node
 from flowkeel.sdk._worker.attempts import Attempt, Outcome
 from flowkeel.v1.worker_pb2 import Task
+
+__tracebackhide__ = True  # pytest then shows the user's line, not these
 
 
 class Call(Struct, frozen=True):
@@ -51,6 +55,7 @@ class Bench:
         self.calls: list[Call] = []
         self.mocks: dict[str, AnyNode] = {}
         self.delays_s: dict[str, float] = {}
+        self.known: set[str] = set()  # the targets that the registered workflows and nodes have
         self._faults: list[_Fault] = []
         self._now = now
         # Real, so that a node's own sockets and timeouts work as they do in a worker.
@@ -60,9 +65,17 @@ class Bench:
     def targets(self) -> set[str]:
         return {*self.mocks, *self.delays_s, *(fault.target for fault in self._faults)}
 
+    def check(self, targets: Iterable[str]) -> None:
+        """A misspelt mock would let the real node run, and a misspelt call would seem never to happen."""
+        for target in sorted(set(targets) - self.known):
+            hint = Report().suggest(target, self.known)
+            message = f"expected the id or type of a node that a worker runs, found {target!r}"
+            raise FlowkeelError("validation_error", f"{message}; {hint}" if hint else message)
+
     def mock(self, target: str, result: object) -> None:
-        function: Callable[..., Any] = result if callable(result) else lambda: result
-        self.mocks[target] = node("mock")(function)
+        if isinstance(result, Exception):
+            raise TypeError("expected a result or a function, found an exception: give that to `fail`")
+        self.mocks[target] = node("mock")(_as_function(result))
 
     def fail(self, target: str, error: Exception, times: int | None, item: int | None) -> None:
         self._faults.append(_Fault(target, error, times, item))
@@ -95,6 +108,7 @@ class Bench:
 
     def perform(self, task: Task, on_chunk: Callable[[Attempt, str], None]) -> Outcome:
         """Calls the function as a worker would, except that a failed assertion fails the test."""
+        self.check(self.targets)
         chosen = self._stand_in(task)
         if chosen and not chosen.signature.takes_any:  # a mock names only the inputs that it needs
             inputs, wanted = decode(task.inputs_json or "{}"), chosen.signature.parameters
@@ -126,7 +140,7 @@ class Bench:
             try:
                 result = function(**arguments)
                 if inspect.iscoroutine(result):
-                    return self._real_loop.run(result, context=contextvars.copy_context())
+                    return self._await(result)
                 return result
             except BaseException as error:
                 if _ends_the_test(error):
@@ -135,6 +149,21 @@ class Bench:
                 raise
 
         return call
+
+    def _await(self, work: Coroutine[Any, Any, Any]) -> Any:
+        if self._real_loop.get_loop().is_running():  # by a node that is calling the sandbox
+            return asyncio.run(work)
+        return self._real_loop.run(work, context=contextvars.copy_context())
+
+
+def _as_function(result: Any) -> Callable[..., Any]:
+    if not callable(result):
+        return lambda: result
+    kinds = [each.kind for each in inspect.signature(result).parameters.values()]
+    if kinds == [inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD]:  # such as a `Mock`
+        return lambda **inputs: result(**inputs)
+    function: Callable[..., Any] = result
+    return function
 
 
 def _ends_the_test(error: BaseException) -> bool:

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from datetime import UTC, datetime, timedelta
-from typing import Any, Final, TypeVar
+from functools import wraps
+from typing import Any, Concatenate, Final, ParamSpec, TypeVar
 
 from flowkeel.scheduler.api.workers import response_of, take_request
 from flowkeel.scheduler.tasks.parts import Session
@@ -13,9 +14,11 @@ from flowkeel.sdk._worker.outcomes import STOPPED
 from flowkeel.sdk.testing._bench import Bench
 from flowkeel.sdk.testing._clock import Deadlock, VirtualLoop
 from flowkeel.sdk.testing._engine import Engine
+from flowkeel.sdk.testing._turns import Turns
 from flowkeel.serving.auth import Caller
 from flowkeel.v1.worker_pb2 import Task, TaskChunk, TaskResult, WorkRequest
 
+Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 MILLISECOND: Final = timedelta(milliseconds=1)
@@ -25,9 +28,19 @@ _CAPACITY: Final = 100_000
 __tracebackhide__ = True  # pytest then shows the user's line, not these
 
 
+def _in_turn(
+    method: Callable[Concatenate["Driver", Arguments], Result],
+) -> Callable[Concatenate["Driver", Arguments], Result]:
+    @wraps(method)
+    def call(self: "Driver", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return self._turns.take(lambda: method(self, *args, **kwargs))
+
+    return call
+
+
 class Driver:
     def __init__(self, start: datetime) -> None:
-        _refuse_in_event_loop()
+        self._turns = Turns()
         self._start_ms = (start - _EPOCH) // MILLISECOND
         self._loop = VirtualLoop()
         self._ready: deque[tuple[Session, Task]] = deque()
@@ -36,17 +49,19 @@ class Driver:
         self._session: Session | None = None
         self._listeners: list[asyncio.Task[None]] = []
         self.bench = Bench(self.now)
-        self.engine = self._loop.run_until_complete(Engine.open(self._now_ms))
+        self.engine = self._turns.take(lambda: self._loop.run_until_complete(Engine.open(self._now_ms)))
 
     def now(self) -> datetime:
         return _EPOCH + self._now_ms() * MILLISECOND
 
+    @_in_turn
     def close(self) -> None:
         if not self._loop.is_closed():
             self.bench.close()
             with asyncio.Runner(loop_factory=lambda: self._loop) as runner:  # cancels what is left
                 runner.run(self.engine.close())
 
+    @_in_turn
     def serve(self, type_ids: Iterable[str]) -> None:
         self._served.update(dict.fromkeys(type_ids))
         if self._session:
@@ -55,6 +70,7 @@ class Driver:
         self._listeners.append(self._loop.create_task(self._listen(session)))
         self.engine.broker.fill(session)
 
+    @_in_turn
     def call(self, work: Coroutine[Any, Any, Result]) -> Result:
         """Skips only as far ahead as `work` needs."""
         task = self._loop.create_task(work)
@@ -67,10 +83,12 @@ class Driver:
         finally:
             task.cancel()
 
+    @_in_turn
     def wait_for(self, run_id: str) -> None:
         while (idle_s := self._settle()) is not None and self.call(self.engine.needs_only_time(run_id)):
             self._loop.skip(idle_s)
 
+    @_in_turn
     def advance(self, span_ms: int) -> None:
         until_ms = self._now_ms() + span_ms
         while True:
@@ -88,7 +106,6 @@ class Driver:
 
     def _settle(self) -> float | None:
         """Does all that takes no time, and returns the seconds to the next timer."""
-        _refuse_in_event_loop()
         while True:
             idle_s = self._loop.run_until_idle()
             if not self._ready:
@@ -128,11 +145,3 @@ class Driver:
             result = TaskResult(token=token, failure=outcome)
         request = WorkRequest(chunks=chunks, results=[result])
         self._loop.call_soon(take_request, self.engine.broker, session, request, Caller())
-
-
-def _refuse_in_event_loop() -> None:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return
-    raise RuntimeError("a Sandbox runs event loops of its own, so use it in a plain `def` test")

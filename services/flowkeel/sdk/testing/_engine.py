@@ -24,8 +24,10 @@ from flowkeel.sdk._client import Client
 from flowkeel.sdk._connection import Stubs
 from flowkeel.sdk.testing._channel import LocalChannel
 from flowkeel.serving.auth import Caller
+from flowkeel.store.database import Database
 from flowkeel.store.open import Store, open_store
-from flowkeel.store.rows import Standing
+from flowkeel.store.rows import Commit, RunRow, Standing
+from flowkeel.store.runs import Runs
 from flowkeel.v1.workflow_pb2 import GetPlanRequest, GetPlanResponse, ListNodeTypesRequest
 
 # The replica makes no rounds, so that the clock has nothing to tick through. Its one lease must last.
@@ -40,13 +42,26 @@ class _NoPeers:
         """There is no link to close."""
 
 
+class _NotedRuns(Runs):
+    """Notes the order of creation, which a listing cannot give while the clock stands still."""
+
+    def __init__(self, database: Database) -> None:
+        super().__init__(database)
+        self.created: dict[str, RunRow] = {}
+
+    async def commit(self, commit: Commit) -> None:
+        await super().commit(commit)
+        self.created |= {row.run_id: row for row in commit.created}
+
+
 class Engine:
     broker: Broker
 
     def __init__(self, store: Store, now_ms: Callable[[], int]) -> None:
         self._store = store
+        store.runs = noted = _NotedRuns(store.database)
+        self.created = noted.created
         self._planner = Planner(store)
-        self._parents: dict[str, str | None] = {}
         world = World(store, LocalBus(), self._get_plan, _decide, _NoPeers(), now_ms)
         self.replica = replica = Replica("sandbox", world, _SETTINGS)
         starts, queries = Starts(replica), Queries(replica)
@@ -81,17 +96,15 @@ class Engine:
         """Whether the run or a descendant will move by itself, and none of them waits for someone."""
         moves = False
         for run in list(self.replica.engine.residents.live.values()):
-            if run.stored and await self._descends(run.run_id, run_id):
+            if run.stored and self._descends(run.run_id, run_id):
                 if _waits_for_someone(run.stored) or (run.run_id, run.stored.status) == (run_id, "pending"):
                     return False
                 moves |= run.stored.wake_at_ms is not None
         return moves
 
-    async def _descends(self, run_id: str | None, ancestor_id: str) -> bool:
+    def _descends(self, run_id: str | None, ancestor_id: str) -> bool:
         while run_id and run_id != ancestor_id:
-            if run_id not in self._parents:
-                self._parents[run_id] = (await self._store.runs.rows([run_id]))[run_id].parent_id
-            run_id = self._parents[run_id]
+            run_id = self.created[run_id].parent_id
         return run_id == ancestor_id
 
     async def _get_plan(self, tenant: str, request: GetPlanRequest) -> GetPlanResponse:

@@ -4,41 +4,38 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from os import PathLike
 from types import ModuleType
-from typing import Any, Final, Self, Unpack
+from typing import Any, Final, Self, Unpack, cast
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.node_types import NodeType
-from flowkeel.planner.report import Report
 from flowkeel.sdk._blocking import BlockingClient
+from flowkeel.sdk._client import Client
 from flowkeel.sdk._client.runs import StartOptions
 from flowkeel.sdk._client.workflows import Definition
 from flowkeel.sdk._nodes import AnyNode, Node, by_type_id
 from flowkeel.sdk._task import NodeError
 from flowkeel.sdk.loading import load_nodes
 from flowkeel.sdk.testing._bench import Call, targets_of
+from flowkeel.sdk.testing._clients import Awaited, SandboxClient
 from flowkeel.sdk.testing._driver import MILLISECOND, Driver
 from flowkeel.sdk.testing._run import SandboxRun
 
 _START: Final = datetime(2030, 1, 1, tzinfo=UTC)
 _HTTP: Final = "core.http"
 
+Target = str | AnyNode
+
 __tracebackhide__ = True  # pytest then shows the user's line, not these
 
 
-class _Client(BlockingClient):
-    def __init__(self, driver: Driver, principal: str | None) -> None:
-        self._client = driver.engine.client(principal)
-        self._wait_for = driver.call
-
-
 class Sandbox:
-    """An empty engine in this process. A `target` is a node's id or a node type's."""
+    """An empty engine in this process. A `target` is a node's id, a node type's, or a `@node` function."""
 
     def __init__(self, start: datetime = _START) -> None:
         self._driver = Driver(_zoned(start))
         self._bench = self._driver.bench
-        self._targets: set[str] = set()  # those that the registered workflows and nodes have
         self.client = self.client_as(None)
+        self.async_client = cast(Client, Awaited(self.client_as(None)))
 
     def __enter__(self) -> Self:
         return self
@@ -51,7 +48,7 @@ class Sandbox:
 
     def client_as(self, principal: str | None) -> BlockingClient:
         """The whole API. A call skips ahead only if it waits, as `run` and `result` do."""
-        return _Client(self._driver, principal)
+        return SandboxClient(self._driver, principal)
 
     def register(
         self, *definitions: Definition, nodes: Iterable[AnyNode] | ModuleType | str | PathLike[str] = ()
@@ -67,23 +64,30 @@ class Sandbox:
             for target in sorted(self._bench.targets - declared)
             if "." in target and not target.startswith("core.")
         ]
-        versions = self.client.register(*definitions, nodes=[*real.values(), *mocked])
+        try:
+            versions = self.client.register(*definitions, nodes=[*real.values(), *mocked])
+        except FlowkeelError as refusal:
+            if any(each.kind == "dangling_ref" and each.path.endswith("ypeId") for each in refusal.issues):
+                refusal.add_note(
+                    "In a sandbox, give a type's node as `nodes=`, or mock it before `register`."
+                )
+            raise
         self._bench.nodes |= real
-        self._targets |= real.keys()
+        self._bench.known |= real.keys()
         for version in versions:
             bundle = self.client.get_plan(version.workflow_id).bundle
-            self._targets |= {each for each in bundle["nodeTypes"] if _needs_worker(each)}
+            self._bench.known |= {each for each in bundle["nodeTypes"] if _needs_worker(each)}
             nodes_of_plan = bundle["plans"][version.workflow_id]["nodes"]
-            self._targets |= {each["id"] for each in nodes_of_plan if _needs_worker(_served_type(each))}
+            self._bench.known |= {each["id"] for each in nodes_of_plan if _needs_worker(_served_type(each))}
         self._driver.serve([*real, *(each.type_id for each in mocked), _HTTP])
 
-    def mock(self, target: str, result: object = None) -> None:
+    def mock(self, target: Target, result: object = None) -> None:
         """Answer with `result`. A function is called as a node is, with those inputs that it names."""
-        self._bench.mock(target, result)
+        self._bench.mock(_name(target), result)
 
     def fail(
         self,
-        target: str,
+        target: Target,
         error: str | Exception | type[Exception] = "injected_failure",
         *,
         times: int | None = None,
@@ -97,25 +101,26 @@ class Sandbox:
             error = error()
         elif isinstance(error, str):
             error = NodeError(error, "the test made it fail")
-        self._bench.fail(target, error, times, item)
+        self._bench.fail(_name(target), error, times, item)
 
-    def delay(self, target: str, span: timedelta | None = None, **units: float) -> None:
+    def delay(self, target: Target, span: timedelta | None = None, **units: float) -> None:
         """Make each attempt take this long on the sandbox's clock, as in `delay("charge", minutes=5)`."""
-        self._bench.delays_s[target] = _span(span, units).total_seconds()
+        self._bench.delays_s[_name(target)] = _span(span, units).total_seconds()
 
-    def restore(self, target: str) -> None:
+    def restore(self, target: Target) -> None:
         """Drop the target's mock, failures and delay."""
-        self._bench.restore(target)
+        self._bench.restore(_name(target))
 
-    def calls(self, target: str | None = None) -> list[Call]:
+    def calls(self, target: Target | None = None) -> list[Call]:
         """Attempts in the order in which they began, failed ones included."""
-        if target is not None:
-            self._check([target])
-        return [call for call in self._bench.calls if target is None or target in targets_of(call)]
+        if target is None:
+            return list(self._bench.calls)
+        self._bench.check([_name(target)])
+        return [call for call in self._bench.calls if _name(target) in targets_of(call)]
 
     def start(self, workflow_id: str, inputs: object = None, **options: Unpack[StartOptions]) -> SandboxRun:
         """Start a run and take it as far as it goes with the clock standing still."""
-        self._check(self._bench.targets)
+        self._bench.check(self._bench.targets)
         return self.get_run(self.client.start(workflow_id, inputs, **options).run_id)
 
     def run(self, workflow_id: str, inputs: object = None, **options: Unpack[StartOptions]) -> SandboxRun:
@@ -127,13 +132,8 @@ class Sandbox:
 
     def runs(self, workflow_id: str | None = None) -> list[SandboxRun]:
         """Oldest first, children and scheduled runs included."""
-        found: list[SandboxRun] = []
-        token: str | None = ""
-        while token is not None:
-            page = self.client.list_runs(workflow_id=workflow_id, page_size=1000, page_token=token)
-            found += (self.get_run(each.run_id) for each in page.items)
-            token = page.next_page_token
-        return found[::-1]
+        rows = list(self._driver.engine.created.values())
+        return [self.get_run(row.run_id) for row in rows if workflow_id in (None, row.workflow_id)]
 
     @property
     def now(self) -> datetime:
@@ -145,12 +145,9 @@ class Sandbox:
             span = _zoned(span) - self.now
         self._driver.advance(_span(span, units) // MILLISECOND)
 
-    def _check(self, targets: Iterable[str]) -> None:
-        """A misspelt mock would let the real node run, and a misspelt call would seem never to happen."""
-        for target in sorted(set(targets) - self._targets):
-            hint = Report().suggest(target, self._targets)
-            message = f"expected the id or type of a node that a worker runs, found {target!r}"
-            raise FlowkeelError("validation_error", f"{message}; {hint}" if hint else message)
+
+def _name(target: Target) -> str:
+    return target if isinstance(target, str) else target.type_id
 
 
 def _gather(nodes: Iterable[AnyNode] | ModuleType | str | PathLike[str]) -> dict[str, AnyNode]:
