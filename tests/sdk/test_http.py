@@ -11,6 +11,7 @@ from aiohttp.test_utils import RawTestServer
 from flowkeel.sdk import FlowkeelError, NodeError, TaskContext, Worker
 from flowkeel.sdk._task import UndeclaredFailure
 from flowkeel.sdk.http import http_node
+from tests.kit.shop import core, flow
 from tests.sdk.harness import one_step
 
 
@@ -36,6 +37,8 @@ class Site:
             return web.Response(status=302, headers={"Location": "/loop"})
         if request.path == "/large":
             return web.Response(body=gzip.compress(b"x" * 2_000_000), headers={"Content-Encoding": "gzip"})
+        if request.path == "/labelled":
+            return web.Response(body=b"\xef\xbb\xbf[1]", headers={"Content-Type": request.query["as"]})
         if request.path == "/drop":
             request.transport.abort()
         echo = seen | {"token": request.headers.get("Authorization", "").removeprefix("Bearer ")}
@@ -132,6 +135,33 @@ async def test_a_redirected_post(site, status, method, text):
 )
 async def test_a_failure_is_declared_only_when_nothing_can_have_changed(site, method, path, expected):
     assert await failure_of(call([site], site.url + path, method=method)) == expected
+
+
+@pytest.mark.parametrize(
+    ("label", "body"), [("application/json", [1]), ("text/plain; charset=utf8mb4", "\ufeff[1]")]
+)
+async def test_an_odd_encoding_does_not_fail_a_request_that_worked(site, label, body):
+    outputs = await call([site], f"{site.url}/labelled", method="POST", query={"as": label})
+    assert outputs["body"] == body
+
+
+async def test_a_map_and_its_undo_take_a_credential_that_no_input_can_choose(flowkeel, site, credential):
+    def saga(name):
+        post = {"url": site.url, "method": "POST", "credential": name, "body": "{{ item }}"}
+        delete = {"url": site.url, "method": "DELETE", "credential": credential, "body": "${item}"}
+        each = core("each", "map", items="[1, 2]", typeId="core.http", maxParallel=1)
+        undo = {"nodeTypeId": "core.http", "inputMapping": delete}
+        return flow(each | {"inputs": post, "compensation": undo}, core("last", "fail"))
+
+    with pytest.raises(FlowkeelError) as refused:
+        flowkeel.register(saga("{{ inputs.name }}"))
+    assert [issue.hint for issue in refused.value.issues] == ["it is config, so write a constant here"]
+
+    flowkeel.register(saga(credential), nodes=[http_node([site.host])])
+    assert (await flowkeel.async_client.run("flow")).compensation_status == "completed"
+    seen = [f"{each['method']} {each['text']}" for each in site.requests]
+    assert seen == ["POST 1", "POST 2", "DELETE 2", "DELETE 1"]
+    assert {each["headers"]["Authorization"] for each in site.requests} == {"Bearer s3cret-token"}
 
 
 async def test_a_request_that_never_left_is_declared():

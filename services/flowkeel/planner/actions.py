@@ -134,7 +134,7 @@ def _map(step: Step, config: shapes.MapConfig, place: Place, binder: Binder) -> 
     if isinstance(items, Constant) and not isinstance(items.value, list):
         report.add("invalid_expression", (*place, "items"), "expected an expression that gives a list")
     written = step.node.config or {}
-    step.call = Call((*place, "workflowId" if config.workflow_id else "typeId"))
+    step.call = Call((*place, "workflowId" if config.workflow_id else "typeId"), per_item=True)
     if (written.get("typeId") is None) == (written.get("workflowId") is None):
         report.add("invalid_field", place, "expected either typeId or workflowId", at_key=True)
     elif config.type_id in core_types.CORE_TYPES:

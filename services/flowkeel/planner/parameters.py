@@ -76,7 +76,7 @@ class ParameterChecker:
 
     def _check(self, config: dict[str, Argument], call: Call, report: Report) -> None:
         hints = [self._check_config(name, argument, report) for name, argument in config.items()]
-        hints += [self._check_input(name, argument, report) for name, argument in call.inputs.items()]
+        hints += [self._check_input(name, argument, call, report) for name, argument in call.inputs.items()]
         if self._needed and not call.disabled and not self._may_be_bundled(call):
             self._check_missing(call, [hint for hint in hints if hint], report)
 
@@ -94,16 +94,19 @@ class ParameterChecker:
             report.add("unknown_parameter", argument.place, message, hint, at_key=True)
         return None
 
-    def _check_input(self, name: str, argument: Argument, report: Report) -> str | None:
+    def _check_input(self, name: str, argument: Argument, call: Call, report: Report) -> str | None:
         parameter = self._parameters.get(name)
         if parameter is None:
             if self._type.accepts_any or (name == BUNDLE_PORT and _may_be_object(argument)):
                 return None
             return self._unknown(name, argument, report)
-        if takes_input(name, parameter):
+        stands_for_config = (call.undoes or call.per_item) and takes_config(name, parameter)
+        if takes_input(name, parameter) or (stands_for_config and argument.constant is not ABSENT):
             self._check_value(name, parameter, argument, report)
         else:
             hint = "give it under config" if parameter.configurable else None
+            if stands_for_config:
+                hint = "it is config, so write a constant here"
             message = f"expected a parameter of {self._type.type_id} that takes input, found {quoted(name)}"
             report.add("unknown_parameter", argument.place, message, hint, at_key=True)
         return None

@@ -56,6 +56,7 @@ class Call(Struct, gc=False):
     inputs_place: Place = ()
     disabled: bool = False
     undoes: bool = False
+    per_item: bool = False
 
 
 class Use(Struct, gc=False):

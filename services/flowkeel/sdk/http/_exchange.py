@@ -5,6 +5,7 @@ never left, or the server turned it down. Any other leaves the outcome unknown.
 """
 
 import asyncio
+from codecs import BOM_UTF8
 from contextlib import suppress
 from typing import Any, Final
 
@@ -176,8 +177,12 @@ def _headers_of(response: aiohttp.ClientResponse) -> dict[str, str]:
 
 
 def _body_of(response: aiohttp.ClientResponse, data: bytes) -> Json:
+    """The request has had its effect, so a malformed body is passed on as text and fails nothing."""
+    if not data:
+        return None
     if _is_json(response.content_type):
-        # The request has had its effect, so a malformed body is passed on as text and fails nothing.
         with suppress(msgspec.DecodeError, UnicodeError, ArithmeticError, RecursionError):
-            return decode(data)
-    return data.decode(response.charset or "utf-8", "replace") if data else None
+            return decode(data.removeprefix(BOM_UTF8))
+    with suppress(LookupError, ValueError):  # a charset that is unknown, or is not for text
+        return data.decode(response.charset or "utf-8", "replace")
+    return data.decode("utf-8", "replace")
