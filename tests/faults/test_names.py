@@ -1,12 +1,15 @@
 """Awkward names are refused at entry or work everywhere, and no two of them ever merge."""
 
 import json
+from urllib.parse import quote
 
+import aiohttp
 import pytest
 
 from flowkeel.cli.hosting.embedded import embedded
 from flowkeel.sdk import Client, FlowkeelError
 from tests.faults.published import messages_of
+from tests.gateway.support import ACCEPT, Http
 from tests.support.core import core, flow
 
 AWKWARD = ["a.b", "a_b", "A.B", "a/b", "a b", "a:b", "*", ">", "😀" * 128, "a" * 128]
@@ -67,6 +70,24 @@ async def test_keys_and_tags_name_one_run_each(database_url):
             assert result.outputs == {"in": {"name": name}}
             assert [each.run_id for each in (await client.list_runs(tag=name)).items] == [result.run_id]
             assert {event.run_id async for event in client.events(result.run_id)} == {result.run_id}
+
+
+async def test_a_url_names_one_node_and_one_tag():
+    async with (
+        embedded("sqlite://:memory:", http="127.0.0.1:0") as engine,
+        Client(engine.address) as client,
+        aiohttp.ClientSession() as session,
+    ):
+        http = Http(session, f"http://{engine.http_address}")
+        node_ids = await accepted(lambda name: client.register(flow(core(name, "approvalGate"))))
+        await client.register(flow(*(core(name, "approvalGate") for name in node_ids)))
+        run_ids = {name: (await client.start("main", tags=[name])).run_id for name in AWKWARD}
+        for name, run_id in run_ids.items():
+            found = await http.get(f"/host/flowkeel/runs?tag={quote(name, safe='')}")
+            assert [each["runId"] for each in found["runs"]] == [run_id]
+        while node_ids:
+            await http.post(f"/runs/{quote(run_id, safe='')}/interrupts/{quote(node_ids.pop())}", ACCEPT)
+            assert [each.node_id for each in (await client.get_run(run_id)).interrupts] == node_ids
 
 
 @pytest.mark.parametrize("name", AWKWARD, ids=range(len(AWKWARD)))
