@@ -44,4 +44,5 @@ def test_every_public_call_has_a_command(remote, monkeypatch):
     services = [service for module in modules for service in module.DESCRIPTOR.services_by_name.values()]
     calls = [method for service in services for method in service.methods]
     unused = {method.name for method in calls if method.input_type.name not in sent}
-    assert unused == {"CancelRun", "StreamRunEvents"}  # done by BulkCancelRuns and ListRunEvents
+    # The first two are done by BulkCancelRuns and ListRunEvents, and the last is for browsers.
+    assert unused == {"CancelRun", "StreamRunEvents", "OpenSession"}

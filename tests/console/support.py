@@ -62,6 +62,10 @@ def stuck_trip(client, **options):
     return run_id
 
 
+def gate(**config):
+    return {"id": "gate", "typeId": "core.approvalGate", "config": config}
+
+
 def chain(workflow_id, size):
     nodes = [{"id": f"step-{at}", "typeId": "core.noop", "next": f"step-{at + 1}"} for at in range(size)]
     del nodes[-1]["next"]

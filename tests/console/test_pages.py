@@ -16,6 +16,7 @@ from tests.console.support import (
     chain,
     confirm,
     flowkeel_dev,
+    gate,
     pipeline,
     run_when,
     stuck_trip,
@@ -23,6 +24,14 @@ from tests.console.support import (
 
 MARKUP = "<img src=x onerror=alert(1)>\"'</pre></textarea><script>alert(2)</script>{{ 7*7 }}"
 LARGE = 123456789012345678901234567891
+COUNT_LAYOUTS = """
+window.layouts = 0;
+document.addEventListener("load", ({ target }) => {
+  if (!target.src?.includes("dagre")) return;
+  const { layout } = dagre;
+  dagre = { ...dagre, layout: (graph) => (layouts++, layout(graph)) };
+}, true);
+"""
 
 
 @pytest.fixture(scope="module")
@@ -175,6 +184,16 @@ def test_a_schedule_is_paused_and_resumed_and_a_version_read(dev, page):
     expect(page.locator("pre")).to_contain_text('"cron": "0 6 1 1 *"')
 
 
+def test_an_earlier_version_is_drawn_as_it_was(dev, page):
+    for size in (3, 1):
+        dev.client.register(chain("shrunk", size))
+    page.goto(f"{dev.url}/workflows/shrunk")
+    region(page, "Versions").get_by_role("link").last.click()
+    expect(page.get_by_text("Earlier version")).to_be_visible()
+    node(page, "step-1").click()
+    expect(region(page, "Node")).to_contain_text('"next": "step-2"')
+
+
 def test_markup_stays_text_on_every_page(dev, page):
     def static(value):
         return {"type": "static", "value": value}
@@ -248,8 +267,27 @@ def test_a_run_is_steered_answered_and_resumed_after_its_failure(dev, page):
     assert asked.outputs == {"output": {"answers": {"<b>": "12", "n": 12}}}
 
 
+def test_a_gate_is_asked_and_edited_and_a_custom_question_answered(dev, page):
+    edited = gate(actions=["edit-accept", "ask"], artifactData={"id": LARGE, "cents": 100})
+    custom = {"kind": "custom", "data": {"customKind": "colour", "payload": ["red", "blue"]}}
+    nodes = [edited, {"id": "pick", "typeId": "core.interrupt", "config": custom}]
+    dev.client.register({"id": "edited", "nodes": nodes})
+    run_id = dev.client.start("edited").run_id
+    page.goto(f"{dev.url}/runs/{run_id}")
+    act(page, "Ask a question", justification="why so much?")
+    expect(region(page, "Timeline")).to_contain_text("anonymous: why so much?")
+    dialog = ask(page, "Edit and approve")
+    confirm(dialog, artifact=dialog.locator("[name=artifact]").input_value().replace("100", "90"))
+    expect(dialog).to_have_count(0)
+    act(page, "Answer", value='"blue"')
+    outputs = dev.client.result(run_id).outputs
+    assert outputs["gate"]["editedArtifactData"] == {"id": LARGE, "cents": 90}
+    assert outputs["pick"] == "blue"
+
+
 def test_200_nodes_are_all_drawn_apart_and_in_view(dev, page):
     dev.client.register(pipeline("pipeline"))
+    page.add_init_script(COUNT_LAYOUTS)
     page.goto(f"{dev.url}/runs/{dev.client.run('pipeline').run_id}")
     expect(node(page, "audit-07")).to_contain_text("Failed")
     sides = "all => all.map(one => one.getBoundingClientRect().toJSON())"
@@ -260,7 +298,7 @@ def test_200_nodes_are_all_drawn_apart_and_in_view(dev, page):
             a[low] < b[high] and b[low] < a[high] for low, high in (("left", "right"), ("top", "bottom"))
         )
 
-    assert len(boxes) == 200
+    assert (len(boxes), page.evaluate("layouts")) == (200, 1)
     assert all(overlap(box, view) for box in boxes)
     assert not any(overlap(*pair) for pair in combinations(boxes, 2))
 

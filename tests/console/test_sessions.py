@@ -5,15 +5,17 @@ import secrets
 import pytest
 from playwright.sync_api import expect
 
-from flowkeel.sdk import BlockingClient
-from tests.console.support import PAYOUT, SCOPES, act, confirm, flowkeel_dev, run_when
+from flowkeel.sdk import BlockingClient, FlowkeelError
+from tests.console.support import PAYOUT, SCOPES, act, ask, confirm, flowkeel_dev, gate, run_when
 from tests.support.cluster import FLOWKEEL, Process
 from tests.support.servers import free_port
+
+TOKEN = secrets.token_hex(24)
 
 
 @pytest.fixture(scope="module")
 def dev(tmp_path_factory):
-    with flowkeel_dev(tmp_path_factory.mktemp("dev"), secrets.token_hex(24)) as process:
+    with flowkeel_dev(tmp_path_factory.mktemp("dev"), TOKEN) as process:
         process.client.register(PAYOUT)
         yield process
 
@@ -62,10 +64,49 @@ def test_a_session_opens_the_page_asked_for_and_holds_on_another_replica(dev, pa
     assert "/sign-in" in page.goto(dev.url + path).url
 
 
+def test_the_browser_keeps_neither_a_key_nor_anything_that_outlasts_its_session(dev, page):
+    made = sign_in(page, dev, f"{dev.url}/runs")
+    (session,) = (each["value"] for each in page.context.cookies() if each["name"] == "flowkeel_session")
+    assert made.secret[-64:] not in session
+    assert [post(page, f"{dev.url}/sign-in", key=key).status for key in (session, TOKEN)] == [403, 403]
+    with (
+        BlockingClient(dev.address, api_key=session) as client,
+        pytest.raises(FlowkeelError, match="session"),
+    ):
+        client.start("payout", {"supplier": "a"})
+
+
 def test_revoking_the_key_ends_an_open_page(dev, page):
     made = sign_in(page, dev, f"{dev.url}/runs")
     dev.client.revoke_key(made.key.key_id)
     expect(page.get_by_label("API key")).to_be_visible()
+
+
+def test_a_second_approver_approves_only_the_edit_on_show(dev, page):
+    twice = gate(requiredApprovals=2, actions=["accept", "edit-accept"], artifactData={"cents": 100})
+    dev.client.register({"id": "twice", "nodes": [twice]})
+    run_id = dev.client.start("twice").run_id
+    sign_in(page, dev, f"{dev.url}/runs/{run_id}")
+    dialog = ask(page, "Approve")
+    dev.client.resolve(run_id, {"action": "edit-accept", "editedArtifactData": {"cents": 999}})
+    confirm(dialog)
+    expect(dialog.get_by_role("alert")).to_contain_text("version_conflict")
+    page.keyboard.press("Escape")
+    expect(page.locator(".question")).to_contain_text("edited and approved by service")
+    dialog = ask(page, "Approve")
+    expect(dialog).to_contain_text('"cents": 999')
+    confirm(dialog)
+    assert dev.client.result(run_id).outputs["gate"]["editedArtifactData"] == {"cents": 999}
+
+
+def test_a_question_sent_twice_is_asked_once(dev, page):
+    dev.client.register({"id": "asked", "nodes": [gate(actions=["accept", "ask"])]})
+    run = run_when(dev.client, dev.client.start("asked").run_id, lambda run: run.interrupts)
+    url, fields = f"{dev.url}/runs/{run.run_id}", {"interrupt": run.interrupts[0].interrupt_id}
+    sign_in(page, dev, url)
+    for _ in range(2):
+        post(page, f"{url}/vote", action="ask", justification="why?", request_id="once", **fields)
+    assert [each.action for each in dev.client.list_audit(run.run_id)] == ["approval.ask"]
 
 
 def test_a_key_has_only_its_scopes(dev, page, waiting):

@@ -4,6 +4,7 @@ import pytest
 
 from flowkeel.model import attention
 from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.values import decode
 from flowkeel.scheduler.core import views
 from flowkeel.scheduler.core.answers import MAX_KEPT_SIGNALS
 from flowkeel.scheduler.core.commands import Cancel, ResolveInterrupt, Signal
@@ -132,6 +133,17 @@ def test_an_edit_voids_the_acceptances_of_what_it_replaced():
 
     run.answer("gate", ACCEPT, "a")
     assert run.outputs["gate"]["editedArtifactData"] == 2
+
+
+def test_an_open_gate_shows_the_edit_that_an_acceptance_would_approve():
+    run = gate(requiredApprovals=2, actions=EVERY_ACTION, artifactData=1)
+    run.answer("gate", {"action": "edit-accept", "editedArtifactData": 2}, "b")
+
+    shown = decode(views.run_message(run.state).interrupts[0].payload_json)
+    assert (shown["data"]["artifactData"], shown["edits"], shown["votes"]) == (2, 1, {"b": "edit-accept"})
+    assert run.payloads("interrupt.requested")[0]["data"]["artifactData"] == 1
+    assert refused(run.answer, "gate", ACCEPT | {"editsSeen": 0}, "a") == "version_conflict"
+    assert run.answer("gate", ACCEPT | {"editsSeen": 1}, "a").reply == "completed"
 
 
 def test_an_outsiders_answer_is_refused_and_audited():

@@ -36,7 +36,7 @@ WORKFLOW = {
     "nodes": [{"id": "step", "typeId": "private.step"}],
 }
 # These name nothing and list nothing, so they can only act within the key's own tenant.
-NO_IDS = {"RegisterWorkflows", "ValidateWorkflows", "DeclareNodeTypes", "WhoAmI", "Work"}
+NO_IDS = {"RegisterWorkflows", "ValidateWorkflows", "DeclareNodeTypes", "WhoAmI", "OpenSession", "Work"}
 
 
 @node("private.step")

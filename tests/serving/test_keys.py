@@ -54,6 +54,21 @@ async def test_anything_but_the_exact_secret_is_unauthenticated(ring):
         assert await outcome(call(Endpoint(server.address, secret), "GetRun")) == "key_revoked"
 
 
+async def test_a_session_holds_on_any_replica_until_it_expires_and_cannot_be_forged(ring, monkeypatch):
+    key, secret = await ring.create("acme", "ops-1", ["read", "author", "worker"])
+    here, there = (KeyRing(ring.store, service_token=TOKEN) for _ in range(2))
+    await here.caller_of(secret)
+    session = here.open_session(key.key_id)
+    assert (await there.caller_of(session)).scopes == {"read"}
+    assert await outcome(ring.caller_of(session)) == "unauthenticated"  # the database alone cannot sign
+
+    *start, expiry, signature = session.split("_")
+    assert await outcome(there.caller_of("_".join([*start, f"1{expiry}", signature]))) == "unauthenticated"
+    monkeypatch.setattr("flowkeel.serving.keys.SESSION_S", 0)
+    with pytest.raises(FlowkeelError, match="expired"):
+        await there.caller_of(here.open_session(key.key_id))
+
+
 async def test_a_missing_scope_is_reported_to_the_service_for_its_audit(ring):
     _, secret = await ring.create("acme", "ops-1", ["read"])
     runs = Runs()

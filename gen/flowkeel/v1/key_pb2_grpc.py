@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class KeyServiceStub:
-    """API keys. Only a hash of each is stored. All but WhoAmI need the service token.
+    """API keys. Only a hash of each is stored. All but WhoAmI and OpenSession need the service token.
     """
 
     def __init__(self, channel):
@@ -55,10 +55,15 @@ class KeyServiceStub:
                 request_serializer=flowkeel_dot_v1_dot_key__pb2.WhoAmIRequest.SerializeToString,
                 response_deserializer=flowkeel_dot_v1_dot_key__pb2.WhoAmIResponse.FromString,
                 _registered_method=True)
+        self.OpenSession = channel.unary_unary(
+                '/flowkeel.v1.KeyService/OpenSession',
+                request_serializer=flowkeel_dot_v1_dot_key__pb2.OpenSessionRequest.SerializeToString,
+                response_deserializer=flowkeel_dot_v1_dot_key__pb2.OpenSessionResponse.FromString,
+                _registered_method=True)
 
 
 class KeyServiceServicer:
-    """API keys. Only a hash of each is stored. All but WhoAmI need the service token.
+    """API keys. Only a hash of each is stored. All but WhoAmI and OpenSession need the service token.
     """
 
     def CreateKey(self, request, context):
@@ -89,6 +94,13 @@ class KeyServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def OpenSession(self, request, context):
+        """Trades the caller's key for a token that expires, for a browser to keep. Any scope.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_KeyServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -112,6 +124,11 @@ def add_KeyServiceServicer_to_server(servicer, server):
                     request_deserializer=flowkeel_dot_v1_dot_key__pb2.WhoAmIRequest.FromString,
                     response_serializer=flowkeel_dot_v1_dot_key__pb2.WhoAmIResponse.SerializeToString,
             ),
+            'OpenSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.OpenSession,
+                    request_deserializer=flowkeel_dot_v1_dot_key__pb2.OpenSessionRequest.FromString,
+                    response_serializer=flowkeel_dot_v1_dot_key__pb2.OpenSessionResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'flowkeel.v1.KeyService', rpc_method_handlers)
@@ -121,7 +138,7 @@ def add_KeyServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class KeyService:
-    """API keys. Only a hash of each is stored. All but WhoAmI need the service token.
+    """API keys. Only a hash of each is stored. All but WhoAmI and OpenSession need the service token.
     """
 
     @staticmethod
@@ -222,6 +239,33 @@ class KeyService:
             '/flowkeel.v1.KeyService/WhoAmI',
             flowkeel_dot_v1_dot_key__pb2.WhoAmIRequest.SerializeToString,
             flowkeel_dot_v1_dot_key__pb2.WhoAmIResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def OpenSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/flowkeel.v1.KeyService/OpenSession',
+            flowkeel_dot_v1_dot_key__pb2.OpenSessionRequest.SerializeToString,
+            flowkeel_dot_v1_dot_key__pb2.OpenSessionResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class KeyServiceStub:
-    """API keys. Only a hash of each is stored. All but WhoAmI need the service token."""
+    """API keys. Only a hash of each is stored. All but WhoAmI and OpenSession need the service token."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -41,10 +41,12 @@ class KeyServiceStub:
     """Ends a key for good, on open streams too."""
     WhoAmI: _grpc.UnaryUnaryMultiCallable[_key_pb2.WhoAmIRequest, _key_pb2.WhoAmIResponse]
     """What the caller's own key is bound to. Any scope."""
+    OpenSession: _grpc.UnaryUnaryMultiCallable[_key_pb2.OpenSessionRequest, _key_pb2.OpenSessionResponse]
+    """Trades the caller's key for a token that expires, for a browser to keep. Any scope."""
 
 @_typing.type_check_only
 class KeyServiceAsyncStub(KeyServiceStub):
-    """API keys. Only a hash of each is stored. All but WhoAmI need the service token."""
+    """API keys. Only a hash of each is stored. All but WhoAmI and OpenSession need the service token."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     CreateKey: _aio.UnaryUnaryMultiCallable[_key_pb2.CreateKeyRequest, _key_pb2.CreateKeyResponse]  # type: ignore[assignment]
@@ -55,9 +57,11 @@ class KeyServiceAsyncStub(KeyServiceStub):
     """Ends a key for good, on open streams too."""
     WhoAmI: _aio.UnaryUnaryMultiCallable[_key_pb2.WhoAmIRequest, _key_pb2.WhoAmIResponse]  # type: ignore[assignment]
     """What the caller's own key is bound to. Any scope."""
+    OpenSession: _aio.UnaryUnaryMultiCallable[_key_pb2.OpenSessionRequest, _key_pb2.OpenSessionResponse]  # type: ignore[assignment]
+    """Trades the caller's key for a token that expires, for a browser to keep. Any scope."""
 
 class KeyServiceServicer(metaclass=_abc_1.ABCMeta):
-    """API keys. Only a hash of each is stored. All but WhoAmI need the service token."""
+    """API keys. Only a hash of each is stored. All but WhoAmI and OpenSession need the service token."""
 
     @_abc_1.abstractmethod
     def CreateKey(
@@ -90,5 +94,13 @@ class KeyServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_key_pb2.WhoAmIResponse, _abc.Awaitable[_key_pb2.WhoAmIResponse]]:
         """What the caller's own key is bound to. Any scope."""
+
+    @_abc_1.abstractmethod
+    def OpenSession(
+        self,
+        request: _key_pb2.OpenSessionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_key_pb2.OpenSessionResponse, _abc.Awaitable[_key_pb2.OpenSessionResponse]]:
+        """Trades the caller's key for a token that expires, for a browser to keep. Any scope."""
 
 def add_KeyServiceServicer_to_server(servicer: KeyServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -612,7 +612,9 @@ class Interrupt(_message.Message):
     kind: _builtins.str
     """`approval`, `clarification`, `external-event` or `custom`."""
     payload_json: _builtins.str
-    """The payload of its `interrupt.requested` event."""
+    """The payload of its `interrupt.requested` event. Once an approval has votes, it also has `votes`, the
+    number of `edits`, and the latest edit as `data.artifactData`.
+    """
     compensation: _builtins.bool
     """It approves an inverse or a waiver, not a forward node."""
     @_builtins.property

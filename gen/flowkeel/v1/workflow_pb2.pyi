@@ -368,19 +368,23 @@ class GetPlanRequest(_message.Message):
 
     WORKFLOW_ID_FIELD_NUMBER: _builtins.int
     PLAN_DIGEST_FIELD_NUMBER: _builtins.int
+    DEFINITION_DIGEST_FIELD_NUMBER: _builtins.int
     workflow_id: _builtins.str
     """Compiles the latest version against today's catalogue. Ignored when `plan_digest` is set."""
     plan_digest: _builtins.str
     """A run's `plan_digest`."""
+    definition_digest: _builtins.str
+    """Compiles this version of the workflow instead of the latest. Such a plan is only to look at."""
     def __init__(
         self,
         *,
         workflow_id: _builtins.str = ...,
         plan_digest: _builtins.str = ...,
+        definition_digest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["plan_digest", b"plan_digest", "workflow_id", b"workflow_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["definition_digest", b"definition_digest", "plan_digest", b"plan_digest", "workflow_id", b"workflow_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -91,7 +91,9 @@ async def _about(client: Client, run_id: str, interrupt: Interrupt) -> dict[str,
 
 async def _answer(interrupt: Interrupt) -> Json:
     if interrupt.kind == "approval":
-        return await _decision(data_of(interrupt).get("actions") or ["accept", "reject"])
+        actions = data_of(interrupt).get("actions") or ["accept", "reject"]
+        seen = {"editsSeen": interrupt.payload.get("edits", 0)} if "edit-accept" in actions else {}
+        return await _decision(actions) | seen
     if interrupt.kind == "clarification":
         return {"answers": {each["id"]: await _clarify(each) for each in questions_of(interrupt)}}
     return await _read_json("The answer, as JSON")

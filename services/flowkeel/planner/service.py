@@ -10,7 +10,7 @@ from flowkeel.model.limits import DEFAULT_LIMITS, Limits
 from flowkeel.model.values import to_text
 from flowkeel.planner import shapes
 from flowkeel.planner.reader import Document
-from flowkeel.planner.registry import Registry, unknown_workflow
+from flowkeel.planner.registry import CurrentPlan, Registry, unknown_workflow
 from flowkeel.serving.auth import Caller
 from flowkeel.store.catalog import Version
 from flowkeel.store.store import Store
@@ -78,9 +78,7 @@ class Planner:
 
     async def get_plan(self, request: pb.GetPlanRequest, caller: Caller) -> pb.GetPlanResponse:
         if not request.plan_digest:
-            digest, data, revision = await self._registry.plan(
-                caller.tenant, _workflow_id(request.workflow_id)
-            )
+            digest, data, revision = await self._compiled(request, caller)
             return pb.GetPlanResponse(plan_digest=digest, bundle_json=data.decode(), revision=revision)
         stored = await self._catalog.bundle(caller.tenant, _digest(request.plan_digest))
         if stored is None:
@@ -89,6 +87,14 @@ class Planner:
         return pb.GetPlanResponse(
             plan_digest=request.plan_digest, bundle_json=stored.decode(errors="replace")
         )
+
+    async def _compiled(self, request: pb.GetPlanRequest, caller: Caller) -> CurrentPlan:
+        workflow_id = _workflow_id(request.workflow_id)
+        if not request.definition_digest:
+            return await self._registry.plan(caller.tenant, workflow_id)
+        wanted = pb.GetWorkflowRequest(workflow_id=workflow_id, digest=request.definition_digest)
+        version = await self.get_workflow(wanted, caller)
+        return await self._registry.preview(caller.tenant, workflow_id, version.definition_json.encode())
 
     async def declare_node_types(
         self, request: pb.DeclareNodeTypesRequest, caller: Caller

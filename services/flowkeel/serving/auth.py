@@ -30,6 +30,7 @@ class Caller(Struct, frozen=True):
     is_service: bool = False
     relayed: bool = False  # another service passed the call on, so it must not be passed on again
     key_id: str | None = None
+    is_session: bool = False  # it came with a token that stands for its key, and expires
 
     def require(self, scope: str) -> None:
         if scope not in self.scopes:

@@ -6,7 +6,7 @@ import structlog
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.serving.auth import Caller, check_principal, check_tenant
-from flowkeel.serving.keys import KEY_ID_PATTERN, KeyRing
+from flowkeel.serving.keys import KEY_ID_PATTERN, SESSION_S, KeyRing
 from flowkeel.store.keys import StoredKey
 from flowkeel.v1 import key_pb2
 from flowkeel.wire.enums import SCOPE
@@ -57,6 +57,13 @@ class KeyService:
         return key_pb2.WhoAmIResponse(
             tenant=caller.tenant, principal=caller.principal, scopes=_scope_numbers(caller.scopes)
         )
+
+    async def open_session(
+        self, request: key_pb2.OpenSessionRequest, caller: Caller
+    ) -> key_pb2.OpenSessionResponse:
+        if caller.key_id is None or caller.is_session:
+            raise FlowkeelError("forbidden", "expected an API key, not the service token or a session")
+        return key_pb2.OpenSessionResponse(token=self._keys.open_session(caller.key_id), lifetime_s=SESSION_S)
 
 
 def _scope_numbers(scopes: Collection[str]) -> list["key_pb2.Scope.ValueType"]:

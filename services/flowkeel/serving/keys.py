@@ -1,14 +1,16 @@
-"""API keys: made, remembered, and watched for revocation."""
+"""API keys: made, remembered, traded for sessions, and watched for revocation."""
 
 import asyncio
 import hmac
 import re
 import secrets
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
 import structlog
+from msgspec.structs import replace
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.serving.auth import Caller, hash_secret, revoked_key, unknown_key
@@ -17,8 +19,12 @@ from flowkeel.store.keys import Keys, StoredKey
 
 KEY_ID_PATTERN: Final = re.compile(r"[0-9a-f]{16}")
 REFRESH_S: Final = 1.0
+SESSION_S: Final = 12 * 3600
 
 _SECRET_PATTERN: Final = re.compile(rf"fk_({KEY_ID_PATTERN.pattern})_[0-9a-f]{{64}}")
+_SESSION_PATTERN: Final = re.compile(rf"fs_({KEY_ID_PATTERN.pattern})_([0-9]{{1,12}})_[0-9a-f]{{64}}")
+# What these allow would outlast the session: a registered schedule, or a worker's stream.
+_NOT_FOR_SESSIONS: Final = frozenset({"author", "worker"})
 _MAX_WANTED: Final = 1000
 
 log = structlog.get_logger()
@@ -37,8 +43,9 @@ class KeyRing:
     So keys that have been used keep working while the database is away, when none can be revoked.
     """
 
-    def __init__(self, store: Keys, refresh_s: float = REFRESH_S) -> None:
+    def __init__(self, store: Keys, refresh_s: float = REFRESH_S, service_token: str | None = None) -> None:
         self.store = store
+        self._signing_key = (service_token or secrets.token_hex(32)).encode()
         self._refresh_s = refresh_s
         self._known: dict[str, _Known] = {}  # only stored keys, so callers cannot make it grow
         self._wanted: set[str] = set()
@@ -60,19 +67,36 @@ class KeyRing:
             self._remember(row)
         return row
 
+    def open_session(self, key_id: str) -> str:
+        """For a key that has just been accepted. Nothing is stored: every replica can check the signature."""
+        return self._session(key_id, int(time.time()) + SESSION_S)
+
+    def _session(self, key_id: str, expires_at_s: int) -> str:
+        claim = f"fs_{key_id}_{expires_at_s}"
+        signature = hmac.digest(self._signing_key, claim.encode() + self._known[key_id].secret_hash, "sha256")
+        return f"{claim}_{signature.hex()}"
+
     async def caller_of(self, secret: str) -> Caller:
-        match = _SECRET_PATTERN.fullmatch(secret)
+        session = _SESSION_PATTERN.fullmatch(secret)
+        match = session or _SECRET_PATTERN.fullmatch(secret)
         if match is None:
             raise unknown_key()
         key_id = match[1]
         if key_id not in self._known:
             await self._look_up(key_id)
         known = self._known.get(key_id)
-        if known is None or not hmac.compare_digest(hash_secret(secret), known.secret_hash):
+        if known is None:
+            raise unknown_key()
+        expected = hash_secret(self._session(key_id, int(session[2]))) if session else known.secret_hash
+        if not hmac.compare_digest(hash_secret(secret), expected):
             raise unknown_key()
         if known.revoked:
             raise revoked_key()
-        return known.caller
+        if session is None:
+            return known.caller
+        if int(session[2]) <= time.time():
+            raise FlowkeelError("unauthenticated", "the session has expired: sign in again")
+        return replace(known.caller, scopes=known.caller.scopes - _NOT_FOR_SESSIONS, is_session=True)
 
     async def run(self) -> None:
         while True:

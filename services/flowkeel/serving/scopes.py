@@ -60,7 +60,13 @@ REQUIRED: Final[dict[str, dict[str, frozenset[str] | None]]] = {
         "ListAudit": _OPERATE,
     },
     "ScheduleService": {"ListSchedules": _READ, "PauseSchedule": _OPERATE, "ResumeSchedule": _OPERATE},
-    "KeyService": {"CreateKey": _SERVICE, "ListKeys": _SERVICE, "RevokeKey": _SERVICE, "WhoAmI": ANY_KEY},
+    "KeyService": {
+        "CreateKey": _SERVICE,
+        "ListKeys": _SERVICE,
+        "RevokeKey": _SERVICE,
+        "WhoAmI": ANY_KEY,
+        "OpenSession": ANY_KEY,
+    },
     "UnwindService": {"Decide": _SERVICE},
     "PeerService": {"Exchange": _SERVICE},
 }

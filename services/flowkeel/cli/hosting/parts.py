@@ -45,7 +45,7 @@ class Host(AsyncExitStack):
         if database_url is not None:
             self.store = await open_store(database_url)
             self.push_async_callback(self.store.close)
-            self._keys = KeyRing(self.store.keys)
+            self._keys = KeyRing(self.store.keys, service_token=security.service_token)
             self.callback(asyncio.create_task(self._keys.run()).cancel)
         self.server = Server(settings, Authenticator(security.service_token, self._keys))
         self.push_async_callback(self.server.stop, grace_s)

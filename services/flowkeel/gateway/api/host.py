@@ -70,6 +70,7 @@ _CALLS: Final = (
     ("POST", "/keys", "CreateKey", "Make an API key, whose secret is shown this once"),
     ("GET", "/keys", "ListKeys", "List API keys"),
     ("POST", "/keys/{keyId}:revoke", "RevokeKey", "End an API key for good"),
+    ("POST", "/sessions", "OpenSession", "Trade the caller's key for a token that expires"),
     ("GET", "/whoami", "WhoAmI", "Show what the caller's key is bound to"),
     ("GET", "/capabilities", "GetCapabilities", "Show what the engine implements"),
 )

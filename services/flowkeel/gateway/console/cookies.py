@@ -12,7 +12,6 @@ from flowkeel.model.errors import FlowkeelError
 
 ROOT: Final = "/console"
 SESSION: Final = "flowkeel_session"
-SESSION_S: Final = 12 * 3600
 FORM_TOKEN: Final = "flowkeel_form_token"
 THEME: Final = "flowkeel_theme"  # set by the page's script
 

@@ -4,9 +4,9 @@ from typing import Final
 
 from flowkeel.gateway.upstream import Upstream, key_metadata
 from flowkeel.model.plan import Bundle, decode_bundle
-from flowkeel.model.values import JsonObject, to_text
+from flowkeel.model.values import Json, JsonObject, to_text
 from flowkeel.sdk import Client
-from flowkeel.v1 import run_pb2, workflow_pb2
+from flowkeel.v1 import key_pb2, run_pb2, workflow_pb2
 
 _PATIENCE_S: Final = 2.0
 
@@ -27,6 +27,18 @@ class Engine(Client):
         )
         return (await self._call(self._stubs.runs.CreateRun, request)).run_id
 
-    async def bundle(self, workflow_id: str, plan_digest: str = "") -> Bundle:
-        request = workflow_pb2.GetPlanRequest(workflow_id=workflow_id, plan_digest=plan_digest)
+    async def answer(self, run_id: str, interrupt_id: str, value: Json, request_id: str) -> None:
+        """`resolve` takes no request id, so a form that is sent twice could ask twice."""
+        request = run_pb2.ResolveInterruptRequest(
+            run_id=run_id, interrupt_id=interrupt_id, resume_json=to_text(value), request_id=request_id
+        )
+        await self._call(self._stubs.runs.ResolveInterrupt, request)
+
+    async def open_session(self) -> key_pb2.OpenSessionResponse:
+        return await self._call(self._stubs.keys.OpenSession, key_pb2.OpenSessionRequest())
+
+    async def bundle(self, workflow_id: str, plan_digest: str = "", definition_digest: str = "") -> Bundle:
+        request = workflow_pb2.GetPlanRequest(
+            workflow_id=workflow_id, plan_digest=plan_digest, definition_digest=definition_digest
+        )
         return decode_bundle((await self._call(self._stubs.workflows.GetPlan, request)).bundle_json)

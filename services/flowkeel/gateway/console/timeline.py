@@ -31,6 +31,8 @@ _LOOKS: Final = {
     "interrupt.resolved": Look("answered", "ok", "person"),
     "flowkeel.approval-requested": Look("asks", "wait", "person"),
     "flowkeel.approval-resolved": Look("answered", "ok", "person"),
+    "flowkeel.approver-asked": Look("was asked", "wait", "person"),
+    "flowkeel.vote-cast": Look("got a vote", "idle", "person"),
     "flowkeel.item-completed": Look("item completed", "ok", "check"),
     "flowkeel.item-failed": Look("item failed", "bad", "cross"),
     "authorization.decided": Look("Action", "idle", "person"),
@@ -77,6 +79,10 @@ def _detail(event: Event) -> str:
     if event.type == "authorization.decided":
         refused = "" if payload["allowed"] else f", refused: {payload.get('reason', '')}"
         return clipped(f"{payload['action']} by {payload['principal']}{refused}")
+    if event.type in ("flowkeel.approver-asked", "flowkeel.vote-cast"):
+        vote = payload["resumeValue"]
+        said = ("" if vote["action"] == "ask" else vote["action"], vote.get("feedback"))
+        return clipped(f"{payload['principal']}: {' · '.join(str(part) for part in said if part)}", 1000)
     error = payload.get("error") or payload.get("lastError") or {}
     # An inverse counts its attempts from 1, and a node from 0.
     attempt = payload.get("attempt", 0) + (event.type == "node.started")

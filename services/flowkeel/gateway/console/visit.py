@@ -78,10 +78,6 @@ class Visit:
     def here(self, **changes: object) -> str:
         return links.with_query(self.request.url.path, **{**self.request.query_params, **changes})
 
-    async def act_as(self, key: str | None) -> None:
-        self.engine = Engine(self.upstream, key)
-        self.identity = await self.engine.who_am_i()
-
     async def page(self, template: str, /, **values: Any) -> Response:
         """With the number of runs that need attention beside its link."""
         runs = await self.engine.list_runs(attention=_COUNTED, page_size=_MOST_COUNTED)
@@ -102,7 +98,9 @@ class Visit:
             cookies.check_form_token(self.form_token, self.text("form_token"))
         self.has_keys = (await self.upstream.capabilities()).authentication_required
         if signed_in:
-            await self.act_as(self.request.cookies.get(cookies.SESSION) if self.has_keys else None)
+            session = self.request.cookies.get(cookies.SESSION) if self.has_keys else None
+            self.engine = Engine(self.upstream, session)
+            self.identity = await self.engine.who_am_i()
 
 
 Handler = Callable[[Visit], Awaitable[Response]]

@@ -78,6 +78,8 @@ class Starts:
     async def batch(
         self, requests: AsyncIterator[run_pb2.BatchRequest], caller: Caller
     ) -> AsyncIterator[run_pb2.BatchResponse]:
+        if caller.is_session:  # the stream would outlive it
+            raise FlowkeelError("forbidden", "expected an API key, not a session")
         asker = Asker(caller)
         outbox: Outbox[tuple[int, bool, str, Any]] = Outbox()
         unanswered = 0

@@ -60,6 +60,8 @@ def _answer_gate(step: Step, command: ResolveInterrupt) -> None:
         step.refusal = FlowkeelError("forbidden", f"expected one of the gate's approvers, found {principal}")
         return
     value = admit(command.resume_json or "null", "resumeValue", state.program.limits)
+    if question["kind"] == "approval" and isinstance(value, dict):
+        _check_edits_seen(question.get("edits", 0), value)
     gates.check_answer(question, value)
     if question["kind"] == "approval":
         _check_vote(question["data"], value)
@@ -109,6 +111,13 @@ def _check_answers(questions: list[JsonObject], value: Json) -> None:
         if "schema" in question:
             where = f"resumeValue.answers.{question['id']}"
             check_schema(compile_schema(question["schema"]), answers[question["id"]], where)
+
+
+def _check_edits_seen(edits: int, vote: JsonObject) -> None:
+    """`editsSeen` is a condition and no part of the vote, so it is taken out."""
+    if vote.pop("editsSeen", edits) != edits:
+        message = f"the artifact has been edited since it was shown (expected editsSeen {edits}): look again"
+        raise FlowkeelError("version_conflict", message)
 
 
 def _check_vote(data: JsonObject, value: Json) -> None:

@@ -36,7 +36,7 @@ def _bound(visit: Visit) -> ActionOptions:
 async def _resolve(visit: Visit, value: Json) -> None:
     if not visit.text("interrupt"):
         raise FlowkeelError("validation_error", "interrupt: expected the id of the question to answer")
-    await visit.engine.resolve(visit.run_id, value, interrupt_id=visit.text("interrupt"))
+    await visit.engine.answer(visit.run_id, visit.text("interrupt"), value, visit.text("request_id"))
 
 
 async def _vote(visit: Visit) -> None:
@@ -48,6 +48,8 @@ async def _vote(visit: Visit) -> None:
         value["feedback"] = comment
     if action == "edit-accept":
         value["editedArtifactData"] = visit.json("artifact", "the edited artifact")
+    if (edits := visit.number("edits")) is not None:
+        value["editsSeen"] = edits
     await _resolve(visit, value)
 
 

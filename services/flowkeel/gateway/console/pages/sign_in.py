@@ -3,6 +3,7 @@
 from starlette.responses import Response
 
 from flowkeel.gateway.console import cookies, links
+from flowkeel.gateway.console.engine import Engine
 from flowkeel.gateway.console.visit import Visit, see
 
 
@@ -12,9 +13,9 @@ async def form(visit: Visit) -> Response:
 
 async def sign_in(visit: Visit) -> Response:
     key, wanted = visit.text("key").strip(), visit.text("next")
-    await visit.act_as(key)
+    session = await Engine(visit.upstream, key).open_session()
     response = see(wanted if wanted.startswith(f"{cookies.ROOT}/") else links.RUNS)
-    cookies.keep(visit.request, response, cookies.SESSION, key, cookies.SESSION_S)
+    cookies.keep(visit.request, response, cookies.SESSION, session.token, session.lifetime_s)
     return response
 
 

@@ -11,7 +11,7 @@ from flowkeel.gateway.console.drawing import draw
 from flowkeel.gateway.console.visit import Visit, see
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.plan import Plan
-from flowkeel.sdk import Schedule
+from flowkeel.sdk import Schedule, Workflow
 from flowkeel.wire.errors import RETRYABLE_CODES
 
 _VERSIONS: Final = 10
@@ -37,25 +37,31 @@ async def overview(visit: Visit) -> Response:
         engine.list_runs(workflow_id=workflow_id, page_size=_RECENT_RUNS),
         _plan_or_fault(visit),
     )
-    drawing = draw(plan, visit.text("node"), {}) if isinstance(plan, Plan) else None
     return await visit.page(
         "workflow.html",
-        workflow=latest,
         versions=versions,
         schedules=schedules,
         runs=runs.items,
-        plan=plan,
-        drawing=drawing,
-        declared=next(
-            (node for node in latest.definition["nodes"] if node["id"] == visit.text("node")), None
-        ),
+        **_drawn(visit, latest, plan),
     )
 
 
-async def _plan_or_fault(visit: Visit) -> Plan | FlowkeelError:
+def _drawn(visit: Visit, workflow: Workflow, plan: Plan | FlowkeelError) -> dict[str, object]:
+    chosen = visit.text("node")
+    return {
+        "workflow": workflow,
+        "plan": plan,
+        "drawing": draw(plan, chosen, {}) if isinstance(plan, Plan) else None,
+        "declared": next((node for node in workflow.definition["nodes"] if node["id"] == chosen), None),
+    }
+
+
+async def _plan_or_fault(visit: Visit, digest: str = "") -> Plan | FlowkeelError:
     """A later change to a node type or a child can leave a workflow with no plan."""
     try:
-        return (await visit.engine.bundle(visit.workflow_id)).plans[visit.workflow_id]
+        return (await visit.engine.bundle(visit.workflow_id, definition_digest=digest)).plans[
+            visit.workflow_id
+        ]
     except FlowkeelError as fault:
         if fault.code in RETRYABLE_CODES:
             raise
@@ -64,9 +70,13 @@ async def _plan_or_fault(visit: Visit) -> Plan | FlowkeelError:
 
 async def version(visit: Visit) -> Response:
     digest = visit.request.path_params["digest"]
-    return await visit.page(
-        "version.html", workflow=await visit.engine.get_workflow(visit.workflow_id, digest=digest)
+    workflow, latest, plan = await asyncio.gather(
+        visit.engine.get_workflow(visit.workflow_id, digest=digest),
+        visit.engine.list_workflow_versions(visit.workflow_id, page_size=1),
+        _plan_or_fault(visit, digest),
     )
+    is_latest = latest.items[0].digest == workflow.version.digest
+    return await visit.page("version.html", is_latest=is_latest, **_drawn(visit, workflow, plan))
 
 
 async def start(visit: Visit) -> Response:

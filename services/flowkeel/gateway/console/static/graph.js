@@ -1,6 +1,6 @@
 // Puts the nodes and edges that the server rendered in their places, and lets people pan and zoom.
 
-import { curveOf, layOut } from "./layout.js";
+import { curveOf, guessSize, layOut } from "./layout.js";
 
 const LANE = { down: 7, across: 4 };
 const LEGIBLE_SCALE = 0.5;
@@ -26,7 +26,9 @@ export function drawGraph() {
     const sameNodes = drawn?.ids === ids;
     const compact = document.querySelector("#graph.compact") !== null;
     const towards = (across) => layOut(nodes, edges, { across, compact });
-    drawn = sameNodes ? towards(drawn.across) : betterFit(towards);
+    const guess = (across) => guessSize(nodes, edges, { across, compact });
+    // Only a small graph is laid out both ways.
+    drawn = sameNodes || compact ? towards((sameNodes ? drawn : betterFit(guess)).across) : betterFit(towards);
     drawn.ids = ids;
     shape = nextShape;
     untouched ||= !sameNodes;

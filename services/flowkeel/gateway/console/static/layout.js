@@ -13,16 +13,34 @@ function widestFan(edges) {
   return Math.max(0, ...fans.map((fan) => fan.length));
 }
 
-export function layOut(nodes, edges, { across, compact }) {
-  const graph = new dagre.graphlib.Graph({ multigraph: true });
-  graph.setGraph({
-    rankdir: across ? "LR" : "TB",
+function gapsOf(edges, { across, compact }) {
+  return {
     nodesep: compact ? 6 : across ? 16 : 40,
     edgesep: compact ? 4 : 16,
     ranksep: (across ? 50 : compact ? 32 : 42) + 2 * Math.min(widestFan(edges), 50),
-    marginx: MARGIN,
-    marginy: MARGIN,
-  });
+  };
+}
+
+// About the size that a layout would have, for far less work. The nodes are in plan order, and of one size.
+export function guessSize(nodes, edges, style) {
+  const into = Map.groupBy(edges, (edge) => edge.dataset.target);
+  const ranks = new Map();
+  for (const { dataset } of nodes) {
+    const before = (into.get(dataset.node) ?? []).map((edge) => ranks.get(edge.dataset.source) ?? 0);
+    ranks.set(dataset.node, 1 + Math.max(0, ...before));
+  }
+  const counts = [...Map.groupBy(ranks.values(), (rank) => rank).values()].map((rank) => rank.length);
+  const { nodesep, ranksep } = gapsOf(edges, style);
+  const along = (size) => counts.length * (size + ranksep);
+  const aside = (size) => Math.max(...counts) * (size + nodesep);
+  const [wide, high] = style.across ? [along, aside] : [aside, along];
+  return { across: style.across, width: wide(nodes[0].offsetWidth), height: high(nodes[0].offsetHeight) };
+}
+
+export function layOut(nodes, edges, style) {
+  const { across } = style;
+  const graph = new dagre.graphlib.Graph({ multigraph: true });
+  graph.setGraph({ rankdir: across ? "LR" : "TB", ...gapsOf(edges, style), marginx: MARGIN, marginy: MARGIN });
   // By element id, since a node may be called `constructor`.
   for (const node of nodes) graph.setNode(node.id, { width: node.offsetWidth, height: node.offsetHeight });
   const routes = edges.map((edge, index) => {

@@ -42,7 +42,10 @@ def voted(state: RunState, record: Record) -> None:
         # Earlier acceptances were of something else.
         interrupt.votes = {voter: action for voter, action in interrupt.votes.items() if action == "reject"}
         interrupt.edit = vote
+        data = interrupt.payload["data"] | {"artifactData": vote["editedArtifactData"]}
+        interrupt.payload = interrupt.payload | {"data": data, "edits": interrupt.payload.get("edits", 0) + 1}
     interrupt.votes[record.payload["principal"]] = vote["action"]
+    interrupt.payload = interrupt.payload | {"votes": interrupt.votes}  # a copy: the first is an event's
 
 
 def signal_received(state: RunState, record: Record) -> None:
