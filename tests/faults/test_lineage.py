@@ -2,6 +2,7 @@
 
 import pytest
 
+from flowkeel.scheduler.reader import Reader
 from flowkeel.sdk import FlowkeelError, Worker, node
 from tests.support.core import UNDO, core, flow, work
 
@@ -83,3 +84,22 @@ async def test_a_fork_is_refused_once_a_grandchild_has_refunded(client):
     await undo(client, leaf.run_id)
 
     await assert_no_fork(client, run_id, point)
+
+
+async def test_a_fork_is_refused_if_the_run_that_held_its_effect_is_gone(client, monkeypatch):
+    await client.register(gated(CHARGE))
+    first = (await client.start("main")).run_id
+    point = await rejected(client, first)
+    second = (await client.fork(first, "branch", from_sequence=point)).run_id
+    await rejected(client, second)
+    rebuilt = Reader.rebuilt
+
+    async def without_the_first(reader, run_id):
+        """Retention leaves this only if it takes a run just as that is being forked."""
+        return None if run_id == first else await rebuilt(reader, run_id)
+
+    monkeypatch.setattr(Reader, "rebuilt", without_the_first)
+
+    for mode in ("branch", "resume"):
+        with pytest.raises(FlowkeelError, match="is purged"):
+            await client.fork(second, mode, from_sequence=point if mode == "branch" else None)

@@ -8,7 +8,7 @@ import pytest
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import resumed_run_id
 from tests.simulation.desk import scripted
-from tests.support.core import core, flow, work
+from tests.support.core import UNDO, core, flow, work
 
 CALLER = flow(
     core("call", "subWorkflow", {"workflowId": "main"}, onError="wait"),
@@ -37,3 +37,16 @@ async def test_a_repeated_resume_never_runs_the_fork_again(desk, workflow_id):
     assert [each.task.run_id for each in worker.taken] == [source.run_id, resumed_run_id(source.run_id)]
     kept = await desk.rig.store.runs.rows(list(desk.runs))
     assert workflow_id == "top" or not kept
+
+
+@scripted
+async def test_a_run_that_was_undone_is_purged(desk):
+    await desk.open(flow(work("pay", compensation=UNDO, next="no"), core("no", "fail")), retention_ms=2000)
+    desk.worker(succeeds=True)
+    run = await desk.start()
+    await desk.ending(run)
+    assert (run.standing.compensation_status, run.standing.attention) == ("completed", 0)
+
+    await asyncio.sleep(10)
+
+    assert not await desk.rig.store.runs.rows([run.run_id])

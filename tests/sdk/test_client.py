@@ -142,6 +142,25 @@ async def test_the_only_open_interrupt_needs_no_name(client):
     assert (await refusal_of(client.resolve(run.run_id, {}))).code == "interrupt_not_found"
 
 
+async def test_an_undos_approval_whose_reply_is_lost_approves_nothing_else(client, link, far):
+    undo = {"nodeTypeId": "t.do", "requiresApproval": True}
+    each = {"typeId": "core.map", "config": {"typeId": "t.do", "items": "[1, 2]"}, "compensation": undo}
+    nodes = [{"id": "a", "next": "b", **each}, {"id": "b", "typeId": "core.fail"}]
+
+    async def asked_about(ordinal):
+        entries = (await client.get_compensation(run_id)).entries
+        return entries and entries[ordinal].interrupt_id
+
+    async with Worker([node("t.do")(lambda: None)], client.address):
+        await client.register({"id": "w", "nodes": nodes})
+        run_id = (await client.start("w")).run_id
+        await until(lambda: asked_about(0))
+        await far.get_run(run_id)
+        answer = far.resolve(run_id, {"action": "accept"}, interrupt_id=await asked_about(0))
+        assert await link.losing_reply(answer, until(lambda: asked_about(1))) == "waiting-approval"
+    assert [each.allowed for each in await client.list_audit(run_id)] == [True]
+
+
 async def test_an_operator_action_whose_reply_is_lost_acts_once(client, link):
     undone, retried = [], asyncio.Event()
 

@@ -223,3 +223,30 @@ def test_a_doubt_outlives_a_resume_whose_own_attempt_had_no_effect():
     fork = held_source()[0].fork("resume")
     fork.fail("b", retryable=False)
     assert fork.entries[0] == ("b", "held", "unknown-outcome")
+
+
+def test_a_run_that_was_undone_is_no_dead_letter():
+    saga = failed_saga("a")
+    saga.finish()
+    assert (saga.status, saga.attention) == ("failed", 0)
+
+
+@pytest.mark.parametrize("waiver", ["skip", "terminate"])
+def test_what_was_waived_may_have_been_refunded_by_hand_so_no_fork_builds_on_it_or_refunds_it(waiver):
+    source = Saga(chain(step("a"), step("b"), step("c"), triggers=["operator-request"]))
+    source.succeed("a")
+    source.fail("b", retryable=False)
+    branch = source.fork("branch", after(source, "a"))
+    source.operate("request")
+    source.fail("a", retryable=False)
+    assert source.attention == attention.OWES_UNDO | attention.DEAD_LETTER
+
+    source.operate(waiver, justification="refunded at the counter")
+
+    assert source.attention == 0
+    with pytest.raises(FlowkeelError, match="was waived"):
+        source.fork("resume")
+    branch.operate("request")
+    branch.interrupt("b", "withdrawn")
+    branch.operate("retry")
+    assert (branch.tasks, branch.entries) == ([], [("a", "failed", "authority-denied")])

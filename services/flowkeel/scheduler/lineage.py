@@ -1,16 +1,21 @@
-"""Refuses a fork that would build on an effect which an earlier run, or a child, has undone.
+"""Refuses what would repeat an effect, undo it twice or build on an undone one, across related runs.
 
-The core sees one log, so it can answer only for the fork's direct source.
+The core sees one log, so it cannot answer for earlier runs, parents or children.
 """
 
 import asyncio
+from collections.abc import AsyncIterator
 from typing import Final
 
 from msgspec.structs import replace
 
+from flowkeel.model import ids
+from flowkeel.model.errors import FlowkeelError
 from flowkeel.scheduler.core import forks
 from flowkeel.scheduler.core.commands import Fork
+from flowkeel.scheduler.core.state import RELEASED, RunState
 from flowkeel.scheduler.core.unwind import hooks
+from flowkeel.scheduler.core.vocabulary import ITEM_STARTED
 from flowkeel.scheduler.reader import Reader, records_of
 
 _RUNS_AT_ONCE: Final = 256
@@ -27,13 +32,77 @@ async def check_lineage(reader: Reader, fork_id: str, fork: Fork) -> None:
     if source.resumed_by == fork_id:
         return
     facts = forks.built_on(source, replace(fork, source_records=records_of(stored)))
+    if facts:
+        await check_not_covered(reader, source)
     unchecked = list(hooks.held_elsewhere(source, facts).items())
-    while batch := unchecked[-_RUNS_AT_ONCE:]:
-        del unchecked[-_RUNS_AT_ONCE:]
-        relatives = await asyncio.gather(*(reader.rebuilt(run_id) for run_id, _ in batch))
-        for relative, (_, effect_ids) in zip(relatives, batch, strict=True):
-            if relative is None:  # purged, so nothing is known against its effects
-                continue
-            hooks.check_reusable(relative.state, effect_ids, fork_id)
-            if effect_ids is None:
-                unchecked += hooks.held_elsewhere(relative.state, relative.state.effect_facts).items()
+    async for run_id, relative, effect_ids in _read_each(reader, unchecked):
+        if relative is None:
+            raise _conflict(f"expected effects that still stand, but {run_id}, which held some, is purged")
+        if effect_ids is None:
+            made = [fact for fact in relative.effect_facts if not fact.unknown]
+            effect_ids = [fact.effect_id for fact in made]
+            unchecked += hooks.held_elsewhere(relative, made).items()
+        hooks.check_reusable(relative, effect_ids, fork_id)
+    if fork.mode == "resume" and source.terminal_status == "failed":
+        await _check_repeats_nothing(reader, forks.replaced_children(source))
+
+
+async def check_not_covered(reader: Reader, run: RunState) -> None:
+    """A run is not undone by itself while the inverse of a node above it may undo it as well."""
+    while run.parent_id:
+        parent = await reader.rebuilt(run.parent_id)
+        if parent is None:
+            if run.terminal_status == "completed":
+                raise _conflict(f"{run.parent_id} may have undone this run's effects, and is purged")
+            return
+        if hooks.undoes_child(parent.state, run.run_id):
+            raise _conflict(
+                f"the node that called {run.run_id} has an inverse that covers it: act on {run.parent_id}"
+            )
+        run = parent.state
+
+
+async def _check_repeats_nothing(reader: Reader, child_ids: list[str]) -> None:
+    """A new child has effect ids of its own, so no downstream could tell that it repeats the old one."""
+    unchecked: list[tuple[str, list[str] | None]] = [(child_id, None) for child_id in child_ids]
+    async for child_id, child, _ in _read_each(reader, unchecked):
+        if child is None:  # it never started
+            continue
+        if child.ended_at_ms is None or child.resumed_by:
+            found = f"was resumed as {child.resumed_by}" if child.resumed_by else "is still under way"
+            raise _conflict(f"expected children that can start again, but {child_id} {found}")
+        for execution in (each.execution for each in child.ledger if each.state != RELEASED):
+            entry = hooks.entry_of(child, execution.effect_id)
+            if entry is None or entry.state != "completed":
+                raise _conflict(
+                    f"a resume would run {execution.vertex.id} again in a new child, although it may have "
+                    f"taken effect in {child_id}: if that is safe, branch from before the failure"
+                )
+        unchecked += ((each, None) for each in await _children_of(reader, child))
+
+
+async def _children_of(reader: Reader, run: RunState) -> list[str]:
+    """From the log, since the state keeps only each node's latest visit."""
+    callers = {vertex.id: vertex for vertex in run.program.vertices if vertex.child_workflow}
+    stored = await reader.stored(run.run_id) if callers else None
+    return [
+        ids.child_run_id(run.run_id, vertex.id, record.payload.get("x-visit", 0), record.payload.get("item"))
+        for record in (records_of(stored) if stored else ())
+        if (vertex := callers.get(record.node_id or ""))
+        and record.type == (ITEM_STARTED if vertex.is_map else "node.started")
+    ]
+
+
+async def _read_each(
+    reader: Reader, wanted: list[tuple[str, list[str] | None]]
+) -> AsyncIterator[tuple[str, RunState | None, list[str] | None]]:
+    """Empties `wanted`, to which the caller may add meanwhile."""
+    while batch := wanted[-_RUNS_AT_ONCE:]:
+        del wanted[-_RUNS_AT_ONCE:]
+        runs = await asyncio.gather(*(reader.rebuilt(run_id) for run_id, _ in batch))
+        for run, (run_id, effect_ids) in zip(runs, batch, strict=True):
+            yield run_id, run.state if run else None, effect_ids
+
+
+def _conflict(message: str) -> FlowkeelError:
+    return FlowkeelError("run_state_conflict", message)

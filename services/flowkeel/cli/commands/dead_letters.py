@@ -15,7 +15,7 @@ app = Typer(help="Inspect and resume runs that failed for good.")
 async def list_dead_letters(
     client: Client, remote: Remote, workflow: OfWorkflow = None, limit: Limit = 50
 ) -> None:
-    """List failed runs that have not been resumed, newest first."""
+    """List failed runs that were neither resumed nor undone, newest first."""
     runs = await gather_pages(client.list_runs, limit, workflow_id=workflow, attention="dead-letter")
     remote.show({"runs": runs}, lambda: summary_lines(runs), "No dead letters.")
 

@@ -8,7 +8,7 @@ from flowkeel.model import ids
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.scheduler.api.starts import Starts, fingerprint, keyed_run_id
 from flowkeel.scheduler.core import commands
-from flowkeel.scheduler.lineage import check_lineage
+from flowkeel.scheduler.lineage import check_lineage, check_not_covered
 from flowkeel.scheduler.reader import no_such_run, records_of
 from flowkeel.scheduler.replica import Replica
 from flowkeel.scheduler.requests import Begin, Progress, Tell
@@ -49,6 +49,15 @@ class Controls:
     async def note_refusal(self, run_id: str, action: str, caller: Caller, refusal: FlowkeelError) -> None:
         with suppress(FlowkeelError):
             await self.tell(run_id, commands.NoteRefusal(caller.principal, action, refusal.code), caller)
+
+    async def check_undoable(self, run_id: str, action: str, caller: Caller) -> None:
+        caller.check_run_id(run_id)
+        run = await self._reader.existing(run_id)
+        try:
+            await check_not_covered(self._reader, run.state)
+        except FlowkeelError as refusal:
+            await self.note_refusal(run_id, action, caller, refusal)
+            raise
 
     async def refused(self, method_name: str, request: Any, caller: Caller, error: FlowkeelError) -> None:
         if method_name == "resolve_interrupt":

@@ -49,6 +49,7 @@ class Recovery:
     async def request_compensation(
         self, request: pb.RequestCompensationRequest, caller: Caller
     ) -> pb.RequestCompensationResponse:
+        await self._controls.check_undoable(request.context.run_id, "compensation.request", caller)
         return pb.RequestCompensationResponse(compensation=await self._act("request", request, caller))
 
     async def retry_compensation(

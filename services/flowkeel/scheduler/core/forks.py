@@ -4,6 +4,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from flowkeel.model import ids
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.records import PRIVATE, TERMINAL_TYPES, Record
 from flowkeel.model.values import JsonObject, to_text
@@ -12,7 +13,7 @@ from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.appliers.table import APPLIERS, rebuild
 from flowkeel.scheduler.core.commands import ConfirmResume, Fork, ReserveResume
 from flowkeel.scheduler.core.start import admit_object, checked_options
-from flowkeel.scheduler.core.state import COMPLETED, EffectFact, RunState
+from flowkeel.scheduler.core.state import COMPLETED, EffectFact, NodeRun, RunState
 from flowkeel.scheduler.core.status import status_of
 from flowkeel.scheduler.core.step import Step
 from flowkeel.scheduler.core.unwind import hooks
@@ -136,17 +137,38 @@ def _failures_to_retry(source: RunState, fork_id: str) -> list[str]:
         raise refusal(f"a failure ({source.stop.error.code}) that running a node again would not cure")
     hooks.check_reusable(source, None, fork_id)
 
-    by_id = source.program.by_id
+    again = _started_again(source)
+    for fact in source.effect_facts:
+        run = again.get(fact.node_id)
+        if run and fact.visit == run.visit and fact.outputs is None and fact.child_has_effects:
+            raise refusal(f"that the child of {fact.node_id} would repeat effects that still stand")
+    failed = (source.program.vertices[index].id for index in source.failed or ())
+    return [node_id for node_id in failed if node_id in again]
+
+
+def _started_again(source: RunState) -> dict[str, NodeRun]:
+    """The nodes whose outcome a resume does not keep."""
     failed = {source.program.vertices[index].id: source.nodes[index] for index in source.failed or ()}
     # When a handled failure left no terminal to complete, it is the handled ones that must be tried again.
-    every = source.stop.node_id in failed and failed[source.stop.node_id].handled
-    retried = [node_id for node_id, run in failed.items() if every or not run.handled]
-    for fact in source.effect_facts:
-        run = source.nodes[by_id[fact.node_id].index]
-        starts_again = run.status != COMPLETED and (fact.node_id in retried or fact.node_id not in failed)
-        if starts_again and fact.visit == run.visit and fact.outputs is None and fact.child_has_effects:
-            raise refusal(f"that the child of {fact.node_id} would repeat effects that still stand")
-    return retried
+    cause = failed.get(source.stop.node_id or "") if source.stop else None
+    every = cause is not None and cause.handled
+    return {
+        vertex.id: run
+        for vertex, run in zip(source.program.vertices, source.nodes, strict=True)
+        if run.status != COMPLETED and (every or vertex.id not in failed or not run.handled)
+    }
+
+
+def replaced_children(source: RunState) -> list[str]:
+    """The children in whose place a resume would start new ones, from their first node."""
+    found = []
+    for node_id, run in _started_again(source).items():
+        if (items := run.map) is None:
+            found += [run.execution.child_id] if run.execution and run.execution.child_id else []
+        elif started := set(items.child_ids):
+            redone = (at for at in range(len(items.items)) if at in items.failures or at not in items.results)
+            found += started & {ids.child_run_id(source.run_id, node_id, run.visit, at) for at in redone}
+    return found
 
 
 def reserve_resume(step: Step, command: ReserveResume) -> None:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from flowkeel.model.attention import DEAD_LETTER, WAITS_FOR_INPUT
+from flowkeel.model.attention import DEAD_LETTER, OWES_UNDO, WAITS_FOR_INPUT
 from flowkeel.scheduler.core.state import RunState
 from flowkeel.scheduler.core.unwind import hooks
 
@@ -31,6 +31,8 @@ def standing(state: RunState) -> Standing:
             attention |= WAITS_FOR_INPUT
     if state.unwind is not None:
         rollup, unwind_attention, unwind_busy, unwind_due, awaits_approval = hooks.standing(state)
+        if state.dead_letter and not unwind_attention & OWES_UNDO and hooks.bars_resume(state.unwind):
+            attention &= ~DEAD_LETTER  # nothing is left for anyone to do
         attention, busy, due = attention | unwind_attention, busy or unwind_busy, _sooner(due, unwind_due)
         if awaits_approval and state.ended_at_ms is None:
             status = "waiting-approval"

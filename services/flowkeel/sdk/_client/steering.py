@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Final
 
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.model.values import Json, JsonObject, decode, json_equal
 from flowkeel.sdk._client.runs import RunCalls, each_of, fresh_id
 from flowkeel.sdk._connection import Retries
 from flowkeel.sdk._json import json_text
@@ -15,28 +14,11 @@ from flowkeel.wire.enums import FORK_MODE, RUN_STATUS
 from flowkeel.wire.errors import error_message, error_of
 
 _WRONG_STATE: Final = ("run_terminal", "run_state_conflict")
-_NOT_OPEN: Final = ("interrupt_already_resolved", "interrupt_not_found", "run_terminal")
 _EMPTY: Final[Mapping[str, Any]] = {}
 
 
 def _status_behind(refusal: FlowkeelError) -> str | None:
     return refusal.details.get("runStatus") if refusal.code in _WRONG_STATE else None
-
-
-def _action_of(value: Json) -> Json:
-    return value.get("action") if isinstance(value, dict) else None
-
-
-def _records_answer(payload: JsonObject, interrupt_id: str, value: Json) -> bool:
-    if payload.get("interruptId") != interrupt_id or "resumeValue" not in payload:
-        return False
-    recorded = payload["resumeValue"]
-    if payload.get("kind") != "approval" or _action_of(value) is None:
-        return json_equal(recorded, value)
-    # An approval is recorded with who decided and when, and an acceptance as the edit that it accepts.
-    if _action_of(value) == "accept":
-        return payload.get("decision") == "granted"
-    return all(json_equal(recorded[name], value[name]) for name in recorded.keys() & value.keys())
 
 
 class SteeringCalls(RunCalls):
@@ -154,15 +136,9 @@ class SteeringCalls(RunCalls):
             node_id=node_id or "",
             interrupt_id=interrupt_id or await self._open_interrupt(run_id, node_id),
             resume_json=json_text(value, "value"),
+            request_id=fresh_id(),
         )
-        method = self._stubs.runs.ResolveInterrupt
-        if request.interrupt_id and _action_of(value) != "ask":
-            response = await self._connection.call_or_confirm(
-                method, request, lambda refusal: self._confirm_answer(request, refusal)
-            )
-        else:  # sent again, it could ask twice, or by node alone answer the next round of a loop
-            await self._connection.reach()
-            response = await self._connection.once(method, request)
+        response = await self._call(self._stubs.runs.ResolveInterrupt, request)
         return RUN_STATUS.word[response.status]
 
     async def _open_interrupt(self, run_id: str, node_id: str | None) -> str:
@@ -181,16 +157,3 @@ class SteeringCalls(RunCalls):
             "validation_error" if found else "interrupt_not_found",
             f"expected one open interrupt, or a node_id or interrupt_id to choose by, found {len(found)}",
         )
-
-    async def _confirm_answer(
-        self, request: run_pb2.ResolveInterruptRequest, refusal: FlowkeelError
-    ) -> run_pb2.ResolveInterruptResponse | None:
-        """The answer stands if the log shows that the interrupt took it."""
-        value = decode(request.resume_json)
-        sequence, more = 0, refusal.code in _NOT_OPEN
-        while more:
-            page = await self.list_events(request.run_id, from_sequence=sequence)
-            if any(_records_answer(event.payload, request.interrupt_id, value) for event in page.events):
-                return run_pb2.ResolveInterruptResponse(status=RUN_STATUS.number[page.status])
-            sequence, more = sequence + len(page.events), page.more
-        return None

@@ -1,8 +1,10 @@
 """Effects that a fork inherits. Whatever forks there are, only one run may undo each effect."""
 
 from collections.abc import Iterable
+from typing import Final
 
 from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.unwind import Entry
 from flowkeel.model.values import Json
 from flowkeel.scheduler.core.commands import CedeEffect
 from flowkeel.scheduler.core.effects import Consult
@@ -11,6 +13,8 @@ from flowkeel.scheduler.core.step import Step
 from flowkeel.scheduler.core.unwind.audit import audit
 from flowkeel.scheduler.core.unwind.records import CEDED, HANDED_OVER
 from flowkeel.scheduler.core.unwind.state import PARENT_PREFIX, Unwind, unwind_of
+
+_WAIVED: Final = ("skipped", "terminated")
 
 
 def inherit(state: RunState, source_id: str, mode: str, recorded: Json = None) -> None:
@@ -25,7 +29,7 @@ def inherit(state: RunState, source_id: str, mode: str, recorded: Json = None) -
 
 
 def check_reusable(source: RunState, effect_ids: Iterable[str] | None, fork_id: str) -> None:
-    """Refuse a fork that would build on effects that may no longer stand."""
+    """Refuse a fork that would build on effects that may no longer stand. None stands for all."""
     unwind = source.unwind
     if unwind is None or unwind.heir_id == fork_id:
         return
@@ -47,9 +51,33 @@ def held_elsewhere(state: RunState, facts: Iterable[EffectFact]) -> dict[str, li
     for fact in facts:
         if holder := holders.get(fact.effect_id):
             borrowed.setdefault(holder, []).append(fact.effect_id)
-        if fact.child_has_effects and fact.child_rollup == "none":
+        if fact.child_has_effects and (fact.child_rollup == "none" or fact.child_status == "completed"):
             children.append(fact.child_id)
     return {**borrowed, **dict.fromkeys(children)}
+
+
+def undoes_child(state: RunState, child_id: str) -> bool:
+    """The node that called the child has an inverse of its own, which has undone all of it or yet may."""
+    if execution := (state.children or {}).get(child_id):
+        return execution.vertex.node.compensation is not None
+    fact = next((each for each in state.effect_facts if each.child_id == child_id), None)
+    if fact is None or state.program.by_id[fact.node_id].node.compensation is None:
+        return False
+    entry = entry_of(state, fact.effect_id)
+    waived = entry is not None and entry.state in _WAIVED and entry.reason != "ceded"
+    return not waived and (fact.unknown or fact.child_status == "completed")
+
+
+def entry_of(state: RunState, effect_id: str) -> Entry | None:
+    ordinal = state.unwind.ordinals.get(effect_id) if state.unwind else None
+    return state.unwind.entries[ordinal] if state.unwind and ordinal is not None else None
+
+
+def bars_resume(unwind: Unwind) -> bool:
+    """For a run that owes nothing: some effect was undone, was waived, or went to a branch."""
+    if unwind.heir_id:  # a resume that was cut short is finished by asking again
+        return False
+    return bool(unwind.ceded) or any(entry.kind != "irreversible" for entry in unwind.entries)
 
 
 def _touched(unwind: Unwind) -> set[int]:
@@ -68,6 +96,8 @@ def _why_not(unwind: Unwind, effect_id: str, touched: set[int]) -> str:
         return "was undone"
     if ordinal in unwind.active or (entry.state == "pending" and not unwind.resting):
         return "is being undone"
+    if entry.state in _WAIVED and entry.kind != "irreversible":
+        return "was waived, so it may have been undone by hand"
     return "may have been undone" if ordinal in touched else ""
 
 

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from flowkeel.model.plan import Node, Retry, UnwindTrigger
+from flowkeel.model.plan import Bundle, Map, Node, Retry, SubWorkflow, UnwindTrigger
 from flowkeel.model.unwind import Entry
 from flowkeel.scheduler.core.effects import Consult
 from flowkeel.scheduler.core.state import EffectFact, RunState
@@ -57,7 +57,8 @@ def effects_to_undo(
         fact = state.effect_facts[place]
         node = state.program.by_id[fact.node_id].node
         kind, unknown = _classify(node, fact)
-        if kind and (trigger is not None or (unknown and effect_id not in unwind.holders)):
+        is_own_doubt = unknown and kind != "child" and effect_id not in unwind.holders
+        if kind and (trigger is not None or is_own_doubt):
             effects.append(_effect(state, node, place, kind, unknown))
     needs_plan = ("pending", "irreversible") if even_if_irreversible else ("pending",)
     if not any(entry.state in needs_plan for entry, _ in effects):
@@ -68,6 +69,8 @@ def effects_to_undo(
 def _classify(node: Node, fact: EffectFact) -> tuple[str, bool]:
     """The kind of entry that a fact makes, if any, and whether its outcome is unknown."""
     declared = "inverse" if node.compensation is not None else "irreversible" if node.irreversible else ""
+    if fact.unknown and fact.child_has_effects and not declared:
+        return "child", True  # it was let go, and only an operator may stop it
     if not fact.child_id or fact.unknown:
         return declared, fact.unknown
     if declared and fact.child_status == "completed":
@@ -92,7 +95,7 @@ def _effect(state: RunState, node: Node, place: int, kind: str, unknown: bool) -
         entry.guards_waiver = declared.waive_requires_approval
         entry.unresolved = problem is not None
     elif kind == "child":
-        undo = Undo(*where, child_id=fact.child_id)
+        undo = Undo(*where, outcome_unknown=unknown, child_id=fact.child_id)
         entry = Entry(0, "child", _ONCE)
     else:
         undo = Undo(*where, outcome_unknown=unknown)
@@ -107,6 +110,19 @@ def _effect(state: RunState, node: Node, place: int, kind: str, unknown: bool) -
     if fact.effect_id in unwind.ceded:
         entry.state, entry.reason = "skipped", "ceded"
     return entry, undo
+
+
+def declares_effects(bundle: Bundle, workflow_id: str) -> bool:
+    """The workflow, or one that it calls at any depth, has a compensable or irreversible node."""
+    reached = [workflow_id]
+    for each in reached:
+        for node in bundle.plans[each].nodes:
+            if node.compensation is not None or node.irreversible:
+                return True
+            called = node.action.workflow_id if isinstance(node.action, SubWorkflow | Map) else None
+            if called and called not in reached:
+                reached.append(called)
+    return False
 
 
 def has_effects(state: RunState) -> bool:

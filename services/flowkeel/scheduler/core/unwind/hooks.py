@@ -19,8 +19,17 @@ from flowkeel.scheduler.core.unwind.approvals import resolve
 from flowkeel.scheduler.core.unwind.attempts import answered, child_unwound, effect_of, task_reported
 from flowkeel.scheduler.core.unwind.audit import AUDITED, apply_audited, audit, note_refusal
 from flowkeel.scheduler.core.unwind.decisions import take_decision
-from flowkeel.scheduler.core.unwind.forks import cede, check_reusable, hand_over, held_elsewhere, inherit
-from flowkeel.scheduler.core.unwind.gathering import begin, has_effects
+from flowkeel.scheduler.core.unwind.forks import (
+    bars_resume,
+    cede,
+    check_reusable,
+    entry_of,
+    hand_over,
+    held_elsewhere,
+    inherit,
+    undoes_child,
+)
+from flowkeel.scheduler.core.unwind.gathering import begin, declares_effects, has_effects
 from flowkeel.scheduler.core.unwind.inputs import visit_ends
 from flowkeel.scheduler.core.unwind.operators import cancel, due_at_ms, operate, tick
 from flowkeel.scheduler.core.unwind.questions import question
@@ -33,9 +42,12 @@ __all__ = [
     "MARK",
     "answered",
     "audit",
+    "bars_resume",
     "begin",
     "cancel",
     "check_reusable",
+    "declares_effects",
+    "entry_of",
     "hand_over",
     "has_effects",
     "held_elsewhere",
@@ -48,6 +60,7 @@ __all__ = [
     "standing",
     "task_reported",
     "tick",
+    "undoes_child",
     "visit_ends",
 ]
 
