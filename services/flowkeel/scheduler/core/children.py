@@ -11,6 +11,7 @@ from flowkeel.scheduler.core.effects import ForgetChild, Send, StartChild
 from flowkeel.scheduler.core.program import Vertex
 from flowkeel.scheduler.core.state import ESCAPED, Execution, RunState
 from flowkeel.scheduler.core.step import Step
+from flowkeel.scheduler.core.unwind import hooks
 
 
 def launch(step: Step, vertex: Vertex, item: int | None) -> None:
@@ -63,7 +64,9 @@ def halt(step: Step, execution: Execution) -> None:
         step.effects.append(cancel_child(step.state, execution))
     else:
         step.effects.append(ForgetChild(execution.child_id))
-        outcomes.cancel(step, execution, {"effect": ESCAPED})
+        may_have = hooks.declares_effects(step.state.program.bundle, execution.vertex.child_workflow or "")
+        child = {"status": "running", "rollup": "none", "hasEffects": may_have}
+        outcomes.cancel(step, execution, {"effect": ESCAPED, "child": child})
 
 
 def _release(step: Step, child_id: str) -> Execution | None:
