@@ -166,6 +166,18 @@ def test_an_edge_carries_data_only_when_it_names_an_input():
     assert [run.given(each) for each in run.running] == [{}, {"x": None}, {"x": {"n": None, "m": 2}}, {}]
 
 
+def test_two_edges_may_feed_one_input_but_neither_value_is_dropped_unseen():
+    def paid(*sources, rule="all_success"):
+        edges = [edge(name, "pay", rule, targetInput="cents") for name in "ab"]
+        return start(flow(*sources, core("pay", "identity"), edges=edges)).finish()
+
+    assert paid(work("a"), work("b", disabled=True)).outputs == {"pay": {"cents": "a"}}
+    assert paid(work("a"), work("b"), rule="any_success").outputs == {"pay": {"cents": "a"}}
+    both = paid(work("a"), work("b"))
+    assert both.status == "failed"
+    assert "'cents': expected a value from one edge, found one from a and one from b" in both.error["message"]
+
+
 def test_results_are_data_and_are_never_evaluated_again():
     run = start(flow(work("a"), work("b", inputs={"x": "{{ run.outputs.a.output }}!"})), inputs={"secret": 1})
     run.succeed("a", "{{ inputs.secret }}")

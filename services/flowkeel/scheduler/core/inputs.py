@@ -3,6 +3,7 @@
 from itertools import chain
 
 from flowkeel.model.bindings import Scope
+from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.evaluation import gather_within
 from flowkeel.model.values import ABSENT, Json, JsonObject, to_text
 from flowkeel.scheduler.core.appliers import graph
@@ -21,11 +22,8 @@ def scope_for(state: RunState, vertex: Vertex, item: int | None) -> Scope:
 
 
 def bound(state: RunState, vertex: Vertex, item: int | None) -> JsonObject:
-    """An absent value leaves its key out. A node's own binding wins over an edge's data."""
-    values: JsonObject = {}
-    for link in vertex.wires:
-        if (value := _carried(state, link)) is not ABSENT and link.edge and link.edge.target_input:
-            values[link.edge.target_input] = value
+    """An absent value leaves its key out."""
+    values = _wired(state, vertex) if vertex.wires else {}
     for index in vertex.histories:
         assert state.loops is not None
         values[state.program.loops[index].declared.history_input or ""] = list(state.loops[index].rounds)
@@ -52,6 +50,21 @@ def inputs_json(state: RunState, execution: Execution) -> str:
     if execution.inputs_json is not None:
         return execution.inputs_json
     return to_text(resolved(state, execution.vertex, execution.item))
+
+
+def _wired(state: RunState, vertex: Vertex) -> JsonObject:
+    """Of two values for one input, either will do only where the rule says that any one edge will."""
+    values: JsonObject = {}
+    senders: dict[str, str] = {}
+    for link in vertex.wires:
+        if (value := _carried(state, link)) is not ABSENT and link.edge and (name := link.edge.target_input):
+            source = state.program.vertices[link.source].id
+            if link.rule not in ("any_success", "any_failed") and senders.setdefault(name, source) != source:
+                found = f"one from {senders[name]} and one from {source}; join them with a core.merge"
+                message = f"input {name!r}: expected a value from one edge, found {found}"
+                raise FlowkeelError("flowkeel.invalid_parameter", message)
+            values[name] = value
+    return values
 
 
 def _carried(state: RunState, link: Link) -> Json:
