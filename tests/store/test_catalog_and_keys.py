@@ -12,15 +12,14 @@ def version(workflow_id, digest):
 
 async def test_only_a_real_change_raises_the_revision(store):
     catalog = store.catalog
-    assert await catalog.snapshot("t") == Snapshot(0, {}, {}, {})
+    assert await catalog.snapshot("t") == Snapshot(0, {}, {})
     first = await catalog.register("t", 0, [version("b", "b1"), version("a", "a1")], {"x.y": b"1"})
     assert [(each.workflow_id, each.name) for each in first[1]] == [("b", "N\0ame"), ("a", "N\0ame")]
     assert await catalog.register("t", 1, [version("b", "b1"), version("a", "a1")], {"x.y": b"1"}) == first
     assert await catalog.register("t", None, [], {"x.y": b"2"}) == (2, [])
     with pytest.raises(RevisionConflict):
         await catalog.register("t", 1, [version("a", "a2")], {"x.y": b"3"})
-    digests = {"a": "a1", "b": "b1"}
-    assert await catalog.snapshot("t") == Snapshot(2, {"a": b"a1", "b": b"b1"}, digests, {"x.y": b"2"})
+    assert await catalog.snapshot("t") == Snapshot(2, {"a": b"a1", "b": b"b1"}, {"x.y": b"2"})
     assert (await catalog.revision("t"), await catalog.revision("other")) == (2, 0)
 
     racing = (catalog.register("new", 0, [version("a", f"a{n}")], {}) for n in range(5))

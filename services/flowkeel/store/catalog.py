@@ -13,10 +13,10 @@ from flowkeel.store.schedules import replace_schedules
 
 _VERSION: Final = "workflow_id, digest, name, label, registered_at_ms, revision"
 _SNAPSHOT: Final = """
-SELECT 'workflow', workflow_id, digest, definition, 0 FROM versions
+SELECT 'workflow', workflow_id, definition, 0 FROM versions
 WHERE tenant = $1 AND latest AND revision > $2
-UNION ALL SELECT 'type', type_id, NULL, declaration, 0 FROM node_types WHERE tenant = $1
-UNION ALL SELECT 'revision', NULL, NULL, NULL, revision FROM catalogues WHERE tenant = $1
+UNION ALL SELECT 'type', type_id, declaration, 0 FROM node_types WHERE tenant = $1
+UNION ALL SELECT 'revision', NULL, NULL, revision FROM catalogues WHERE tenant = $1
 ORDER BY 2
 """
 _LOCK: Final = """
@@ -59,7 +59,6 @@ class Snapshot(Struct):
 
     revision: int
     definitions: dict[str, bytes]  # the latest of each workflow
-    digests: dict[str, str]
     node_types: dict[str, bytes]
 
 
@@ -74,11 +73,10 @@ class Catalog:
 
     async def snapshot(self, tenant: str, after_revision: int = 0) -> Snapshot:
         """Leaves out the definitions that have not changed since `after_revision`."""
-        snapshot = Snapshot(0, {}, {}, {})
-        for kind, name, digest, data, revision in await self._fetch(_SNAPSHOT, tenant, after_revision):
+        snapshot = Snapshot(0, {}, {})
+        for kind, name, data, revision in await self._fetch(_SNAPSHOT, tenant, after_revision):
             if kind == "workflow":
                 snapshot.definitions[name] = data
-                snapshot.digests[name] = digest
             elif kind == "type":
                 snapshot.node_types[name] = data
             else:
