@@ -68,7 +68,8 @@ def test_the_browser_keeps_neither_a_key_nor_anything_that_outlasts_its_session(
     made = sign_in(page, dev, f"{dev.url}/runs")
     (session,) = (each["value"] for each in page.context.cookies() if each["name"] == "flowkeel_session")
     assert made.secret[-64:] not in session
-    assert [post(page, f"{dev.url}/sign-in", key=key).status for key in (session, TOKEN)] == [403, 403]
+    for key in (session, TOKEN, dev.client.create_key("default", "worker-1", ["worker"]).secret):
+        assert post(page, f"{dev.url}/sign-in", key=key).status == 403
     with (
         BlockingClient(dev.address, api_key=session) as client,
         pytest.raises(FlowkeelError, match="session"),

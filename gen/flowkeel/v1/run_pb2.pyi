@@ -33,7 +33,7 @@ class _AttentionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Attention.V
     ATTENTION_OWES_UNDO: _Attention.ValueType  # 2
     """An unwind is unfinished, held or partial."""
     ATTENTION_DEAD_LETTER: _Attention.ValueType  # 3
-    """It failed for good and has not been resumed."""
+    """It failed for good, and was neither resumed nor undone."""
 
 class Attention(_Attention, metaclass=_AttentionEnumTypeWrapper):
     """Why a run needs a person."""
@@ -44,7 +44,7 @@ ATTENTION_WAITS_FOR_INPUT: Attention.ValueType  # 1
 ATTENTION_OWES_UNDO: Attention.ValueType  # 2
 """An unwind is unfinished, held or partial."""
 ATTENTION_DEAD_LETTER: Attention.ValueType  # 3
-"""It failed for good and has not been resumed."""
+"""It failed for good, and was neither resumed nor undone."""
 Global___Attention: _TypeAlias = Attention  # noqa: Y015
 
 class _NodeStatus:
@@ -1325,7 +1325,7 @@ class ResolveInterruptRequest(_message.Message):
     resume_json: _builtins.str
     """Such as `{"action": "accept"}` or `{"answers": {"q1": "blue"}}`."""
     request_id: _builtins.str
-    """An answer to a gate that is sent again with the same id changes nothing."""
+    """An answer that is sent again with the same id changes nothing."""
     def __init__(
         self,
         *,

@@ -13,7 +13,9 @@ async def form(visit: Visit) -> Response:
 
 async def sign_in(visit: Visit) -> Response:
     key, wanted = visit.text("key").strip(), visit.text("next")
-    session = await Engine(visit.upstream, key).open_session()
+    engine = Engine(visit.upstream, key)
+    await engine.list_runs(page_size=1)  # a key that could open no page is turned away here
+    session = await engine.open_session()
     response = see(wanted if wanted.startswith(f"{cookies.ROOT}/") else links.RUNS)
     cookies.keep(visit.request, response, cookies.SESSION, session.token, session.lifetime_s)
     return response
