@@ -181,8 +181,8 @@ class Kubelet:
             started.append(Pod(deployment, objects, folder, self.addresses, self.programs))
             self.pods.append(started[-1])
             started[-1].process.start(wait=False)
-        # A gateway is ready only once a scheduler is.
-        for pod in sorted(started, key=lambda pod: pod.container["name"] == "gateway"):
+        # These two are ready only once a scheduler is.
+        for pod in sorted(started, key=lambda pod: pod.container["name"] in ("gateway", "worker")):
             pod.wait_for("startupProbe")
             pod.wait_for("readinessProbe")
             assert pod.passes("livenessProbe")

@@ -80,9 +80,6 @@ def http_status(kubelet, run_id, key, ca=None):
 
 def check_the_deployment(kubelet, key, ledger, nats, tls=None):
     """Through each scheduler's own address, so that they must relay to one another, and then the gateway."""
-    for pod in kubelet.pods:
-        if pod.container["name"] == "worker":
-            pod.process.wait_for("serving")  # its probes pass before it has declared its node types
     schedulers = [f"127.0.0.1:{pod.port('grpc')}" for pod in kubelet.of("scheduler")]
     with BlockingClient(kubelet.address("scheduler"), api_key=key, tls=tls) as client:
         client.register(*DEFINITIONS)

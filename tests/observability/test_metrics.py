@@ -1,11 +1,13 @@
 """What an engine's metrics say about runs that really took place."""
 
 import asyncio
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
+import aiohttp
 import pytest
 
 from flowkeel.cli.hosting.embedded import embedded
+from flowkeel.cli.hosting.observing import run_observed
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.sdk import Client, NodeError, Worker, node
 from flowkeel.serving.exposition import exposed
@@ -13,6 +15,7 @@ from flowkeel.serving.samples import OTHER
 from tests.observability.scraping import ANY_PORT, scrape
 from tests.sdk.harness import first_event, one_step
 from tests.support.core import core, flow
+from tests.support.servers import free_port
 
 
 @node("t.slow")
@@ -115,6 +118,27 @@ async def test_more_tenants_workflows_and_types_add_no_series_and_lose_no_count(
     assert series(after) == series(before)
     assert (after("runs_ended_total"), after("runs_ended_total", tenant=OTHER, workflow=OTHER)) == (10, 8)
     assert (after("tasks_ended_total"), after("tasks_ended_total", node_type=OTHER)) == (10, 8)
+
+
+async def test_a_worker_is_ready_only_while_an_engine_has_accepted_it():
+    engine_at, probe_at = (f"127.0.0.1:{free_port()}" for _ in range(2))
+    serving = asyncio.create_task(run_observed(Worker([slow], engine_at), probe_at))
+
+    async def until_it_answers(status):
+        while True:
+            with suppress(aiohttp.ClientConnectionError):
+                async with aiohttp.request("GET", f"http://{probe_at}/readyz") as response:
+                    if response.status == status:
+                        return
+            await asyncio.sleep(0.02)
+
+    async with asyncio.timeout(30):
+        await until_it_answers(503)
+        async with embedded("sqlite://:memory:", listen=engine_at):
+            await until_it_answers(200)
+        await until_it_answers(503)
+    serving.cancel()
+    await asyncio.wait([serving])
 
 
 async def test_a_port_that_is_taken_is_refused_by_name():

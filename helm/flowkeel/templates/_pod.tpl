@@ -14,7 +14,7 @@ imagePullSecrets:
 {{- define "flowkeel.portsAndProbes" -}}
 {{- $role := last . -}}
 {{- $alive := "tcpSocket: {port: metrics}" -}}
-{{- $ready := $alive -}}
+{{- $ready := "httpGet: {port: metrics, path: /readyz, scheme: HTTP}" -}}
 ports:
   - {name: metrics, containerPort: {{ include "flowkeel.port" "metrics" }}}
 {{- if eq $role "gateway" }}

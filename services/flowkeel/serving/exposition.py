@@ -40,10 +40,16 @@ async def exposed(address: str, service: str, max_ids: int) -> AsyncIterator[str
         text = await asyncio.to_thread(generate_latest, snapshot)  # the slow part, which runs need not await
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
+    async def readiness(_: web.Request) -> web.Response:
+        if metrics.is_ready is None:
+            raise web.HTTPNotFound
+        return web.Response(status=200 if metrics.is_ready() else 503)
+
     listening.check_free(address)
     host, port = listening.split_address(address)
     application = web.Application()
     application.router.add_get("/metrics", scrape)
+    application.router.add_get("/readyz", readiness)
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
     token = active.set(metrics)

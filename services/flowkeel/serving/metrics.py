@@ -15,6 +15,7 @@ class Metrics:
         self.max_ids = max_ids
         self.sources: list[Callable[[], Iterable[Metric]]] = []
         self.refreshes: list[Callable[[], Awaitable[None]]] = []
+        self.is_ready: Callable[[], bool] | None = None  # for /readyz, in a process with no other port
 
 
 # None unless the process serves metrics, and then nothing is measured.

@@ -51,4 +51,5 @@ async def run_observed(worker: "Worker", metrics_address: str | None) -> None:
     async with observed("worker", metrics_address):
         if metrics := active.get():
             metrics.sources.append(collect)
+            metrics.is_ready = lambda: worker.load[0]
         await worker.run()
