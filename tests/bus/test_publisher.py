@@ -143,6 +143,23 @@ async def test_a_stalled_consumer_holds_nothing_back_and_can_see_its_gap(rig):
     assert json.loads(oldest.data)["openwopseq"] == info.state.first_seq - 1 > 0
 
 
+async def test_a_consumer_that_stalls_within_retention_catches_up_in_each_runs_order(rig):
+    publisher = await rig.publisher()
+    heard = {run_id: [] for run_id in RUNS}
+    async with rig.jetstream() as jetstream:
+        consumer = await jetstream.pull_subscribe("flowkeel.>", "slow")
+        for _ in range(3):
+            await rig.write(publisher, RUNS, *STEP * 5)
+            assert await publisher.drain(10)
+        assert (await consumer.consumer_info()).num_pending == 30 * len(RUNS)
+        while (await consumer.consumer_info()).num_pending:
+            for message in await consumer.fetch(100):
+                event = json.loads(message.data)
+                heard[event["openwoprunid"]].append(event["openwopseq"])
+                await message.ack()
+    assert heard == in_order(30)
+
+
 async def test_without_nats_cursors_still_advance_and_republishing_is_refused(rig):
     publisher = await rig.publisher(await rig.bus(url=None))
     await rig.write(publisher, RUNS, *STEP)
