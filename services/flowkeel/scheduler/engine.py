@@ -103,6 +103,7 @@ class Engine:
             change.answers.append((reply, refusal))
             return
         except Exception:
+            log.exception("the run could not take a command", run_id=run.run_id, kind=type(command).__name__)
             self._crashed(run, command, reply)
             return
         change.records += step.records
@@ -250,7 +251,6 @@ class Engine:
 
     def _crashed(self, run: LiveRun, command: commands.AnyCommand, reply: Reply) -> None:
         """The state may be half changed, so the run is read back. No other run is touched."""
-        log.exception("the run could not take a command", run_id=run.run_id, command=type(command).__name__)
         self.residents.discard(run)
         queued = self.residents.load(run.run_id, run.partition, after_commit=True)
         if isinstance(command, _ENGINE_COMMANDS):
@@ -303,6 +303,11 @@ class Engine:
     def abandoned(self, change: Change) -> None:
         for reply, *_ in (*(change.begins or ()), *change.answers):
             reply(Redo.AT_ONCE)
+
+    def unwritable(self, change: Change) -> None:
+        self._crashed(change.run, commands.Tick(), ignore)
+        for reply, *_ in (*(change.begins or ()), *change.answers):
+            reply(FlowkeelError(_INTERNAL.code, _INTERNAL.message))
 
     def drop(self, partitions: set[int]) -> None:
         self.residents.discard_partitions(partitions)

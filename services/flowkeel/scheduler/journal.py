@@ -32,6 +32,9 @@ class Listener(Protocol):
     def abandoned(self, change: Change) -> None:
         """The change was not written, and never will be."""
 
+    def unwritable(self, change: Change) -> None:
+        """The change cannot be put into a row."""
+
 
 class Journal:
     """A change with no records still takes part, so that a deposed owner answers nothing."""
@@ -95,7 +98,14 @@ class Journal:
             while left > 0 and self._open:
                 changes, rows = self._seal()
                 left -= len(changes)
-                await self._write(changes, rows)
+                try:
+                    await self._write(changes, rows)
+                except Exception:  # the replica now reads all its runs again, and their callers ask anew
+                    for change in changes:
+                        self._listener.abandoned(change)
+                    raise
+            if self._open:  # those that joined a backlog did not ring
+                self._opened.set()
             for _ in range(settling):
                 if not (settled := self._settling.pop(0)).done():
                     settled.set_result(None)
@@ -109,13 +119,19 @@ class Journal:
     def _seal(self) -> tuple[list[Change], dict[Change, LogRow]]:
         changes: list[Change] = []
         rows: dict[Change, LogRow] = {}
+        unwritable: list[Change] = []
         room = _BYTES_PER_COMMIT
         for run, change in self._open.items():
-            change.seal()
+            try:
+                change.seal()
+                data = change.data = encode_records(change.records) if change.records else None
+            except Exception:
+                log.exception("the run's change cannot be written", run_id=run.run_id)
+                unwritable.append(change)
+                continue
             changes.append(change)
-            if change.records:
+            if data:
                 state, partition = run.state, run.partition
-                data = change.data = encode_records(change.records)
                 position = self._positions[partition] = self._positions[partition] + 1
                 rows[change] = LogRow(
                     run.run_id,
@@ -131,10 +147,10 @@ class Journal:
                 room -= len(data)
             if room < 0 or len(changes) == _RUNS_PER_COMMIT:
                 break
-        if len(changes) == len(self._open):
-            self._open = {}
-        else:
-            self._open = dict(list(self._open.items())[len(changes) :])
+        taken = len(changes) + len(unwritable)
+        self._open = {} if taken == len(self._open) else dict(list(self._open.items())[taken:])
+        for change in unwritable:
+            self._listener.unwritable(change)
         return changes, rows
 
     async def _write(self, changes: list[Change], rows: dict[Change, LogRow]) -> None:

@@ -88,6 +88,9 @@ class Publisher:
         self._work.set()
 
     async def run(self) -> None:
+        for follower in self._followers.values():  # a `run` that failed may have had rows in hand
+            self._take(follower)
+            follower.unread_until = follower.head
         async with asyncio.TaskGroup() as group:
             group.create_task(self._keep_saving())
             while True:
