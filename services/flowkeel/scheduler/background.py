@@ -11,6 +11,7 @@ from flowkeel.wire.errors import RETRYABLE_CODES
 
 Result = TypeVar("Result")
 RETRY_S: Final = 0.1
+_RESTART_S: Final = 1.0
 
 log = structlog.get_logger()
 
@@ -27,6 +28,21 @@ class Background:
         self._tasks[task] = None
         task.add_done_callback(self._finished)
         return task
+
+    def keep(self, loop: Callable[[], Awaitable[None]], clean_up: Callable[[], None] = lambda: None) -> None:
+        """Start the loop again whenever it fails: without it, the process would look well and do nothing."""
+
+        async def restart() -> None:
+            while not self._closed:
+                try:
+                    await loop()
+                    return
+                except Exception:
+                    log.exception("a loop failed, and starts again", loop=loop.__qualname__)
+                clean_up()
+                await asyncio.sleep(_RESTART_S)
+
+        self.spawn(restart())
 
     def every(self, interval_s: float, work: Callable[[], Awaitable[None]]) -> None:
         """A round that fails is logged, and the next one takes place all the same."""

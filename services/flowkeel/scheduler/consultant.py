@@ -68,13 +68,13 @@ class Consultant:
         if not asked:
             return
         try:
-            decisions = await self._decider(questions)
+            answered = list(zip(asked, await self._decider(questions), strict=True))
         except Exception as error:  # whatever it is, giving up would leave every unwind waiting for good
             self._wait_out(error, [run for run, _ in asked])
             await asyncio.sleep(RETRY_S)
             return
         self._away = False
-        for (run, record_count), decision in zip(asked, decisions, strict=True):
+        for (run, record_count), decision in answered:
             if run.consults and not run.discarded and run.state.record_count == record_count:
                 action, reply = run.consults.pop(0)
                 command = UnwindDecided(decision, action)

@@ -84,13 +84,14 @@ class Membership:
         """Apart from `run`, so that a slow hand-over cannot let the lease lapse."""
         while True:
             await self._to_hand_over.wait()
-            self._to_hand_over.clear()
             partitions = set(self._handing_over)
             await self._holder.hand_over(partitions)
             # Without the release they are taken back at the next renewal, and handed over again.
             with contextlib.suppress(StoreUnavailable):
                 await self._leases.release(self.replica_id, sorted(partitions))
             self._handing_over -= partitions
+            if not self._handing_over:  # only now, so that a hand-over that failed is taken up again
+                self._to_hand_over.clear()
             self.look_again()
 
     async def leave(self) -> None:

@@ -83,17 +83,17 @@ class Replica:
         """Without `rounds` nothing is periodic, which suits only a lone replica that nothing can fail."""
         world, background = self.world, self.background
         engine, membership = self.engine, self._membership
-        for loop in (engine.journal, engine.consultant, self.reader, self.publisher, self._admissions):
-            background.spawn(loop.run())
+        # Runs may be ahead of their logs by changes that a failed journal dropped, so all are read again.
+        background.keep(engine.journal.run, lambda: self.lose(set(membership.held)))
+        for part in (engine.consultant, self.reader, self.publisher, self._admissions):
+            background.keep(part.run)
         await membership.join()
         if not rounds:
             return
-        for work in (membership.run(), membership.run_hand_overs(), self.schedules.run()):
-            background.spawn(work)
+        for loop in (membership.run, membership.run_hand_overs, self.schedules.run):
+            background.keep(loop)
         if keep_ms := self.settings.retention_ms:
-            background.spawn(
-                Retention(world.store, keep_ms, self.router.open.__contains__, world.now_ms).run()
-            )
+            background.keep(Retention(world.store, keep_ms, self.router.open.__contains__, world.now_ms).run)
         background.every(1, self._wake_and_evict)
         background.every(2, self._admissions.sweep)
         background.every(_REREAD_S, engine.residents.read_again)

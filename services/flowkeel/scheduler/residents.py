@@ -12,13 +12,14 @@ from flowkeel.scheduler.journal import Journal
 from flowkeel.scheduler.live_run import Change, LiveRun
 from flowkeel.scheduler.occupancy import Occupancy, overloaded
 from flowkeel.scheduler.reader import Reader
-from flowkeel.scheduler.requests import Redo, Reply, RunRequest
+from flowkeel.scheduler.requests import Await, Begin, Redo, Reply, RunRequest
 from flowkeel.store.rows import BUSY
 
 # A run with a timer this near stays; the index of due times is read further ahead than it is polled.
 STAY_FOR_TIMER_MS: Final = 4000
 _IDLE_MS: Final = 1000
 _QUEUED_PER_RUN: Final = 100_000
+_LOADING: Final = 100_000
 
 Queued = list[tuple[RunRequest, Reply]]
 # Gets the run, or None when there is none, with why not to run it and the requests that waited.
@@ -103,6 +104,10 @@ class Residents:
                 self.load(run_id, partition)
 
     def enqueue(self, run_id: str, partition: int, request: RunRequest, reply: Reply) -> None:
+        # Only these come by the thousand from one caller, and whoever sent one sends it again.
+        if len(self.loading) >= _LOADING and isinstance(request, Begin | Await):
+            reply(overloaded("too many runs wait to be read from the database"))
+            return
         queued = self.load(run_id, partition)
         if len(queued) < _QUEUED_PER_RUN:
             queued.append((request, reply))
