@@ -65,7 +65,7 @@ class _AckParser(Parser):
 
     def __init__(self, connection: "Connection") -> None:
         super().__init__(connection)
-        ack = rb"MSG %b(\d+) \d+ \d+\r\n%b.*\n" % (re.escape(connection.ack_prefix), re.escape(_STORED))
+        ack = rb"MSG %b(\d+) \d+ +\d+\r\n%b.*\n" % (re.escape(connection.ack_prefix), re.escape(_STORED))
         self._run = re.compile(b"(?:%b)++" % ack).match
         self._numbers = re.compile(ack).findall
 

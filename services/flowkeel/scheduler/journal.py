@@ -19,6 +19,8 @@ from flowkeel.store.store import Store
 _RUNS_PER_COMMIT: Final = 2000
 _BYTES_PER_COMMIT: Final = 16 * MIB
 _DEFER_S: Final = 0.02
+_CROWD_PAUSE_S: Final = 0.001
+_CROWD_PAUSES: Final = 10
 
 log = structlog.get_logger()
 
@@ -47,6 +49,7 @@ class Journal:
         self._opened = asyncio.Event()
         self._deferred: dict[LiveRun, Change] = {}
         self._deferring = False
+        self.single_calls = 0  # unary starts since the last commit
         self._settling: list[asyncio.Future[None]] = []
         self.epochs: dict[int, int] = {}
         self._positions: dict[int, int] = {}
@@ -92,6 +95,7 @@ class Journal:
     async def run(self) -> None:
         while True:
             await self._opened.wait()
+            await self._let_crowd_in()
             self._opened.clear()
             settling = len(self._settling)
             left = len(self._open)
@@ -109,6 +113,14 @@ class Journal:
             for _ in range(settling):
                 if not (settled := self._settling.pop(0)).done():
                     settled.set_result(None)
+
+    async def _let_crowd_in(self) -> None:
+        """gRPC accepts one call per turn of the loop, so a crowd of them would get many tiny commits."""
+        for _ in range(_CROWD_PAUSES):
+            calls, self.single_calls = self.single_calls, 0
+            if calls < 2:
+                return
+            await asyncio.sleep(_CROWD_PAUSE_S)
 
     def _reopen_deferred(self) -> None:
         self._deferring = False
@@ -201,7 +213,10 @@ class Journal:
             commit.epochs[run.partition] = self.epochs[run.partition]
             if run.stored is None:
                 _create(commit, change)
-            elif change.standing != run.stored:
+            # Retention may delete a run that is at rest, and only a write to its row would notice.
+            elif change.standing != run.stored or (
+                change.records and run.stored.ended_at_ms is not None and run.stored.wake_at_ms is None
+            ):
                 commit.changed.append((run.run_id, change.standing))
                 if run.state.slot and change.standing.ended_at_ms is not None:
                     commit.slots_left.append(run.run_id)

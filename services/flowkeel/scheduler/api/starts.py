@@ -53,6 +53,7 @@ def fingerprint(*parts: Any) -> str:
 class Starts:
     def __init__(self, replica: Replica) -> None:
         self._router = replica.router
+        self._journal = replica.engine.journal
         self._now_ms = replica.world.now_ms
         self._limits = replica.settings.limits
 
@@ -67,6 +68,7 @@ class Starts:
     async def create_run(
         self, request: run_pb2.CreateRunRequest, caller: Caller
     ) -> run_pb2.CreateRunResponse:
+        self._journal.single_calls += 1
         response = run_pb2.CreateRunResponse()
         _fill_created(response, *await _once(self._create, request, caller))
         return response
