@@ -2,10 +2,12 @@
 
 import asyncio
 from dataclasses import replace
+from unittest.mock import patch
 
 from flowkeel.model import attention
 from flowkeel.model.ids import scheduled_run_id
 from flowkeel.model.values import decode, to_text
+from flowkeel.scheduler import journal
 from flowkeel.v1 import schedule_pb2
 from tests.simulation.faults import Faults
 from tests.simulation.people import People
@@ -220,4 +222,6 @@ class Scenario:
 
 def simulate(seed, trace=None):
     """Returns the stage, with what was seen on it and its digest. Raises a Violation."""
-    return play(lambda rig: Scenario(rig).play(), seed, trace)
+    # So few runs would otherwise never make a backlog that takes several commits.
+    with patch.object(journal, "_RUNS_PER_COMMIT", journal._RUNS_PER_COMMIT if seed % 4 else 2):
+        return play(lambda rig: Scenario(rig).play(), seed, trace)
