@@ -30,14 +30,20 @@ def resident_mib(process):
     return psutil.Process(process.pid).memory_info().rss / MIB
 
 
-async def sampled(processes, work):
+def private_mib(process):
+    """Without the pages of files, which the kernel takes back as it likes and which could hide a leak."""
+    memory = psutil.Process(process.pid).memory_info()
+    return (memory.rss - memory.shared) / MIB
+
+
+async def sampled(processes, work, size_of=resident_mib):
     """The result of `work`, and each process's memory while it lasted."""
     samples = {process: [] for process in processes}
     task = asyncio.ensure_future(work)
     while not task.done():
         await asyncio.wait([task], timeout=SAMPLE_S)
         for process in processes:
-            samples[process].append(resident_mib(process))
+            samples[process].append(size_of(process))
     return task.result(), samples
 
 
@@ -77,7 +83,7 @@ async def flat(seconds):
         workloads = (workflows.chain(3), workflows.saga(2), workflows.parent_and_child())
         calls = [await deployment.prepare(workload) for workload in workloads]
         load = asyncio.gather(*(per_second(call, IN_FLIGHT // len(calls), seconds, 0) for call in calls))
-        rates, samples = await sampled(deployment.cluster.processes, load)
+        rates, samples = await sampled(deployment.cluster.processes, load, private_mib)
         yield Figure(f"full load for {seconds} s", round(sum(rates)), "runs/s")
         for process, sizes in samples.items():
             fifth = len(sizes) // 5

@@ -16,13 +16,28 @@ import nats
 import psutil
 import uvloop
 
-from tests.support.cluster import Cluster
+from tests.support.cluster import FLOWKEEL, Cluster
 from tests.support.servers import Nats, Postgres
 
 NODES = Path(__file__).with_name("nodes.py")
 KEEPING_UP_S = 1.0
 
-_EVENTS_LOGGED = "SELECT coalesce(sum(n), 0) FROM (SELECT max(next_sequence) AS n FROM flowkeel.log GROUP BY run_id) AS runs"
+_EVENTS_LOGGED = """
+SELECT coalesce(sum(n), 0) FROM (SELECT max(next_sequence) AS n FROM flowkeel.log GROUP BY run_id) AS runs
+"""
+
+
+class _OneProcess(Cluster):
+    """`flowkeel dev` beside the worker, since only one process may open a SQLite file."""
+
+    def __init__(self, database_url, nats_url, **options):
+        super().__init__(database_url, nats_url, **options)
+        stores = ["--database", database_url, "--nats", nats_url]
+        self.scheduler.command = [*FLOWKEEL, "dev", "--listen", self.address, "--http", "", *stores]
+
+    @property
+    def processes(self):
+        return [self.scheduler, self.worker]
 
 
 @dataclass
@@ -63,7 +78,8 @@ class Rig:
 
     async def _events_logged(self):
         if self.database_url.startswith("sqlite:"):
-            with closing(sqlite3.connect(self.database_url.removeprefix("sqlite:///"))) as connection:
+            self.cluster.scheduler.kill()  # it holds the file's lock
+            with closing(sqlite3.connect(self.database_url.removeprefix("sqlite://"))) as connection:
                 return connection.execute(_EVENTS_LOGGED.replace("flowkeel.", "")).fetchone()[0]
         connection = await asyncpg.connect(self.database_url)
         logged = await connection.fetchval(_EVENTS_LOGGED)
@@ -76,11 +92,12 @@ async def deployed(postgres_settings=None, *, sqlite=False, **options):
     """`options` are those of Cluster."""
     with ExitStack() as stack:
         if sqlite:
-            database_url = f"sqlite:///{stack.enter_context(TemporaryDirectory())}/flowkeel.db"
+            database_url = f"sqlite://{stack.enter_context(TemporaryDirectory())}/flowkeel.db"
         else:
             database_url = stack.enter_context(Postgres(**postgres_settings or {})).create_database()
         bus = stack.enter_context(Nats())
-        cluster = stack.enter_context(Cluster(database_url, bus.url, nodes=[NODES], **options))
+        kind = _OneProcess if sqlite else Cluster
+        cluster = stack.enter_context(kind(database_url, bus.url, nodes=[NODES], **options))
         async with cluster.client() as client:
             yield Rig(cluster, database_url, bus.url, client)
 

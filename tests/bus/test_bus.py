@@ -3,6 +3,7 @@ import asyncio
 import pytest
 from structlog.testing import capture_logs
 
+from flowkeel.bus.connection import Connection, Window
 from flowkeel.bus.open import BusSettings, open_bus
 from flowkeel.model.errors import FlowkeelError
 from tests.support.certificates import issue_certificates
@@ -82,3 +83,15 @@ async def test_settings_that_cannot_work_are_refused(nats_server, tmp_path, sett
     with pytest.raises(FlowkeelError, match=cause) as caught:
         await open_bus(BusSettings(**{"url": nats_server.url, **settings}))
     assert "s3cret" not in caught.value.message
+
+
+async def test_the_servers_acknowledgements_are_read_many_at_a_time(rig, monkeypatch):
+    bus, batches, note_stored = await rig.bus(), [], Window.note_stored
+
+    def counted(window, numbers):
+        batches.append(numbers)
+        note_stored(window, numbers)
+
+    monkeypatch.setattr(Window, "note_stored", counted)
+    monkeypatch.setattr(Connection, "_process_msg", None)  # nats-py's way, one at a time
+    assert await bus.publish([rig.writer.row("t/a", *["node.started"] * 20)]) == sum(map(len, batches)) == 20

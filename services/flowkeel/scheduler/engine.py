@@ -57,6 +57,8 @@ class Surroundings(Protocol):
 
     def perform(self, change: Change) -> None: ...
 
+    def committing(self) -> None: ...
+
     def committed(self, commit: Commit) -> None: ...
 
     def lose(self, partitions: set[int]) -> None: ...
@@ -80,7 +82,7 @@ class Engine:
         self._surroundings = surroundings
         self._background = background
         self._now_ms = now_ms
-        self.journal = Journal(store, self, occupancy.grew)
+        self.journal = Journal(store, self, occupancy.grew, surroundings.committing)
         self.residents = Residents(reader, self.journal, occupancy, background, self._arrived)
         self.consultant = Consultant(decider, self.decide, now_ms)
         self.waiters = Waiters()

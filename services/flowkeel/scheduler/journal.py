@@ -1,4 +1,4 @@
-"""Group commit. All that arrives while one commit is in flight goes in the next, with no linger."""
+"""Group commit. All that arrives while one commit is in flight goes in the next. A lone run never waits."""
 
 import asyncio
 from collections.abc import Callable
@@ -41,10 +41,17 @@ class Listener(Protocol):
 class Journal:
     """A change with no records still takes part, so that a deposed owner answers nothing."""
 
-    def __init__(self, store: Store, listener: Listener, grew: Callable[[LiveRun, int], None]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        listener: Listener,
+        grew: Callable[[LiveRun, int], None],
+        committing: Callable[[], None],
+    ) -> None:
         self._store = store
         self._listener = listener
         self._grew = grew
+        self._committing = committing
         self._open: dict[LiveRun, Change] = {}
         self._opened = asyncio.Event()
         self._deferred: dict[LiveRun, Change] = {}
@@ -74,7 +81,7 @@ class Journal:
         return change
 
     def defer(self, run: LiveRun) -> None:
-        """The run is about to change again, so let the two share a row. It waits _DEFER_S at most."""
+        """The run is about to change again, so let the two share a row. It waits about _DEFER_S."""
         if not self._settling and (change := self._open.pop(run, None)):
             self._deferred[run] = change
             if not self._deferring:
@@ -168,6 +175,7 @@ class Journal:
     async def _write(self, changes: list[Change], rows: dict[Change, LogRow]) -> None:
         while changes:
             commit = self._assemble(changes, rows)
+            self._committing()
             began = self.writing_since = perf_counter()
             try:
                 await self._commit(commit)

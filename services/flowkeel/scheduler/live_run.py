@@ -81,7 +81,10 @@ class Change:
     def seal(self) -> None:
         """Note where the run stands after exactly these records."""
         state = self.run.state
-        status, compensation_status, attention, busy, self.due_at_ms, ended_at_ms = machine.standing(state)
-        wake_at_ms = BUSY if busy else self.due_at_ms
-        self.standing = Standing(status, compensation_status, attention, wake_at_ms, ended_at_ms)
+        now = machine.standing(state)
+        self.due_at_ms = now.due_at_ms
+        wake_at_ms = BUSY if now.busy else now.due_at_ms
+        self.standing = Standing(
+            now.status, now.compensation_status, now.attention, wake_at_ms, now.ended_at_ms
+        )
         self.next_sequence = state.next_sequence

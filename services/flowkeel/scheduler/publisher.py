@@ -16,7 +16,8 @@ from flowkeel.store.store import Store
 _QUEUE_BYTES: Final = 16 * MIB
 _ROW_OVERHEAD_BYTES: Final = 200
 _READ_BYTES: Final = MIB
-_GATHER_S: Final = 0.005  # a window costs as much as a dozen events, and competes with the runs
+_ENOUGH_ROWS: Final = 24
+_GATHER_S: Final = 0.01  # a window costs as much as a dozen events, and competes with the runs
 _SAVE_EVERY_S: Final = 0.25
 _RETRY_S: Final = 0.25
 _REPUBLISH_PATIENCE_S: Final = 15.0
@@ -46,6 +47,7 @@ class Publisher:
         self._advanced = asyncio.Event()
         self._idle = asyncio.Event()
         self._turn = 0
+        self._gathered_rows = 0
         self._gathering: asyncio.TimerHandle | None = None
 
     @property
@@ -77,14 +79,21 @@ class Publisher:
                 follower.queue.append(row)
                 follower.queued_bytes += size
                 self._room -= size
+        self._gathered_rows += len(rows)
         if rows and self._gathering is None:
             self._gathering = asyncio.get_running_loop().call_later(_GATHER_S, self.hurry)
+
+    def use_lull(self) -> None:
+        """A commit is going out, and rendering events while it is in flight delays no run."""
+        if self._gathered_rows >= _ENOUGH_ROWS:
+            self.hurry()
 
     def hurry(self) -> None:
         """Gather no longer, as when a parent waits for one of these events."""
         if self._gathering:
             self._gathering.cancel()
             self._gathering = None
+        self._gathered_rows = 0
         self._work.set()
 
     async def run(self) -> None:

@@ -137,6 +137,9 @@ class Replica:
         if state.slot and change.records and (has_ended or change.begins):
             self._admissions.touch(state.slot[0])
 
+    def committing(self) -> None:
+        self.publisher.use_lull()
+
     def committed(self, commit: Commit) -> None:
         self.publisher.offer(commit.log)
 
@@ -185,7 +188,7 @@ class Replica:
             broker.pump_all()
 
     def _handle(self, key: str, partition: int, request: Request, reply: Reply) -> None:
-        if isinstance(request, Offer | Stop):
+        if type(request) is Offer or type(request) is Stop:
             self.homes.handle(key, request, reply)
         else:
             self.engine.handle(key, partition, request, reply)

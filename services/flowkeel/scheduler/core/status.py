@@ -1,13 +1,13 @@
 """Where a run stands, in constant time."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from flowkeel.model.attention import DEAD_LETTER, OWES_UNDO, WAITS_FOR_INPUT
 from flowkeel.scheduler.core.state import RunState
 from flowkeel.scheduler.core.unwind import hooks
 
 
-class Standing(NamedTuple):
+class Standing(Struct, gc=False):
     status: str
     compensation_status: str
     attention: int

@@ -174,7 +174,7 @@ class Broker:
         return queue
 
     def _pump(self, queue: TypeQueue) -> None:
-        while self._start_one(queue):
+        while queue.waiting and self._start_one(queue):
             pass
 
     def _start_one(self, queue: TypeQueue) -> bool:
