@@ -3,6 +3,8 @@
 import asyncio
 from collections import defaultdict
 
+from msgspec.structs import astuple
+
 from flowkeel.model.attention import OWES_UNDO
 from flowkeel.model.ids import run_of_token
 from flowkeel.model.limits import DEFAULT_LIMITS
@@ -137,7 +139,7 @@ class History:
             run.tokens.update(_awaited_tokens(state))
 
     def _check_standing(self, run):
-        status, rollup, attention, busy, due_at_ms, ended_at_ms = machine.standing(run.state)
+        status, rollup, attention, busy, due_at_ms, ended_at_ms = astuple(machine.standing(run.state))
         folded = type(run.standing)(status, rollup, attention, BUSY if busy else due_at_ms, ended_at_ms)
         self._expect(run.standing == folded, "a run's row agrees with its log", run.standing, folded)
         waits = status not in ("running", "cancelling") or due_at_ms or machine.outstanding(run.state)

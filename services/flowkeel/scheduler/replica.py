@@ -188,7 +188,7 @@ class Replica:
             broker.pump_all()
 
     def _handle(self, key: str, partition: int, request: Request, reply: Reply) -> None:
-        if type(request) is Offer or type(request) is Stop:
+        if isinstance(request, (Offer, Stop)):
             self.homes.handle(key, request, reply)
         else:
             self.engine.handle(key, partition, request, reply)
