@@ -82,7 +82,9 @@ def report(rows, results):
             print(f"| {row.title} | {ours:,.{digits}f} | not measured | | {row.goal}x | {row.floor}x | |")
             continue
         best = (max if row.is_rate else min)(peers, key=peers.get)
-        ratio = ours / peers[best]
+        # Round by round, since a shared machine's speed drifts between rounds.
+        pairs = zip(results["flowkeel", row.ours], results[best, row.theirs], strict=True)
+        ratio = median(one[row.figure] / other[row.figure] for one, other in pairs)
         verdict = (
             "goal" if row.meets(ratio, row.goal) else "floor" if row.meets(ratio, row.floor) else "SHORT"
         )
