@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import socket
+from base64 import b64decode
 
 import pytest
 from aiohttp import web
@@ -39,6 +40,8 @@ class Site:
             return web.Response(body=gzip.compress(b"x" * 2_000_000), headers={"Content-Encoding": "gzip"})
         if request.path == "/labelled":
             return web.Response(body=b"\xef\xbb\xbf[1]", headers={"Content-Type": request.query["as"]})
+        if request.path == "/binary":
+            return web.Response(body=b"\x89PNG\xff\0 " + request.headers["Authorization"].encode())
         if request.path == "/drop":
             request.transport.abort()
         echo = seen | {"token": request.headers.get("Authorization", "").removeprefix("Bearer ")}
@@ -143,6 +146,11 @@ async def test_a_failure_is_declared_only_when_nothing_can_have_changed(site, me
 async def test_an_odd_encoding_does_not_fail_a_request_that_worked(site, label, body):
     outputs = await call([site], f"{site.url}/labelled", method="POST", query={"as": label})
     assert outputs["body"] == body
+
+
+async def test_a_binary_response_keeps_its_bytes_but_not_the_secret(site, credential):
+    outputs = await call([site], f"{site.url}/binary", credential=credential)
+    assert (outputs["body"], b64decode(outputs["bodyBase64"])) == (None, b"\x89PNG\xff\0 [REDACTED]")
 
 
 async def test_a_map_and_its_undo_take_a_credential_that_no_input_can_choose(flowkeel, site, credential):

@@ -5,6 +5,7 @@ never left, or the server turned it down. Any other leaves the outcome unknown.
 """
 
 import asyncio
+from base64 import b64encode
 from codecs import BOM_UTF8
 from contextlib import suppress
 from typing import Any, Final
@@ -134,9 +135,12 @@ class Exchange:
                 message = f"the response: the limit max_response_bytes is {limit}, found at least {len(data)}"
                 raise self._failure("payload_too_large", message, {"status": response.status})
         status = response.status
-        outputs: JsonObject = self._secrets.scrub(
-            {"status": status, "headers": _headers_of(response), "body": _body_of(response, bytes(data))}
-        )
+        outputs: JsonObject = self._secrets.scrub({"status": status, "headers": _headers_of(response)})
+        try:
+            outputs["body"] = self._secrets.scrub(_body_of(response, bytes(data)))
+        except UnicodeError:
+            masked = self._secrets.scrub_text(data.decode("latin-1")).encode("latin-1")
+            outputs |= {"body": None, "bodyBase64": b64encode(masked).decode()}
         if 200 <= status < 300 or status == 304:
             return outputs
         message = f"{self._method} {self._url.origin()}: expected a 2xx status, found {status}"
@@ -177,12 +181,12 @@ def _headers_of(response: aiohttp.ClientResponse) -> dict[str, str]:
 
 
 def _body_of(response: aiohttp.ClientResponse, data: bytes) -> Json:
-    """The request has had its effect, so a malformed body is passed on as text and fails nothing."""
+    """The request has had its effect, so malformed JSON is passed on as text and fails nothing."""
     if not data:
         return None
     if _is_json(response.content_type):
         with suppress(msgspec.DecodeError, UnicodeError, ArithmeticError, RecursionError):
             return decode(data.removeprefix(BOM_UTF8))
     with suppress(LookupError, ValueError):  # a charset that is unknown, or is not for text
-        return data.decode(response.charset or "utf-8", "replace")
-    return data.decode("utf-8", "replace")
+        return data.decode(response.charset or "utf-8")
+    return data.decode()
