@@ -6,7 +6,7 @@ from tests.support.core import core, edge, flow, retry
 NODE_TYPES = [
     NodeType("sim.work", accepts_any=True),
     NodeType("sim.undo", accepts_any=True),
-    NodeType("sim.scarce", accepts_any=True, throttle=Throttle(CircuitBreaker(3, 300), 2, RateLimit(4, 200))),
+    NodeType("sim.scarce", accepts_any=True, throttle=Throttle(CircuitBreaker(1, 500), 2, RateLimit(4, 200))),
 ]
 SIGNAL = "paid"
 TRIGGER = "tick"
