@@ -85,5 +85,5 @@ class Backlog:
             if row.attention & WAITS_FOR_INPUT:
                 asking[labels] += row.runs
         yield gauge("unwinds_owed", "Runs with effects still to undo.", (*WORKFLOW, "status"), owed)
-        yield gauge("dead_letters", "Runs that failed for good and were not resumed.", WORKFLOW, dead)
+        yield gauge("dead_letters", "Failed runs that were neither resumed nor undone.", WORKFLOW, dead)
         yield gauge("runs_awaiting_people", "Runs with an open approval or question.", WORKFLOW, asking)
