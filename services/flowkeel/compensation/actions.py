@@ -5,7 +5,7 @@ from typing import Final, Literal
 
 from flowkeel.compensation.attempts import give_up
 from flowkeel.compensation.draft import Draft
-from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.errors import FlowkeelError, conflict
 from flowkeel.model.unwind import ACTIVE, DISCHARGED, FAILED, STUCK, Entry, Request
 
 MAX_OPEN_WAIVERS: Final = 100
@@ -21,7 +21,7 @@ def act(draft: Draft, request: Request) -> None:
             details={"planVersion": version},
         )
     if draft.change.terminated and request.approval is None:
-        raise _conflict("expected an open plan, found one that an operator terminated")
+        raise conflict("expected an open plan, found one that an operator terminated")
     _ACTIONS[request.kind](draft, request)
 
 
@@ -31,13 +31,13 @@ def _retry(draft: Draft, request: Request) -> None:
         return
     entry = _named(draft, request)
     if entry.kind == "irreversible":
-        raise _conflict(f"entry {entry.ordinal} is irreversible, so it can only be skipped")
+        raise conflict(f"entry {entry.ordinal} is irreversible, so it can only be skipped")
     if entry.unresolved:
-        raise _conflict(f"the inputs of entry {entry.ordinal} did not resolve: substitute or skip it")
+        raise conflict(f"the inputs of entry {entry.ordinal} did not resolve: substitute or skip it")
     if entry.state in STUCK:
         _reopen(draft, entry)
     elif not draft.change.hold:
-        raise _conflict(f"expected entry {entry.ordinal} to be held or failed, found it {_word(entry)}")
+        raise conflict(f"expected entry {entry.ordinal} to be held or failed, found it {_word(entry)}")
     draft.change.hold = ""
 
 
@@ -45,7 +45,7 @@ def _substitute(draft: Draft, request: Request) -> None:
     entry = _named(draft, request)
     if entry.kind != "inverse":
         found = "is irreversible" if entry.kind == "irreversible" else "unwinds a child run: act on that run"
-        raise _conflict(f"expected an entry with an inverse, but entry {entry.ordinal} {found}")
+        raise conflict(f"expected an entry with an inverse, but entry {entry.ordinal} {found}")
     draft.raise_version()
     draft.change.hold = ""
     entry.unresolved = False
@@ -80,7 +80,7 @@ def _waive(draft: Draft, entry: Entry) -> None:
 
 def _terminate(draft: Draft, _request: Request) -> None:
     if not draft.tally.owed:
-        raise _conflict("expected a plan with something still owed, found nothing left to terminate")
+        raise conflict("expected a plan with something still owed, found nothing left to terminate")
     if draft.tally.guarded or draft.approves_all:
         _ask_waiver(draft, "terminate", None)
     else:
@@ -101,9 +101,9 @@ def _close_plan(draft: Draft) -> None:
 def _ask_waiver(draft: Draft, subject: Literal["skip", "terminate"], ordinal: int | None) -> None:
     waivers = [(other.subject, other.ordinal) for other in draft.approvals if other.subject != "inverse"]
     if (subject, ordinal) in waivers:
-        raise _conflict(f"this {subject} already awaits approval")
+        raise conflict(f"this {subject} already awaits approval")
     if subject == "skip" and len(waivers) >= MAX_OPEN_WAIVERS:
-        raise _conflict(f"at most {MAX_OPEN_WAIVERS} waivers may await approval: answer some first")
+        raise conflict(f"at most {MAX_OPEN_WAIVERS} waivers may await approval: answer some first")
     draft.ask(subject, ordinal)
 
 
@@ -144,18 +144,14 @@ def _named(draft: Draft, request: Request) -> Entry:
             "not_found", f"expected an ordinal below {draft.tally.total}, found {request.ordinal}"
         )
     if entry.state in DISCHARGED:
-        raise _conflict(f"expected entry {entry.ordinal} to be still owed, found it {entry.state}")
+        raise conflict(f"expected entry {entry.ordinal} to be still owed, found it {entry.state}")
     if entry.state == "running":
-        raise _conflict(f"an attempt at entry {entry.ordinal} is out: wait for its outcome")
+        raise conflict(f"an attempt at entry {entry.ordinal} is out: wait for its outcome")
     return entry
 
 
 def _word(entry: Entry) -> str:
     return "between attempts" if entry.state == "waiting" else entry.state
-
-
-def _conflict(message: str) -> FlowkeelError:
-    return FlowkeelError("run_state_conflict", message)
 
 
 _ACTIONS: Final[dict[str, Callable[[Draft, Request], None]]] = {

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.errors import conflict
 from flowkeel.model.unwind import (
     PAUSED,
     Announcement,
@@ -36,7 +36,7 @@ class Draft:
         """
         if any(each.subject == "skip" and each.ordinal == entry.ordinal for each in self.change.opened):
             message = f"the turn of entry {entry.ordinal} has just come: look at the plan again"
-            raise FlowkeelError("run_state_conflict", message)
+            raise conflict(message)
         self.tally.count(entry, -1)
         entry.out_of_turn = entry.out_of_turn or entry.state in ("failed", "held")
         entry.state, entry.reason, entry.setback = state, reason, ""

@@ -47,3 +47,8 @@ class FlowkeelError(Exception):
 
     def as_failure(self) -> Failure:
         return Failure(self.code, self.message, self.details or None, retryable=False)
+
+
+def conflict(message: str, details: dict[str, Any] | None = None) -> FlowkeelError:
+    """The request is sound, but not for a run that stands as this one does."""
+    return FlowkeelError("run_state_conflict", message, details=details)

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from heapq import heappop, heappush
-from typing import Final
+from typing import Final, Protocol, TypeVar
 
+Key = TypeVar("Key")
 Successors = Sequence[Sequence[int]]
 
 _MAX_CYCLES: Final = 20
@@ -48,7 +49,13 @@ def _cycle_among_waiting(successors: Successors, waiting_for: list[int]) -> list
     return cycle[first:] + cycle[:first]
 
 
-def reachable(successors: Successors, starts: Iterable[int]) -> set[int]:
+class _ByVertex(Protocol[Key]):
+    """A list by number, or a mapping by name."""
+
+    def __getitem__(self, vertex: Key, /) -> Iterable[Key]: ...
+
+
+def reachable(successors: _ByVertex[Key], starts: Iterable[Key]) -> set[Key]:
     seen = set(starts)
     pending = list(seen)
     while pending:

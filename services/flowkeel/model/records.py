@@ -9,6 +9,7 @@ from flowkeel.model.values import encode, exact_number
 
 PRIVATE: Final = -1
 TERMINAL_TYPES: Final = frozenset({"run.completed", "run.failed", "run.cancelled"})
+TERMINAL_STATUSES: Final = frozenset(name.removeprefix("run.") for name in TERMINAL_TYPES)
 
 
 class Record(Struct, array_like=True, gc=False):

@@ -12,7 +12,7 @@ from typing import Any, Final
 from flowkeel.bus.bus import Bus
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import tenant_of
-from flowkeel.model.records import TERMINAL_TYPES
+from flowkeel.model.records import TERMINAL_STATUSES
 from flowkeel.scheduler.background import Background, persist
 from flowkeel.scheduler.core import views
 from flowkeel.scheduler.core.commands import ChildEnded, ChildOutcome, ChildRefused
@@ -24,7 +24,6 @@ from flowkeel.scheduler.router import Router
 from flowkeel.store.store import Store
 from flowkeel.wire.errors import RETRYABLE_CODES
 
-_ENDED: Final = frozenset(event_type.removeprefix("run.") for event_type in TERMINAL_TYPES)
 _RETRY_START_S: Final = 0.5
 
 
@@ -121,7 +120,7 @@ class Children:
     def _begun(self, child_id: str, begin: Begin, wait: _Wait, outcome: Progress | FlowkeelError) -> None:
         if not isinstance(outcome, FlowkeelError):
             wait.starting = False
-            if outcome.existed and outcome.status in _ENDED:
+            if outcome.existed and outcome.status in TERMINAL_STATUSES:
                 self._ended(child_id)
         elif outcome.code not in RETRYABLE_CODES:
             self._router.call(wait.parent_id, Tell([ChildRefused(child_id, outcome.as_failure())]), ignore)

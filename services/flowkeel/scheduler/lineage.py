@@ -10,7 +10,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from flowkeel.model import ids
-from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.errors import conflict
 from flowkeel.scheduler.core import forks
 from flowkeel.scheduler.core.commands import Fork
 from flowkeel.scheduler.core.state import RELEASED, RunState
@@ -28,7 +28,7 @@ async def check_lineage(reader: Reader, fork_id: str, fork: Fork) -> None:
     stored, existing = await asyncio.gather(reader.stored(fork.source_id), reader.stored(fork_id))
     if stored is None or existing is not None:
         return
-    source = (await reader.existing(fork.source_id)).state
+    source = (await reader.rebuild(stored)).state
     if source.resumed_by == fork_id:
         return
     facts = forks.built_on(source, replace(fork, source_records=records_of(stored)))
@@ -37,7 +37,7 @@ async def check_lineage(reader: Reader, fork_id: str, fork: Fork) -> None:
     unchecked = list(hooks.held_elsewhere(source, facts).items())
     async for run_id, relative, effect_ids in _read_each(reader, unchecked):
         if relative is None:
-            raise _conflict(f"expected effects that still stand, but {run_id}, which held some, is purged")
+            raise conflict(f"expected effects that still stand, but {run_id}, which held some, is purged")
         if effect_ids is None:
             made = [fact for fact in relative.effect_facts if not fact.unknown]
             effect_ids = [fact.effect_id for fact in made]
@@ -53,10 +53,10 @@ async def check_not_covered(reader: Reader, run: RunState) -> None:
         parent = await reader.rebuilt(run.parent_id)
         if parent is None:
             if run.terminal_status == "completed":
-                raise _conflict(f"{run.parent_id} may have undone this run's effects, and is purged")
+                raise conflict(f"{run.parent_id} may have undone this run's effects, and is purged")
             return
         if hooks.undoes_child(parent.state, run.run_id):
-            raise _conflict(
+            raise conflict(
                 f"the node that called {run.run_id} has an inverse that covers it: act on {run.parent_id}"
             )
         run = parent.state
@@ -70,11 +70,11 @@ async def _check_repeats_nothing(reader: Reader, child_ids: list[str]) -> None:
             continue
         if child.ended_at_ms is None or child.resumed_by:
             found = f"was resumed as {child.resumed_by}" if child.resumed_by else "is still under way"
-            raise _conflict(f"expected children that can start again, but {child_id} {found}")
+            raise conflict(f"expected children that can start again, but {child_id} {found}")
         for execution in (each.execution for each in child.ledger if each.state != RELEASED):
             entry = hooks.entry_of(child, execution.effect_id)
             if entry is None or entry.state != "completed":
-                raise _conflict(
+                raise conflict(
                     f"a resume would run {execution.vertex.id} again in a new child, although it may have "
                     f"taken effect in {child_id}: if that is safe, branch from before the failure"
                 )
@@ -102,7 +102,3 @@ async def _read_each(
         runs = await asyncio.gather(*(reader.rebuilt(run_id) for run_id, _ in batch))
         for run, (run_id, effect_ids) in zip(runs, batch, strict=True):
             yield run_id, run.state if run else None, effect_ids
-
-
-def _conflict(message: str) -> FlowkeelError:
-    return FlowkeelError("run_state_conflict", message)

@@ -46,11 +46,12 @@ class Reader:
 
     async def rebuilt(self, run_id: str) -> Rebuilt | None:
         stored = await self.stored(run_id)
-        if stored is None:
-            return None
+        return None if stored is None else await self.rebuild(stored)
+
+    async def rebuild(self, stored: StoredRun) -> Rebuilt:
         row = stored.row
         loaded = await self._plans.get(row.tenant, row.workflow_id, row.plan_digest)
-        state = machine.rebuild(run_id, loaded.program, records_of(stored))
+        state = machine.rebuild(row.run_id, loaded.program, records_of(stored))
         return Rebuilt(row, state, sum(map(len, stored.chunks)), loaded.fault)
 
     async def existing(self, run_id: str) -> Rebuilt:

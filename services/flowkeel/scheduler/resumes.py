@@ -1,6 +1,6 @@
 """A failed run is resumed once, although retention purges its fork before it."""
 
-from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.errors import conflict
 from flowkeel.model.ids import resumed_run_id
 from flowkeel.scheduler.core.vocabulary import RESUME_CONFIRMED, RESUME_RESERVED
 from flowkeel.scheduler.reader import Reader, records_of
@@ -19,5 +19,5 @@ async def earlier_resume(
         is_old = retention_ms and now_ms - record.at_ms >= retention_ms
         if record.type == RESUME_CONFIRMED or (record.type == RESUME_RESERVED and is_old):
             message = f"expected a run that can be resumed, found it resumed as {fork_id}, which is purged"
-            raise FlowkeelError("run_state_conflict", message)
+            raise conflict(message)
     return None

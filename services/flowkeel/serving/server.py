@@ -20,19 +20,15 @@ from flowkeel.serving.calls import Calls, Method
 from flowkeel.serving.relay import PATIENCE_S, Relay
 from flowkeel.serving.scopes import REQUIRED
 from flowkeel.serving.tls import ServerTls
-from flowkeel.wire.channels import KEEPALIVE_MS, MAX_MESSAGE_BYTES, Endpoint
+from flowkeel.wire.channels import BOTH_ENDS, KEEPALIVE_MS, Endpoint
 
 LIVENESS: Final = "liveness"  # the health service name that stays SERVING for as long as the process answers
 
 _LAST_WORDS_S: Final = 0.5
 _OPTIONS: Final = (
     ("grpc.so_reuseport", 0),
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    ("grpc.keepalive_time_ms", KEEPALIVE_MS),
-    ("grpc.keepalive_timeout_ms", KEEPALIVE_MS),
-    ("grpc.http2.ping_timeout_ms", KEEPALIVE_MS),  # or a silent caller is kept for a minute
+    *BOTH_ENDS,
     ("grpc.keepalive_permit_without_calls", 1),
-    ("grpc.http2.max_pings_without_data", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MS // 2),
     # Past these, gRPC cancels calls that Python has not yet picked up. Its default is 1,000.
     ("grpc.server.max_pending_requests", 20_000),

@@ -6,7 +6,7 @@ from itertools import compress, count
 from typing import Any, Final
 
 from flowkeel.store.rows import Commit
-from flowkeel.store.writes import LOG_COLUMNS, RUN_COLUMNS, SLOT_COLUMNS, STANDING_COLUMNS, writes_of
+from flowkeel.store.writes import LOG_COLUMNS, RUN_COLUMNS, SLOT_COLUMNS, STANDING_COLUMNS, Writes, writes_of
 
 # Each `?` is the next argument: one column of a table's rows, as an array.
 _HELD: Final = """
@@ -72,6 +72,6 @@ def statement(checks_revisions: bool, *has_rows: bool) -> str:
     """Only the parts that a commit needs: PostgreSQL sets up each one, with its indexes, at every call."""
     gate = f"{_HELD}{_CURRENT if checks_revisions else ''} AS open)"
     parts = ", ".join([gate, *compress(_WRITES, has_rows)])
-    outcome = _ALL_CHANGED if "changed AS" in parts else "open"
+    outcome = _ALL_CHANGED if has_rows[Writes._fields.index("changed")] else "open"
     numbers = count(1)
     return re.sub(r"\?", lambda _: f"${next(numbers)}", f"{parts}\nSELECT {outcome} FROM gate")

@@ -10,12 +10,15 @@ DEFAULT_ADDRESS: Final = "127.0.0.1:7470"
 MAX_MESSAGE_BYTES: Final = 64 * 1024 * 1024
 KEEPALIVE_MS: Final = 10_000
 
-_OPTIONS: Final = (
+BOTH_ENDS: Final = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.keepalive_time_ms", KEEPALIVE_MS),
     ("grpc.keepalive_timeout_ms", KEEPALIVE_MS),
     ("grpc.http2.ping_timeout_ms", KEEPALIVE_MS),  # or gRPC waits a minute for the answer
     ("grpc.http2.max_pings_without_data", 0),
+)
+_OPTIONS: Final = (
+    *BOTH_ENDS,
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 500),
     # Channels would otherwise share a connection, and its backoff, across the whole process.

@@ -26,7 +26,7 @@ Frames = AsyncGenerator[bytes, None]
 POLL_BYTES: Final = 32 * MIB
 
 _MODES: Final = ["updates", "debug", "values"]
-_ENDED: Final = frozenset(RUN_STATUS.number[word] for word in ("completed", "failed", "cancelled"))
+_ENDED: Final = frozenset(RUN_STATUS.number[word] for word in records.TERMINAL_STATUSES)
 _UPDATES: Final = re.compile(
     r"(run|interrupt|compensation)\..*|node\.(completed|failed|skipped|cancelled|suspended|resumed)"
 )

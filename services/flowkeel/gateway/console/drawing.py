@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 from flowkeel.gateway.console import looks
+from flowkeel.model.graph import reachable
 from flowkeel.model.plan import Node, Plan
 from flowkeel.model.wording import edge_label, reads_without_edge
 from flowkeel.sdk import CompensationEntry, NodeState
@@ -98,7 +99,7 @@ def _links(plan: Plan, nodes: Mapping[str, Node]) -> list[Link]:
     ]
     after = _neighbours((link.source, link.target) for link in links if link.kind != "loop")
     small = len(nodes) <= MOST_NODES
-    later = {id: _reachable([id], after) for id in nodes} if small else {}
+    later = {id: reachable(after, [id]) for id in nodes} if small else {}
     reads = [pair for pair in reads_without_edge(plan) if pair[1] not in later.get(pair[0], ())]
     return links + [Link(source, target, "", "read") for source, target in reads]
 
@@ -153,8 +154,8 @@ def _unwound(links: list[Link], states: Mapping[str, NodeState], undos: Mapping[
     ran = {id for id, state in states.items() if state.started_at}
     taken = [link for link in links if link.kind != "loop" and link.source in ran and link.target in ran]
     failed = [id for id in ran if states[id].status == "failed"]
-    below = _reachable(undos, _neighbours((link.source, link.target) for link in taken))
-    above = _reachable([*undos, *failed], _neighbours((link.target, link.source) for link in taken))
+    below = reachable(_neighbours((link.source, link.target) for link in taken), undos)
+    above = reachable(_neighbours((link.target, link.source) for link in taken), [*undos, *failed])
     return {link for link in taken if link.source in below and link.target in above}
 
 
@@ -163,13 +164,3 @@ def _neighbours(pairs: Iterable[tuple[str, str]]) -> defaultdict[str, list[str]]
     for one, other in pairs:
         found[one].append(other)
     return found
-
-
-def _reachable(starts: Iterable[str], neighbours: defaultdict[str, list[str]]) -> set[str]:
-    seen = set(starts)
-    unvisited = list(seen)
-    while unvisited:
-        fresh = set(neighbours[unvisited.pop()]) - seen
-        seen |= fresh
-        unvisited += fresh
-    return seen

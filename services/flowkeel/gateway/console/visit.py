@@ -15,7 +15,7 @@ from flowkeel.gateway.console.rendering import TEMPLATES
 from flowkeel.gateway.errors import REFUSALS, http_status, refusal_of
 from flowkeel.gateway.upstream import Upstream
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.model.limits import Limits
+from flowkeel.model.limits import DEFAULT_LIMITS
 from flowkeel.model.values import Json, JsonObject, admit
 from flowkeel.sdk import Identity
 
@@ -59,7 +59,7 @@ class Visit:
         return int(text[:11]) if text else None
 
     def json(self, name: str, what: str) -> Json:
-        return admit(self.text(name), what, Limits())
+        return admit(self.text(name), what, DEFAULT_LIMITS)
 
     def values(self) -> JsonObject:
         """From the fields named `text:NAME` and `json:NAME`. An empty field is left out."""

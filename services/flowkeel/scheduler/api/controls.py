@@ -1,6 +1,7 @@
 """Steering runs: cancel, pause, resume, fork, answer and signal."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any, Final
 
@@ -53,8 +54,12 @@ class Controls:
     async def check_undoable(self, run_id: str, action: str, caller: Caller) -> None:
         caller.check_run_id(run_id)
         run = await self._reader.existing(run_id)
+        await self._audited(check_not_covered(self._reader, run.state), run_id, action, caller)
+
+    async def _audited(self, check: Awaitable[None], run_id: str, action: str, caller: Caller) -> None:
+        """A refusal that the run did not make itself still goes into its audit trail."""
         try:
-            await check_not_covered(self._reader, run.state)
+            await check
         except FlowkeelError as refusal:
             await self.note_refusal(run_id, action, caller, refusal)
             raise
@@ -146,11 +151,7 @@ class Controls:
             await self.note_refusal(fork.source_id, "run.resume-dead-letter", caller, refusal)
             raise refusal
         fork_id = ids.resumed_run_id(fork.source_id)
-        try:
-            await check_lineage(self._reader, fork_id, fork)
-        except FlowkeelError as error:
-            await self.note_refusal(fork.source_id, "run.resume", caller, error)
-            raise
+        await self._audited(check_lineage(self._reader, fork_id, fork), fork.source_id, "run.resume", caller)
         await self.tell(fork.source_id, commands.ReserveResume(fork_id, caller.principal), caller)
         earlier = await earlier_resume(self._reader, fork.source_id, self._now_ms(), self._retention_ms)
         progress = earlier or await self._begin_fork(fork_id, fork)

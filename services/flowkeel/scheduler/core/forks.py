@@ -5,7 +5,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from flowkeel.model import ids
-from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.errors import FlowkeelError, conflict
 from flowkeel.model.records import PRIVATE, TERMINAL_TYPES, Record
 from flowkeel.model.values import JsonObject, to_text
 from flowkeel.scheduler.core import replay
@@ -125,7 +125,7 @@ def _failures_to_retry(source: RunState, fork_id: str) -> list[str]:
 
     def refusal(found: str) -> FlowkeelError:
         message = f"expected a failed run that can be resumed, found {found}"
-        return FlowkeelError("run_state_conflict", message, details={"runStatus": status_of(source)})
+        return conflict(message, details={"runStatus": status_of(source)})
 
     if source.terminal_status != "failed" or source.stop is None or source.stop.error is None:
         raise refusal(f"it {status_of(source)}")

@@ -121,7 +121,7 @@ class Program:
         self.variables = {variable.name: variable for variable in plan.variables}
         self.defaults = {each.name: each.default for each in plan.variables if each.default is not UNSET}
         self.secret_variables = _secret_variables(plan)
-        self.slot_key = plan.concurrency and evaluator(plan.concurrency.key, limits)
+        self.slot_key = evaluator(plan.concurrency.key, limits) if plan.concurrency else None
         schema = plan.configurable_schema
         self.options_schema = None if schema is None else compile_schema(schema)
 

@@ -5,13 +5,12 @@ from typing import Final
 
 from prometheus_client.core import Metric
 
-from flowkeel.model.records import TERMINAL_TYPES
+from flowkeel.model.records import TERMINAL_STATUSES
 from flowkeel.scheduler.live_run import Change
 from flowkeel.scheduler.observing.watching import ends_run
 from flowkeel.serving.samples import QUICK_S, SLOW_S, ByUsersIds, Distribution, counter, histogram
 
 WORKFLOW: Final = ("tenant", "workflow")
-_ENDINGS: Final = sorted(name.removeprefix("run.") for name in TERMINAL_TYPES)
 
 
 class WorkflowTally:
@@ -19,7 +18,7 @@ class WorkflowTally:
 
     def __init__(self) -> None:
         self.started = 0
-        self.ended = dict.fromkeys(_ENDINGS, 0)
+        self.ended = dict.fromkeys(sorted(TERMINAL_STATUSES), 0)
         self.without_terminal = 0
         self.seconds = Distribution(SLOW_S)
 

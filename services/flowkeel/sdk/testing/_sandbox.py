@@ -6,6 +6,7 @@ from os import PathLike
 from types import ModuleType
 from typing import Any, Final, Self, Unpack, cast
 
+from flowkeel.model.core_types import HTTP
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.node_types import NodeType
 from flowkeel.sdk._blocking import BlockingClient
@@ -21,7 +22,6 @@ from flowkeel.sdk.testing._driver import MILLISECOND, Driver
 from flowkeel.sdk.testing._run import SandboxRun
 
 _START: Final = datetime(2030, 1, 1, tzinfo=UTC)
-_HTTP: Final = "core.http"
 
 Target = str | AnyNode
 
@@ -79,7 +79,7 @@ class Sandbox:
             self._bench.known |= {each for each in bundle["nodeTypes"] if _needs_worker(each)}
             nodes_of_plan = bundle["plans"][version.workflow_id]["nodes"]
             self._bench.known |= {each["id"] for each in nodes_of_plan if _needs_worker(_served_type(each))}
-        self._driver.serve([*real, *(each.type_id for each in mocked), _HTTP])
+        self._driver.serve([*real, *(each.type_id for each in mocked), HTTP])
 
     def mock(self, target: Target, result: object = None) -> None:
         """Answer with `result`. A function is called as a node is, with those inputs that it names."""
@@ -159,7 +159,7 @@ def _gather(nodes: Iterable[AnyNode] | ModuleType | str | PathLike[str]) -> dict
 
 
 def _needs_worker(type_id: str) -> bool:
-    return type_id == _HTTP or not type_id.startswith("core.")
+    return type_id == HTTP or not type_id.startswith("core.")
 
 
 def _served_type(planned: dict[str, Any]) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Final
 
-from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.errors import conflict
 from flowkeel.model.unwind import Entry
 from flowkeel.model.values import Json
 from flowkeel.scheduler.core.commands import CedeEffect
@@ -40,7 +40,7 @@ def check_reusable(source: RunState, effect_ids: Iterable[str] | None, fork_id: 
             why := _why_not(unwind, fact.effect_id, touched)
         ):
             message = f"expected effects that still stand, but that of {fact.node_id} {why}"
-            raise FlowkeelError("run_state_conflict", message, details={"nodeId": fact.node_id})
+            raise conflict(message, details={"nodeId": fact.node_id})
 
 
 def held_elsewhere(state: RunState, facts: Iterable[EffectFact]) -> dict[str, list[str] | None]:
@@ -121,7 +121,7 @@ def cede(step: Step, command: CedeEffect) -> None:
         why = _why_not(unwind, effect_id, _touched(unwind))
     principal, resource = PARENT_PREFIX + command.fork_id, f"{state.run_id}/effects/{effect_id}"
     if why:
-        step.refusal = FlowkeelError("run_state_conflict", f"{state.run_id} cannot cede the effect: it {why}")
+        step.refusal = conflict(f"{state.run_id} cannot cede the effect: it {why}")
         private = {"message": step.refusal.message}
         audit(step, principal, "compensation.cede", resource, False, step.refusal.code, private)
         return

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.errors import FlowkeelError, conflict
 from flowkeel.model.operator import OperatorAction
 from flowkeel.scheduler.core import ending
 from flowkeel.scheduler.core.commands import Operate
@@ -36,13 +36,13 @@ def _check(state: RunState, unwind: Unwind, action: OperatorAction) -> None:
             message = f"expected a {name} of at most {MAX_TEXT} characters, found {len(text)}"
             raise FlowkeelError("validation_error", message)
     if unwind.replayed_id:
-        raise _conflict(f"a replay has no effects of its own: act on {unwind.replayed_id}")
+        raise conflict(f"a replay has no effects of its own: act on {unwind.replayed_id}")
     if unwind.heir_id:
-        raise _conflict(f"this run was resumed, so its effects are the fork's: act on {unwind.heir_id}")
+        raise conflict(f"this run was resumed, so its effects are the fork's: act on {unwind.heir_id}")
     if not state.program.trusted:
-        raise _conflict("this run's plan failed its checks, so it cannot be unwound")
+        raise conflict("this run's plan failed its checks, so it cannot be unwound")
     if action.kind != "request" and not unwind.entries:
-        raise _conflict("expected a run with an unwind plan, found none")
+        raise conflict("expected a run with an unwind plan, found none")
 
 
 def _aimed(unwind: Unwind, action: OperatorAction) -> OperatorAction:
@@ -60,12 +60,12 @@ def _request(step: Step, unwind: Unwind, action: OperatorAction) -> None:
     state = step.state
     by_parent = bool(state.parent_id) and action.principal.startswith(PARENT_PREFIX)
     if not by_parent and "operator-request" not in state.program.plan.unwind.triggers:
-        raise _conflict("expected operator-request among the workflow's compensation triggers")
+        raise conflict("expected operator-request among the workflow's compensation triggers")
     if action.plan_version not in (None, unwind.plan_version):
         message = f"expected plan version {action.plan_version}, found {unwind.plan_version}"
         raise FlowkeelError("version_conflict", message)
     if unwind.terminated:
-        raise _conflict("expected an open plan, found one that an operator terminated")
+        raise conflict("expected an open plan, found one that an operator terminated")
     if not state.ending and state.ended_at_ms is None:
         audit_action(step, action)
         step.note(STOP_REQUESTED)
@@ -76,20 +76,16 @@ def _request(step: Step, unwind: Unwind, action: OperatorAction) -> None:
         audit_action(step, action)
         step.note(GATHERED, gathered)
     elif not unwind.has_plan:
-        raise _conflict("expected a run with an effect to undo, found none")
+        raise conflict("expected a run with an effect to undo, found none")
     elif by_parent:
         if not unwind.unplanned:
             return
     elif unwind.unplanned:
         audit_action(step, action)  # it repeats a request whose plan is still to be made
     else:
-        raise _conflict("every effect of this run is already in its unwind plan")
+        raise conflict("every effect of this run is already in its unwind plan")
     # The second only holds the reply until there is a plan to show, and may be given up with its caller.
     step.effects += [Consult(), Consult(action)]
-
-
-def _conflict(message: str) -> FlowkeelError:
-    return FlowkeelError("run_state_conflict", message)
 
 
 def cancel(step: Step) -> None:
