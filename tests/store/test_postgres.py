@@ -35,7 +35,7 @@ async def until_one_waits_for_a_lock(store):
 async def test_a_plan_made_for_empty_tables_only_probes_them(other):
     await other.execute("VACUUM ANALYZE")
     await other.execute(f"PREPARE hot AS {postgres_commit.statement(*[True] * 9)}")
-    nothing = ", ".join(["'{}'"] * 45)
+    nothing = ", ".join(["'{}'"] * 12)
     plan = [line for (line,) in await other.fetch(f"EXPLAIN EXECUTE hot({nothing})")]
     scans = [n for n, line in enumerate(plan) if "Scan using" in line or "Seq Scan" in line]
     assert len(scans) == 5

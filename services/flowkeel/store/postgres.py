@@ -200,6 +200,9 @@ def _prepare(place: str) -> Script[None]:
     if not (yield ("SELECT FROM pg_tables WHERE schemaname = 'flowkeel' AND tablename = 'stored_format'",)):
         for function in _FUNCTIONS:
             yield (function,)
+    for name, fields in postgres_commit.ROW_TYPES.items():
+        if not (yield "SELECT WHERE to_regtype($1) IS NOT NULL", f"flowkeel.{name}"):
+            yield (f"CREATE TYPE {name} AS ({fields})",)
     yield from migrate(place)
 
 

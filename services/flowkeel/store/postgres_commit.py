@@ -8,48 +8,52 @@ from typing import Any, Final
 from flowkeel.store.rows import Commit
 from flowkeel.store.writes import LOG_COLUMNS, RUN_COLUMNS, SLOT_COLUMNS, STANDING_COLUMNS, Writes, writes_of
 
-# Each `?` is the next argument: one column of a table's rows, as an array.
+# Each table's rows travel as one array, which costs both ends less than an array for each column.
+# A type is never altered, since replicas of an older release may be using it: a new shape gets a new name.
+_STANDING: Final = "status text, compensation text, attention int2, wake int8, ended int8"
+ROW_TYPES: Final = {
+    "new_run": "run text, tenant text, partition int2, workflow text, digest text, created int8, "
+    f"parent text, source text, tags bytea, {_STANDING}",
+    "new_tag": "tag bytea, created int8, run text",
+    "new_standing": f"run text, {_STANDING}",
+    "new_log": "run text, first int8, next int8, partition int2, position int8, workflow text, "
+    "published bool, data bytea",
+    "new_wait": "child text, parent text, partition int2, workflow text",
+    "new_slot": "run text, partition int2, key text, most int8",
+    "one_run": "run text",
+}
+
+
+def _rows(row_type: str) -> str:
+    """In FROM, `unnest` would first copy them all to a store."""
+    return f"SELECT (each).* FROM (SELECT unnest(?::{row_type}[]) AS each) AS given"
+
+
+# Each `?` is the next argument.
 _HELD: Final = """
-WITH held AS (
+WITH gate AS MATERIALIZED (SELECT cardinality(?::int2[]) = (SELECT count(*) FROM (
     SELECT FROM partitions
-    WHERE partition = ANY(?::int2[]) AND epoch = (?::int8[])[array_position($1, partition)]
-    ORDER BY partition FOR SHARE
-), gate AS MATERIALIZED (SELECT (SELECT count(*) FROM held) = cardinality($1)"""
+    WHERE partition = ANY($1) AND epoch = (?::int8[])[array_position($1, partition)]
+    ORDER BY partition FOR SHARE) AS held)"""
 _CURRENT: Final = """ AND NOT EXISTS (
     SELECT FROM unnest(?::text[], ?::int8[]) AS seen(tenant, revision)
     WHERE seen.revision <> coalesce((SELECT revision FROM catalogues WHERE tenant = seen.tenant), 0))"""
+_OPEN: Final = "(SELECT open FROM gate)"
 
 # `= ANY(ARRAY[x])` can use an index but cannot drive a hash or merge join. With sequential scans off,
 # the only plan left is one probe per row, even if it was made and cached when the table was empty.
 _WRITES: Final = (  # in the order of `Writes`
-    f"""created AS (
-    INSERT INTO runs ({RUN_COLUMNS})
-    SELECT * FROM unnest(
-        ?::text[], ?::text[], ?::int2[], ?::text[], ?::text[], ?::int8[], ?::text[], ?::text[],
-        ?::bytea[], ?::text[], ?::text[], ?::int2[], ?::int8[], ?::int8[])
-    WHERE (SELECT open FROM gate))""",
-    """tagged AS (
-    INSERT INTO run_tags SELECT * FROM unnest(?::bytea[], ?::int8[], ?::text[])
-    WHERE (SELECT open FROM gate))""",
-    f"""changes (id, status, compensation, attention, wake, ended) AS (
-    SELECT * FROM unnest(?::text[], ?::text[], ?::text[], ?::int2[], ?::int8[], ?::int8[])
-), changed AS (
+    f"created AS (INSERT INTO runs ({RUN_COLUMNS}) {_rows('new_run')} WHERE {_OPEN})",
+    f"tagged AS (INSERT INTO run_tags {_rows('new_tag')} WHERE {_OPEN})",
+    f"""changes AS ({_rows("new_standing")}), changed AS (
     UPDATE runs SET ({STANDING_COLUMNS}) = (c.status, c.compensation, c.attention, c.wake, c.ended)
-    FROM changes AS c WHERE run_id = ANY(ARRAY[c.id]) AND (SELECT open FROM gate)
-    RETURNING 1)""",
-    f"""logged AS (
-    INSERT INTO log ({LOG_COLUMNS})
-    SELECT * FROM unnest(
-        ?::text[], ?::int8[], ?::int8[], ?::int2[], ?::int8[], ?::text[], ?::bool[], ?::bytea[])
-    WHERE (SELECT open FROM gate))""",
-    """waits_begun AS (
-    INSERT INTO waits SELECT * FROM unnest(?::text[], ?::text[], ?::int2[], ?::text[])
-    WHERE (SELECT open FROM gate) ON CONFLICT DO NOTHING)""",
-    """waits_ended AS (DELETE FROM waits WHERE child_id = ANY(?::text[]) AND (SELECT open FROM gate))""",
+    FROM changes AS c WHERE run_id = ANY(ARRAY[c.run]) AND {_OPEN} RETURNING 1)""",
+    f"logged AS (INSERT INTO log ({LOG_COLUMNS}) {_rows('new_log')} WHERE {_OPEN})",
+    f"waits_begun AS (INSERT INTO waits {_rows('new_wait')} WHERE {_OPEN} ON CONFLICT DO NOTHING)",
+    f"waits_ended AS (DELETE FROM waits WHERE child_id = ANY(ARRAY({_rows('one_run')})) AND {_OPEN})",
     f"""slots_joined AS (
-    INSERT INTO slots ({SLOT_COLUMNS}) SELECT * FROM unnest(?::text[], ?::int2[], ?::text[], ?::int8[])
-    WHERE (SELECT open FROM gate) ON CONFLICT DO NOTHING)""",
-    """slots_left AS (DELETE FROM slots WHERE run_id = ANY(?::text[]) AND (SELECT open FROM gate))""",
+    INSERT INTO slots ({SLOT_COLUMNS}) {_rows("new_slot")} WHERE {_OPEN} ON CONFLICT DO NOTHING)""",
+    f"slots_left AS (DELETE FROM slots WHERE run_id = ANY(ARRAY({_rows('one_run')})) AND {_OPEN})",
 )
 _ALL_CHANGED: Final = """CASE WHEN NOT open THEN false
     WHEN (SELECT count(*) FROM changed) = (SELECT count(*) FROM changes) THEN true
@@ -62,8 +66,7 @@ def query_of(commit: Commit) -> list[Any]:
     query: list[Any] = [statement(bool(revisions), *map(bool, writes)), list(epochs), list(epochs.values())]
     if revisions:
         query += list(revisions), list(revisions.values())
-    for rows in writes:
-        query += zip(*rows, strict=True)
+    query += filter(None, writes)
     return query
 
 
