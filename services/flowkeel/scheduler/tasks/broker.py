@@ -301,4 +301,4 @@ class Broker:
         if attempt.phase is Phase.REPORTED and not self.closed:
             self._attempts.pop(attempt.token, None)
             for session in attempt.reporters:
-                session.outbox.put(("acknowledged", attempt.token))
+                session.outbox.put_unhurried(("acknowledged", attempt.token))
