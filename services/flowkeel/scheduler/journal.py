@@ -107,19 +107,23 @@ class Journal:
             settling = len(self._settling)
             left = len(self._open)
             while left > 0 and self._open:
-                changes, rows = self._seal()
-                left -= len(changes)
-                try:
-                    await self._write(changes, rows)
-                except Exception:  # the replica now reads all its runs again, and their callers ask anew
-                    for change in changes:
-                        self._listener.abandoned(change)
-                    raise
+                left -= await self._commit_some()
             if self._open:  # those that joined a backlog did not ring
                 self._opened.set()
             for _ in range(settling):
                 if not (settled := self._settling.pop(0)).done():
                     settled.set_result(None)
+
+    async def _commit_some(self) -> int:
+        changes, rows = self._seal()
+        try:
+            await self._write(changes, rows)
+        except Exception:  # the replica now reads all its runs again, and their callers ask anew
+            for change in changes:
+                self._listener.abandoned(change)
+            raise
+        await asyncio.sleep(0)  # tasks and answers leave before these changes are freed and more are sealed
+        return len(changes)
 
     async def _let_crowd_in(self) -> None:
         """gRPC accepts one call per turn of the loop, so a crowd of them would get many tiny commits."""

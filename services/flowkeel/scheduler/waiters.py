@@ -17,11 +17,14 @@ _Waiter = tuple[Await | Begin, Reply, bool, int]
 
 class Waiters:
     def __init__(self) -> None:
-        self._by_run: dict[str, list[_Waiter]] = {}
+        # By run. They are apart so that a step costs nothing to those who wait only for the end.
+        self._for_events: dict[str, list[_Waiter]] = {}
+        self._for_end: dict[str, list[_Waiter]] = {}
         self._round = 0
 
     def add(self, run_id: str, request: Await | Begin, reply: Reply, existed: bool = False) -> None:
-        self._by_run.setdefault(run_id, []).append((request, reply, existed, self._round))
+        table = self._for_events if type(request) is AwaitEvents else self._for_end
+        table.setdefault(run_id, []).append((request, reply, existed, self._round))
 
     def answer_or_add(self, change: Change, request: Await | Begin, reply: Reply, existed: bool) -> None:
         if progress := _progress(change, request, existed):
@@ -30,29 +33,37 @@ class Waiters:
             self.add(change.run.run_id, request, reply, existed)
 
     def notify(self, change: Change) -> None:
-        run_id = change.run.run_id
-        for waiter in self._by_run.pop(run_id, ()):
-            if progress := _progress(change, waiter[0], waiter[2]):
-                waiter[1](progress)
-            else:
-                self._by_run.setdefault(run_id, []).append(waiter)
+        if self._for_events:
+            _notify(self._for_events, change)
+        if change.standing.ended_at_ms is not None:
+            _notify(self._for_end, change)
 
     def redirect(self, moved: Callable[[str], bool]) -> None:
-        for run_id in [run_id for run_id in self._by_run if moved(run_id)]:
-            for waiter in self._by_run.pop(run_id):
-                waiter[1](Redo.MAYBE_TAKEN)
+        for table in (self._for_events, self._for_end):
+            for run_id in list(filter(moved, table)):
+                for waiter in table.pop(run_id):
+                    waiter[1](Redo.MAYBE_TAKEN)
 
     async def expire(self) -> None:
         """Those who still care ask again, so one who has gone away is held for two rounds at most."""
-        earlier, self._by_run = self._by_run, {}
         self._round += 1
-        for run_id, waiters in earlier.items():
-            for waiter in waiters:
-                request, reply, existed, since = waiter
-                if since == self._round - 1:
-                    self._by_run.setdefault(run_id, []).append(waiter)
-                else:
-                    reply(Progress("running", "none", existed) if type(request) is Begin else None)
+        for table in (self._for_events, self._for_end):
+            for run_id in list(table):
+                for waiter in table.pop(run_id):
+                    request, reply, existed, since = waiter
+                    if since >= self._round - 1:
+                        table.setdefault(run_id, []).append(waiter)
+                    else:
+                        reply(Progress("running", "none", existed) if type(request) is Begin else None)
+
+
+def _notify(table: dict[str, list[_Waiter]], change: Change) -> None:
+    run_id = change.run.run_id
+    for waiter in table.pop(run_id, ()):
+        if progress := _progress(change, waiter[0], waiter[2]):
+            waiter[1](progress)
+        else:
+            table.setdefault(run_id, []).append(waiter)
 
 
 def _is_unwinding(standing: Standing) -> bool:

@@ -52,9 +52,7 @@ _HANDLERS: Final[dict[type, Callable[[Step, Any], None]]] = {
     commands.Answered: hooks.answered,
     **hooks.COMMANDS,
 }
-_REPLY_WITH_STATUS: Final = frozenset(
-    {commands.Cancel, commands.Pause, commands.Resume, commands.ResolveInterrupt, commands.UnwindDecided}
-)
+_REPLY_WITH_STATUS: Final = {commands.Cancel, commands.Pause, commands.Resume, commands.ResolveInterrupt}
 
 
 def decide(state: RunState, command: commands.AnyCommand, now_ms: int) -> Step:
@@ -66,7 +64,8 @@ def decide(state: RunState, command: commands.AnyCommand, now_ms: int) -> Step:
     _HANDLERS[kind](step, command)
     if step.records:
         advance(step)
-    if kind in _REPLY_WITH_STATUS and step.reply is None:
+    is_action = type(command) is commands.UnwindDecided and command.action
+    if (is_action or kind in _REPLY_WITH_STATUS) and step.reply is None:
         step.reply = status_of(state)
     return step
 
