@@ -6,6 +6,7 @@ from flowkeel.model.ids import partition_of
 from flowkeel.model.records import decode_events
 from flowkeel.store.errors import CommitRefused
 from flowkeel.store.rows import ChildWait, Commit, RunFilter, Slot
+from flowkeel.store.runs import SHORT_LOG_RECORDS, ShortLog
 from tests.store.writer import EVERY_PARTITION, Writer, ended, run_row, running
 
 
@@ -83,6 +84,18 @@ async def test_a_log_is_read_from_a_sequence_in_bounded_pieces(store, writer):
     assert seen == list(range(2201))
     for max_bytes in (20_000, 2**30):
         assert [row async for row in store.outbox.of_run("t/a", max_bytes)][1:] == rows
+
+
+async def test_only_logs_that_are_short_are_read_many_at_once(store, writer):
+    firsts = await writer.start(*map(run_row, ("t/short", "t/long", "t/large")))
+    rows = [writer.row("t/short", "node.started") for _ in range(SHORT_LOG_RECORDS - 1)]
+    others = [writer.row("t/long", "node.started") for _ in range(SHORT_LOG_RECORDS)]
+    others += [writer.row("t/large", "node.started", payload={"x": "y" * size}) for size in (5000, 1)]
+    await writer.commit(log=rows + others, changed=[("t/short", ended())])
+
+    found = await store.runs.short_logs(["t/short", "t/long", "t/large", "t/none"])
+
+    assert found == {"t/short": ShortLog("completed", [row.data for row in (firsts[0], *rows)])}
 
 
 async def test_recovery_finds_busy_runs_timers_and_waits(store, writer):

@@ -91,8 +91,8 @@ class Consultant:
             return
         self._away = False
         for (run, consultation, record_count), decision in answered:
-            is_next = run.consults and run.consults[0] is consultation
-            if is_next and not run.discarded and run.state.record_count == record_count:
+            has_moved = run.discarded or run.state.record_count != record_count
+            if not has_moved and run.consults and run.consults[0] is consultation:
                 action, reply = run.consults.pop(0)
                 if not action:
                     self._precedents.keep(run.state, decision)

@@ -1,18 +1,17 @@
 """Rebuilds runs from their stored logs. Any replica may: it sees only what is committed."""
 
 import asyncio
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 from flowkeel.model.errors import Failure, FlowkeelError
 from flowkeel.model.records import Record, decode_records
 from flowkeel.scheduler.core import machine
 from flowkeel.scheduler.core.state import RunState
 from flowkeel.scheduler.plans import Plans
+from flowkeel.scheduler.shared_reads import SharedReads
 from flowkeel.store.rows import RunRow
 from flowkeel.store.runs import StoredRun
 from flowkeel.store.store import Store
-
-_RUNS_PER_READ: Final = 256
 
 
 class Rebuilt(NamedTuple):
@@ -32,17 +31,12 @@ def records_of(stored: StoredRun) -> list[Record]:
 
 class Reader:
     def __init__(self, store: Store, plans: Plans) -> None:
-        self._store = store
         self._plans = plans
-        self._wanted: list[tuple[str, asyncio.Future[StoredRun | None]]] = []
-        self._asked = asyncio.Event()
+        self.whole_runs = SharedReads(store.runs.load)
+        self.short_logs = SharedReads(store.runs.short_logs)
 
     def stored(self, run_id: str) -> asyncio.Future[StoredRun | None]:
-        """All that are asked for during one read share the next."""
-        found: asyncio.Future[StoredRun | None] = asyncio.get_running_loop().create_future()
-        self._wanted.append((run_id, found))
-        self._asked.set()
-        return found
+        return self.whole_runs.get(run_id)
 
     async def rebuilt(self, run_id: str) -> Rebuilt | None:
         stored = await self.stored(run_id)
@@ -58,20 +52,3 @@ class Reader:
         if rebuilt := await self.rebuilt(run_id):
             return rebuilt
         raise no_such_run(run_id)
-
-    async def run(self) -> None:
-        while True:
-            await self._asked.wait()
-            wanted, self._wanted = self._wanted[:_RUNS_PER_READ], self._wanted[_RUNS_PER_READ:]
-            if not self._wanted:
-                self._asked.clear()
-            try:
-                runs = await self._store.runs.load(list(dict.fromkeys(run_id for run_id, _ in wanted)))
-            except Exception as error:
-                for _, found in wanted:
-                    if not found.done():
-                        found.set_exception(error)
-                continue
-            for run_id, found in wanted:
-                if not found.done():
-                    found.set_result(runs.get(run_id))

@@ -85,7 +85,8 @@ class Replica:
         engine, membership = self.engine, self._membership
         # Runs may be ahead of their logs by changes that a failed journal dropped, so all are read again.
         background.keep(engine.journal.run, lambda: self.lose(set(membership.held)))
-        for part in (engine.consultant, self.reader, self.publisher, self._admissions):
+        reads = (self.reader.whole_runs, self.reader.short_logs)
+        for part in (engine.consultant, *reads, self.publisher, self._admissions):
             background.keep(part.run)
         await membership.join()
         if not rounds:

@@ -13,6 +13,8 @@ from flowkeel.store.paging import key_in, page_of
 from flowkeel.store.rows import BUSY, ChildWait, Commit, RunFilter, RunRow, Standing
 from flowkeel.store.writes import RUN_COLUMNS, tag_key
 
+SHORT_LOG_RECORDS: Final = 48
+_SHORT_CHUNK_BYTES: Final = 4096
 _ROWS_PER_READ: Final = 1000
 _decode_tags: Final = msgspec.json.Decoder(tuple[str, ...]).decode
 
@@ -22,6 +24,14 @@ SELECT run_id, -1, tenant, partition, workflow_id, plan_digest, created_at_ms, p
 FROM runs WHERE run_id = ANY($1)
 UNION ALL
 SELECT run_id, first_record, {"NULL, " * 7} data {", NULL" * 5} FROM log WHERE run_id = ANY($1)
+ORDER BY 1, 2
+"""
+_SHORT_LOGS: Final = f"""
+SELECT run_id, -1, status, NULL FROM runs WHERE run_id = ANY($1)
+AND (SELECT max(first_record) FROM log WHERE log.run_id = runs.run_id) < {SHORT_LOG_RECORDS}
+UNION ALL
+SELECT run_id, first_record, NULL, CASE WHEN length(data) <= {_SHORT_CHUNK_BYTES} THEN data END
+FROM log WHERE run_id = ANY($1) AND first_record < {SHORT_LOG_RECORDS}
 ORDER BY 1, 2
 """
 # A run has at least as many records as events, which tells the scan where it may begin.
@@ -51,6 +61,11 @@ class StoredRun(Struct):
     chunks: list[bytes]
 
 
+class ShortLog(Struct):
+    status: str
+    chunks: list[bytes]
+
+
 class Runs:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -73,6 +88,18 @@ class Runs:
     async def rows(self, run_ids: Iterable[str]) -> dict[str, RunRow]:
         found = await self._fetch(f"SELECT {RUN_COLUMNS} FROM runs WHERE run_id = ANY($1)", list(run_ids))
         return {row[0]: run_row(row) for row in found}
+
+    async def short_logs(self, run_ids: Iterable[str]) -> dict[str, ShortLog]:
+        """The whole logs of those runs that have few and small chunks, as most do."""
+        logs: dict[str, ShortLog] = {}
+        for run_id, first_record, status, data in await self._fetch(_SHORT_LOGS, list(run_ids)):
+            if first_record < 0:
+                logs[run_id] = ShortLog(status, [])
+            elif data is None:
+                logs.pop(run_id, None)
+            elif run_id in logs:
+                logs[run_id].chunks.append(data)
+        return logs
 
     async def read_log(self, run_id: str, from_sequence: int, max_bytes: int) -> tuple[list[bytes], bool]:
         """The chunks that hold events from `from_sequence` on, and whether there may be more.

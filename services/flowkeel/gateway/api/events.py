@@ -22,6 +22,7 @@ from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import RUN_STATUS
 
 Frames = AsyncGenerator[bytes, None]
+Pages = AsyncGenerator[Sequence[run_pb2.Event], None]
 
 POLL_BYTES: Final = 32 * MIB
 
@@ -31,7 +32,6 @@ _UPDATES: Final = re.compile(
     r"(run|interrupt|compensation)\..*|node\.(completed|failed|skipped|cancelled|suspended|resumed)"
 )
 _SEQUENCE: Final = re.compile(r"[0-9]{1,18}")
-_PAST_EVERY_LOG: Final = 2**62
 _DEFAULT_POLL_S: Final = 25  # clients' sockets commonly time out at 30
 
 
@@ -69,9 +69,11 @@ async def stream(asked: Asked) -> Response:
     if modes == {"values"}:
         frames = _snapshots(asked, await views.read_run(asked, asked.run_id))
     else:
-        is_live = (await _page(asked, _PAST_EVERY_LOG)).status not in _ENDED
-        greets = bool(cursor and is_live and asked.given.resumable)
-        frames = _events(asked, int(cursor) + 1 if cursor else 0, everything="debug" in modes, greets=greets)
+        sequence = int(cursor) + 1 if cursor else 0
+        stored = await _page(asked, sequence)
+        greets = bool(cursor and stored.status not in _ENDED and asked.given.resumable)
+        pages = _follow(asked, sequence, stored.events)
+        frames = _events(asked, pages, everything="debug" in modes, greets=greets)
     return event_stream(_saying_why_it_broke(asked, frames))
 
 
@@ -93,10 +95,10 @@ def _broken(cause: FlowkeelError) -> bytes:
     return frame("flowkeel.stream-broken", encode(error_body(cause)))
 
 
-async def _events(asked: Asked, sequence: int, *, everything: bool, greets: bool) -> Frames:
+async def _events(asked: Asked, pages: Pages, *, everything: bool, greets: bool) -> Frames:
     if greets:  # so that there has been a frame, should a crash or a proxy cut the stream
         yield frame("flowkeel.stream-resumed", b"{}")
-    async with aclosing(_follow(asked, sequence)) as pages:
+    async with aclosing(pages):
         async for events in pages:
             wanted = _envelopes([event for event in events if everything or _UPDATES.fullmatch(event.type)])
             if wanted and asked.given.buffer_ms:
@@ -119,7 +121,15 @@ async def _snapshots(asked: Asked, run: run_pb2.Run) -> Frames:
                 yield shown()
 
 
-async def _follow(asked: Asked, sequence: int) -> AsyncGenerator[Sequence[run_pb2.Event], None]:
+async def _follow(asked: Asked, sequence: int, in_hand: Sequence[run_pb2.Event] = ()) -> Pages:
+    """Events up to the terminal one. If that is `in_hand`, no stream is opened."""
+    for count, event in enumerate(in_hand, 1):
+        if event.type in records.TERMINAL_TYPES:
+            yield in_hand[:count]
+            return
+    if in_hand:
+        yield in_hand
+        sequence = in_hand[-1].sequence + 1
     request = run_pb2.StreamRunEventsRequest(run_id=asked.run_id, from_sequence=sequence)
     call = asked.upstream.runs.StreamRunEvents(request, metadata=asked.metadata)
     try:

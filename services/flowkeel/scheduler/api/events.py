@@ -11,6 +11,7 @@ from flowkeel.scheduler.reader import no_such_run
 from flowkeel.scheduler.replica import Replica
 from flowkeel.scheduler.requests import AwaitEvents, Progress
 from flowkeel.serving.auth import Caller
+from flowkeel.store.runs import SHORT_LOG_RECORDS, ShortLog
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import RUN_STATUS
 from flowkeel.wire.outbox import BATCH_BYTES
@@ -28,6 +29,7 @@ class Events:
     def __init__(self, replica: Replica) -> None:
         self._router = replica.router
         self._runs = replica.world.store.runs
+        self._short_logs = replica.reader.short_logs
         self._publisher = replica.publisher
 
     async def stream_run_events(
@@ -56,12 +58,14 @@ class Events:
     ) -> run_pb2.ListRunEventsResponse:
         run_id, sequence = request.run_id, min(request.from_sequence, _LAST_SEQUENCE)
         caller.check_run_id(run_id)
-        # The status is read first: a caller who sees a final one must also have been given the last event.
-        row = (await self._runs.rows([run_id])).get(run_id)
-        if row is None:
+        # The status is never read last: a caller who sees a final one must also be given the last event.
+        if short := await self._short_log(run_id, sequence):
+            status, events, more = short.status, _from(sequence, short.chunks), False
+        elif row := (await self._runs.rows([run_id])).get(run_id):
+            status = row.standing.status
+            events, more = await self._read_part(run_id, sequence)
+        else:
             raise no_such_run(run_id)
-        status = row.standing.status
-        events, more = await self._read(run_id, sequence)
         if not events and request.wait_ms:
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(request.wait_ms, _LONGEST_WAIT_MS) / 1000):
@@ -91,6 +95,15 @@ class Events:
         return _from(sequence, [progress.records]), False
 
     async def _read(self, run_id: str, sequence: int) -> tuple[list[Event], bool]:
+        if short := await self._short_log(run_id, sequence):
+            return _from(sequence, short.chunks), False
+        return await self._read_part(run_id, sequence)
+
+    async def _short_log(self, run_id: str, sequence: int) -> ShortLog | None:
+        """Many watchers share this read, while each part of a long log takes a query of its own."""
+        return await self._short_logs.get(run_id) if sequence < SHORT_LOG_RECORDS else None
+
+    async def _read_part(self, run_id: str, sequence: int) -> tuple[list[Event], bool]:
         chunks, more = await self._runs.read_log(run_id, sequence, _READ_BYTES)
         return _from(sequence, chunks), more
 

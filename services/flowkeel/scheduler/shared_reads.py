@@ -1,0 +1,41 @@
+"""Reads of one run at a time, made many to a query."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Final, Generic, TypeVar
+
+Found = TypeVar("Found")
+
+_RUNS_PER_READ: Final = 256
+
+
+class SharedReads(Generic[Found]):
+    """All that are asked for during one read share the next, so each sees all that was committed before."""
+
+    def __init__(self, read: Callable[[list[str]], Awaitable[dict[str, Found]]]) -> None:
+        self._read = read
+        self._wanted: list[tuple[str, asyncio.Future[Found | None]]] = []
+        self._asked = asyncio.Event()
+
+    def get(self, run_id: str) -> asyncio.Future[Found | None]:
+        found: asyncio.Future[Found | None] = asyncio.get_running_loop().create_future()
+        self._wanted.append((run_id, found))
+        self._asked.set()
+        return found
+
+    async def run(self) -> None:
+        while True:
+            await self._asked.wait()
+            wanted, self._wanted = self._wanted[:_RUNS_PER_READ], self._wanted[_RUNS_PER_READ:]
+            if not self._wanted:
+                self._asked.clear()
+            try:
+                runs = await self._read(list(dict.fromkeys(run_id for run_id, _ in wanted)))
+            except Exception as error:
+                for _, found in wanted:
+                    if not found.done():
+                        found.set_exception(error)
+                continue
+            for run_id, found in wanted:
+                if not found.done():
+                    found.set_result(runs.get(run_id))
