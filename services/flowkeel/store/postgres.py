@@ -47,6 +47,11 @@ _END_PREDECESSOR: Final = """
 SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
 WHERE application_name = current_setting('application_name') AND pid <> pg_backend_pid()
 """
+# The default method takes several times as long over a large value. A server may be built without this one.
+_PREFER_LZ4: Final = """
+SELECT set_config(name, 'lz4', false) FROM pg_settings
+WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)
+"""
 _END_FROZEN: Final = """
 SELECT pg_terminate_backend(pid, 500) FROM pg_stat_activity
 WHERE datname = current_database() AND usename = current_user AND application_name LIKE 'flowkeel%'
@@ -157,7 +162,7 @@ class Postgres:
         # A commit whose connection was given up on could still land. Ending that backend first means
         # that whatever the next attempt finds is final.
         name = {"application_name": f"flowkeel-commits-{os.urandom(8).hex()}"}
-        self._commits = _Lane(url, 1, 20, COMMIT_SETTINGS | name, on_connect=_END_PREDECESSOR)
+        self._commits = _Lane(url, 1, 20, COMMIT_SETTINGS | name, on_connect=f"{_END_PREDECESSOR}; {_PREFER_LZ4}")
 
     async def write(self, commit: Commit) -> bool:
         try:
