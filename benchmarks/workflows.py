@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 from functools import reduce
+from random import Random
 from typing import Any
+from uuid import UUID
 
 
 @dataclass(frozen=True)
@@ -82,9 +84,18 @@ def parent_and_child():
 
 
 def payload(size_bytes):
-    """Three steps, each handed all of a list of records that is about this size as JSON."""
+    """Three steps, each handed all of a list of records that is about this size as JSON.
+
+    The records vary as real ones do, since repeated ones would cost the database little to compress.
+    """
+    random, words = Random(9), ["fragile", "gift", "before noon", "call first", "café", "blue", "back door"]
     rows = [
-        {"sku": f"item-{index:07}", "count": index % 97, "price": 12.5, "note": "déjà vu " * 5}
+        {
+            "sku": str(UUID(int=random.getrandbits(128))),
+            "count": index % 97,
+            "price": random.randrange(100_000) / 100,
+            "note": " ".join(random.choices(words, k=3)),
+        }
         for index in range(max(size_bytes // 110, 1))
     ]
     definition = {"id": f"payload-{size_bytes}", "nodes": steps(["bench.echo"] * 3)}
@@ -116,6 +127,16 @@ def mapped(count):
     node = {"id": "each", "typeId": "core.map", "config": config, "inputs": {"x": "{{ item }}"}}
     items = list(range(count))
     return Workload([{"id": "mapped", "nodes": [node]}], {"each": [x + 1 for x in items]}, {"items": items})
+
+
+def undone_map(count, ordering_model):
+    """A map, a failure, and an undo for each item."""
+    workload = mapped(count)
+    [each] = workload.definitions[0]["nodes"]
+    each |= {"next": "s0", "compensation": {"nodeTypeId": "bench.step", "inputMapping": {"x": 0}}}
+    settings = {"compensation": {"triggers": ["node-failure"], "orderingModel": ordering_model}}
+    definition = {"id": "undone-map", "settings": settings, "nodes": [each, *steps(["bench.fail"])]}
+    return Workload([definition], None, workload.inputs | {"x": 0}, "failed", "completed")
 
 
 def loop(visits):

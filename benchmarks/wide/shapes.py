@@ -1,6 +1,7 @@
 """Workflows of other shapes and sizes, on the default deployment."""
 
 from itertools import count
+from uuid import uuid4
 
 from benchmarks import measure, workflows
 from benchmarks.wide.table import alone, case, each, rate, rate_and_alone
@@ -9,6 +10,18 @@ from benchmarks.wide.table import alone, case, each, rate, rate_and_alone
 @case
 async def baseline(rig):
     yield "3-step chain", await rate_and_alone(await rig.prepare(workflows.chain(3)))
+
+
+@case
+async def idempotency_keys(rig):
+    workload = workflows.chain(3)
+    await rig.prepare(workload)
+
+    async def run():
+        result = await rig.client.run(workload.workflow_id, workload.inputs, idempotency_key=str(uuid4()))
+        workload.check(result.status, result.compensation_status, result.outputs)
+
+    yield "3 steps, started with an idempotency key", await rate_and_alone(run)
 
 
 @case
@@ -41,6 +54,14 @@ async def blocking_nodes(rig):
 async def maps(rig):
     for items in (500, 5000, 50_000):
         yield f"Map of {items:,}", await each(await rig.prepare(workflows.mapped(items)), items, "an item")
+
+
+@case
+async def unwinds(rig):
+    for model in ("reverse-completion", "dependency-graph"):
+        for items in (200, 2000):
+            run = await rig.prepare(workflows.undone_map(items, model))
+            yield f"Map of {items:,}, undone by {model}", await each(run, items, "an item")
 
 
 @case
