@@ -64,3 +64,19 @@ async def test_each_run_gets_a_backoff_of_its_own(desk):
         began = desk.now
         assert await undone(desk) == ["b", "b", "a", "a"]
         assert desk.now - began >= 0.4
+
+
+@scripted
+async def test_a_decision_that_cannot_be_read_strands_no_unwind(desk):
+    await desk.open(saga())
+    desk.worker(succeeds=True)
+    desk.rig.errors_expected = True
+    consultant = desk.owner().replica.engine.consultant
+    decide = consultant._decider
+
+    async def garble_once(questions):
+        consultant._decider = decide
+        return [b"garbled", *await decide(questions[1:])]
+
+    consultant._decider = garble_once
+    assert await asyncio.gather(undone(desk), undone(desk)) == [["b", "a"], ["b", "a"]]

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, Final
 
 import structlog
@@ -95,7 +96,8 @@ class Consultant:
             if not has_moved and run.consults and run.consults[0] is consultation:
                 action, reply = run.consults.pop(0)
                 if not action:
-                    self._precedents.keep(run.state, decision)
+                    with suppress(Exception):  # taking the decision reports the fault, for this run alone
+                        self._precedents.keep(run.state, decision)
                 command = UnwindDecided(decision, action)
                 self._decide(run, command, reply if action else self._checker(run))
             if run.consults:
