@@ -1,10 +1,13 @@
 """Streams and polls: every event once and in order, wherever the connection breaks."""
 
 import asyncio
+import weakref
+from unittest.mock import MagicMock
 
 from flowkeel.gateway import sse
 from flowkeel.gateway.api import events
 from flowkeel.gateway.serve import hosted
+from flowkeel.v1 import run_pb2
 from tests.gateway.support import ACCEPT, Http, frames_of
 
 
@@ -104,3 +107,20 @@ async def test_a_long_log_is_polled_whole_or_in_parts_that_miss_nothing(http, mo
     while not parts[-1]["isTerminal"]:
         parts.append(await http.get(f"{run}/events/poll?afterSequence={parts[-1]['lastSequence']}"))
     assert len(parts) > 1 and [event for part in parts for event in part["events"]] == whole["events"]
+
+
+async def test_a_stream_lets_go_of_its_first_page():
+    class Page(list):
+        pass
+
+    async def later():
+        yield run_pb2.StreamRunEventsResponse(events=[run_pb2.Event(sequence=1)])
+
+    asked = MagicMock(run_id="default/a")
+    asked.upstream.runs.StreamRunEvents.return_value.__aiter__ = lambda _: later()
+    first = Page([run_pb2.Event(type="run.started")])
+    pages, held = events._follow(asked, 0, first), weakref.ref(first)
+    del first
+    assert [(await anext(pages))[0].sequence for _ in range(2)] == [0, 1]
+    assert held() is None
+    await pages.aclose()

@@ -123,13 +123,14 @@ async def _snapshots(asked: Asked, run: run_pb2.Run) -> Frames:
 
 async def _follow(asked: Asked, sequence: int, in_hand: Sequence[run_pb2.Event] = ()) -> Pages:
     """Events up to the terminal one. If that is `in_hand`, no stream is opened."""
-    for count, event in enumerate(in_hand, 1):
-        if event.type in records.TERMINAL_TYPES:
-            yield in_hand[:count]
-            return
+    end = next((at for at, event in enumerate(in_hand) if event.type in records.TERMINAL_TYPES), None)
+    if end is not None:
+        yield in_hand[: end + 1]
+        return
     if in_hand:
         yield in_hand
         sequence = in_hand[-1].sequence + 1
+    del in_hand  # it can be megabytes, and the stream can last for days
     request = run_pb2.StreamRunEventsRequest(run_id=asked.run_id, from_sequence=sequence)
     call = asked.upstream.runs.StreamRunEvents(request, metadata=asked.metadata)
     try:
