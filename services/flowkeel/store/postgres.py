@@ -162,7 +162,7 @@ class Postgres:
         # A commit whose connection was given up on could still land. Ending that backend first means
         # that whatever the next attempt finds is final.
         name = {"application_name": f"flowkeel-commits-{os.urandom(8).hex()}"}
-        self._commits = _Lane(url, 1, 20, COMMIT_SETTINGS | name, on_connect=f"{_END_PREDECESSOR}; {_PREFER_LZ4}")
+        self._commits = _Lane(url, 1, 20, COMMIT_SETTINGS | name, f"{_END_PREDECESSOR}; {_PREFER_LZ4}")
 
     async def write(self, commit: Commit) -> bool:
         try:
