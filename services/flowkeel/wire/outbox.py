@@ -17,10 +17,10 @@ class Outbox(Generic[Item]):
 
     def __init__(self) -> None:
         self._items: deque[tuple[Item, int]] = deque()
-        self._due = False
+        self._due = False  # `take` need not wait: a message is to go, or it is closed
         self._closed = False
         self._taker: asyncio.Future[None] | None = None
-        self._timed = False
+        self._timed = False  # a timer runs for unhurried items
 
     def __len__(self) -> int:
         return len(self._items)
