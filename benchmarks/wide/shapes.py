@@ -4,7 +4,7 @@ from itertools import count
 from uuid import uuid4
 
 from benchmarks import measure, workflows
-from benchmarks.wide.table import alone, case, each, rate, rate_and_alone
+from benchmarks.wide.table import alone, case, each, once_ms, rate, rate_and_alone
 
 
 @case
@@ -59,9 +59,10 @@ async def maps(rig):
 @case
 async def unwinds(rig):
     for model in ("reverse-completion", "dependency-graph"):
-        for items in (200, 2000):
+        for items in (500, 5000):
             run = await rig.prepare(workflows.undone_map(items, model))
-            yield f"Map of {items:,}, undone by {model}", await each(run, items, "an item")
+            ms = await once_ms(run())  # a second run would reuse the first's decisions
+            yield f"Map of {items:,}, undone by {model}", f"{ms:,.0f} ms; {ms * 1000 / items:,.0f} µs an item"
 
 
 @case
