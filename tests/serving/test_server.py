@@ -94,6 +94,28 @@ async def test_stopping_gives_open_calls_their_grace(finishes, expected):
         assert await waiting == expected
 
 
+async def test_no_call_outlives_a_stop():
+    """The end of the process would cancel it, and gRPC would log that as an error."""
+
+    class SlowToEnd(Runs):
+        async def wait_run(self, request, caller):
+            try:
+                return await super().wait_run(request, caller)
+            finally:
+                self.stream_closed.set()
+                await self.release.wait()
+
+    runs, earlier = SlowToEnd(), asyncio.all_tasks()
+    async with serving(runs) as server:
+        waiting = asyncio.create_task(call(Endpoint(server.address), "WaitRun"))
+        await runs.entered.wait()
+        waiting.cancel()
+        await asyncio.wait([waiting])
+        await runs.stream_closed.wait()
+        await server.stop(0.2)
+        assert asyncio.all_tasks() == earlier
+
+
 async def test_a_burst_of_calls_is_not_cancelled():
     async with serving() as server, Endpoint(server.address).open() as channel:
         get = run_pb2_grpc.RunServiceStub(channel).GetRun

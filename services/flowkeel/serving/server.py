@@ -118,6 +118,7 @@ class Server:
             FlowkeelError("service_unavailable", "the service is stopping", retry_after_ms=100)
         )
         await stopped
+        await _calls_wound_up()
         for relay in self._relays:
             await relay.close()
 
@@ -143,6 +144,16 @@ class Server:
             [grpc.method_handlers_generic_handler(service.full_name, handlers)]
         )
         self._services.append(service.full_name)
+
+
+async def _calls_wound_up() -> None:
+    """gRPC's task for a call can outlive its server, and logs an error if the loop's end cancels it."""
+    if tasks := [
+        task
+        for task in asyncio.all_tasks()
+        if getattr(task.get_coro(), "__name__", "") == "_schedule_rpc_coro"
+    ]:
+        await asyncio.wait(tasks, timeout=_LAST_WORDS_S)
 
 
 def snake_case(name: str) -> str:
