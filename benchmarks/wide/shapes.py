@@ -61,7 +61,7 @@ async def unwinds(rig):
     for model in ("reverse-completion", "dependency-graph"):
         for items in (500, 5000):
             run = await rig.prepare(workflows.undone_map(items, model))
-            ms = await once_ms(run())  # a second run would reuse the first's decisions
+            ms = await once_ms(run())
             yield f"Map of {items:,}, undone by {model}", f"{ms:,.0f} ms; {ms * 1000 / items:,.0f} µs an item"
 
 

@@ -44,8 +44,9 @@ def advance(draft: Draft) -> None:
     """Start all that is due, and all whose turn has come."""
     if draft.change.hold:
         return
+    now_ms = draft.question.now_ms
     for entry in draft.entries.values():
-        if entry.state == "waiting" and entry.due_at_ms <= draft.now_ms():
+        if entry.state == "waiting" and entry.due_at_ms <= now_ms:
             _attempt(draft, entry)
     for ordinal in draft.question.ready:
         # An entry that an operator reopened has no outcome again, so those after it wait for it again.

@@ -27,11 +27,7 @@ class Draft:
         self.approvals = question.approvals
         self.changed: dict[int, Entry] = {}
         self.change = Change(question.plan_version, [], hold=question.hold, terminated=question.terminated)
-        self.decision = Decision(question.position, self.change, [], timeless=True)
-
-    def now_ms(self) -> int:
-        self.decision.timeless = False
-        return self.question.now_ms
+        self.decision = Decision(question.position, self.change, [])
 
     def move(self, entry: Entry, state: EntryState, reason: str = "") -> None:
         """An approval is of an entry as it stood, so any move voids those that are open.
@@ -50,7 +46,7 @@ class Draft:
             self.close([approval for approval in self.approvals if approval.ordinal == entry.ordinal])
 
     def make_due(self, entry: Entry, delay_ms: int = 0) -> None:
-        entry.due_at_ms = self.now_ms() + delay_ms
+        entry.due_at_ms = self.question.now_ms + delay_ms
         self.move(entry, "waiting")
 
     def announce(self, event_type: str, ordinal: int | None = None, reason: str = "") -> None:

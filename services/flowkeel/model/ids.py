@@ -6,7 +6,7 @@ that a client chose can never collide with one that the engine derives.
 
 import os
 import re
-from binascii import b2a_base64
+from base64 import urlsafe_b64encode
 from hashlib import sha256
 from typing import Final
 from zlib import crc32
@@ -16,7 +16,6 @@ DEFAULT_TENANT: Final = "default"
 TENANT_PATTERN: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}")
 REQUEST_ID_PATTERN: Final = re.compile(r"[A-Za-z0-9_-]{16,64}")
 OPAQUE_PATTERN: Final = re.compile(r"[A-Za-z0-9._-]{16,128}")
-_URL_SAFE: Final = bytes.maketrans(b"+/", b"-_")
 
 
 def partition_of(key: str) -> int:
@@ -78,7 +77,7 @@ def _ordinal(visit: int, item: int | None) -> str:
 
 
 def _effect(tenant: str, recipe: str) -> str:
-    return f"{tenant}/{b2a_base64(sha256(recipe.encode()).digest())[:43].translate(_URL_SAFE).decode()}"
+    return f"{tenant}/{urlsafe_b64encode(sha256(recipe.encode()).digest())[:43].decode()}"
 
 
 def _derived(tenant: str, kind: str, *parts: str) -> str:

@@ -191,7 +191,6 @@ class Decision(Shape):
     change: Change | None
     events: list[Announcement]
     refusal: Failure | None = None  # of the request
-    timeless: bool = False  # it would be the same at any `now_ms`
 
 
 encode_message: Final = msgspec.msgpack.Encoder().encode

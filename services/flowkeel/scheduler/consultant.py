@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any, Final
 
 import structlog
@@ -12,14 +11,12 @@ from flowkeel.model.operator import OperatorAction
 from flowkeel.scheduler.background import RETRY_S
 from flowkeel.scheduler.core import machine
 from flowkeel.scheduler.core.commands import AnyCommand, Tick, UnwindDecided
-from flowkeel.scheduler.live_run import Consultation, LiveRun
+from flowkeel.scheduler.live_run import LiveRun
 from flowkeel.scheduler.occupancy import overloaded
-from flowkeel.scheduler.precedents import Precedents
 from flowkeel.scheduler.requests import Reply, ignore
 from flowkeel.wire.outbox import BATCH_BYTES
 
 Decider = Callable[[list[bytes]], Awaitable[list[bytes]]]
-_Asked = tuple[LiveRun, Consultation, int]  # with the length of the run's log at the time
 
 _ACTIONS_PER_RUN: Final = 100
 _AFTER_FAULT_S: Final = 5.0
@@ -42,7 +39,6 @@ class Consultant:
         self._due: dict[LiveRun, None] = {}
         self._asked = asyncio.Event()
         self._away = False
-        self._precedents = Precedents()
 
     @property
     def stalled(self) -> bool:
@@ -59,19 +55,6 @@ class Consultant:
         self._due[run] = None
         self._asked.set()
 
-    def recall(self, run: LiveRun) -> UnwindDecided | None:
-        """Answers the run's next question on the spot, if the service has just decided the same one."""
-        if run.discarded or not run.consults or run.consults[0][0] is not None:
-            return None
-        try:
-            decision = self._precedents.find(run.state)
-        except Exception:  # the question is then put in the usual way, which reports the fault
-            return None
-        if decision is None:
-            return None
-        del run.consults[0]
-        return UnwindDecided(decision, None)
-
     async def run(self) -> None:
         while True:
             await self._asked.wait()
@@ -87,24 +70,20 @@ class Consultant:
         try:
             answered = list(zip(asked, await self._decider(questions), strict=True))
         except Exception as error:  # whatever it is, giving up would leave every unwind waiting for good
-            self._wait_out(error, [run for run, *_ in asked])
+            self._wait_out(error, [run for run, _ in asked])
             await asyncio.sleep(RETRY_S)
             return
         self._away = False
-        for (run, consultation, record_count), decision in answered:
-            has_moved = run.discarded or run.state.record_count != record_count
-            if not has_moved and run.consults and run.consults[0] is consultation:
+        for (run, record_count), decision in answered:
+            if run.consults and not run.discarded and run.state.record_count == record_count:
                 action, reply = run.consults.pop(0)
-                if not action:
-                    with suppress(Exception):  # taking the decision reports the fault, for this run alone
-                        self._precedents.keep(run.state, decision)
                 command = UnwindDecided(decision, action)
                 self._decide(run, command, reply if action else self._checker(run))
             if run.consults:
                 self._due[run] = None
 
-    def _questions(self) -> tuple[list[_Asked], list[bytes]]:
-        asked: list[_Asked] = []
+    def _questions(self) -> tuple[list[tuple[LiveRun, int]], list[bytes]]:
+        asked: list[tuple[LiveRun, int]] = []
         questions: list[bytes] = []
         room = BATCH_BYTES
         for run in list(self._due):
@@ -118,7 +97,7 @@ class Consultant:
                 run.consults.pop(0)[1](FlowkeelError("internal_error", "see the scheduler's log"))
                 self._due[run] = None
                 continue
-            asked.append((run, run.consults[0], run.state.record_count))
+            asked.append((run, run.state.record_count))
             room -= len(questions[-1])
             if room < 0:
                 break
@@ -137,7 +116,6 @@ class Consultant:
         if not self._away:
             log.warning("the compensation service is away; unwinds wait for it", cause=str(error))
         self._away = True
-        self._precedents.clear()
         for run in runs:
             if run.discarded or not run.consults:
                 continue

@@ -97,17 +97,10 @@ class Engine:
             self.residents.enqueue(run_id, partition, request, reply)
 
     def decide(self, run: LiveRun, command: commands.AnyCommand, reply: Reply) -> None:
-        change = self.journal.change_of(run, run.state.next_sequence)
-        self._take(change, command, reply)
-        while run.consults and (decided := self.consultant.recall(run)):
-            self._take(change, decided, ignore)
-        if run.consults and not change.effects:
-            self.journal.defer(run)  # until the unwind's next decision
-
-    def _take(self, change: Change, command: commands.AnyCommand, reply: Reply) -> None:
-        run = change.run
+        state = run.state
+        change = self.journal.change_of(run, state.next_sequence)
         try:
-            step = machine.decide(run.state, command, self._now_ms())
+            step = machine.decide(state, command, self._now_ms())
         except FlowkeelError as refusal:
             change.answers.append((reply, refusal))
             return
@@ -125,6 +118,8 @@ class Engine:
                 self.consultant.ask(run, effect.action, reply)
                 reply = ignore
         change.answers.append((reply, step.refusal or step.reply))
+        if run.consults and not change.effects:
+            self.journal.defer(run)  # until the unwind's next decision
 
     def reissue(self, run: LiveRun) -> None:
         change = self.journal.change_of(run, run.state.next_sequence)

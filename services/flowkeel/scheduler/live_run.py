@@ -11,9 +11,6 @@ from flowkeel.scheduler.core.state import RunState
 from flowkeel.scheduler.requests import Begin, Reply
 from flowkeel.store.rows import BUSY, Standing
 
-# A question that a run has for the compensation service: the action that it is about, and who waits for it.
-Consultation = tuple[OperatorAction | None, Reply]
-
 
 class LiveRun:
     """`state` runs ahead of the store by the changes that are waiting for their commit."""
@@ -45,7 +42,7 @@ class LiveRun:
         self.revision: int | None = None
         self.changes = 0
         self.discarded = False
-        self.consults: list[Consultation] | None = None
+        self.consults: list[tuple[OperatorAction | None, Reply]] | None = None
         self.timer: asyncio.TimerHandle | None = None
         self.timer_due_ms: int | None = None
 
