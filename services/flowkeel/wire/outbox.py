@@ -17,9 +17,8 @@ class Outbox(Generic[Item]):
 
     def __init__(self) -> None:
         self._items: deque[tuple[Item, int]] = deque()
-        self._due = False  # `take` need not wait: a message is to go, or it is closed
+        self._due = asyncio.Event()  # a message is to go, or it is closed
         self._closed = False
-        self._taker: asyncio.Future[None] | None = None
         self._timed = False  # a timer runs for unhurried items
 
     def __len__(self) -> int:
@@ -27,25 +26,22 @@ class Outbox(Generic[Item]):
 
     def put(self, item: Item, size_bytes: int = 0) -> None:
         self._items.append((item, size_bytes))
-        if not self._due:
-            self._wake()
+        self._due.set()
 
     def put_unhurried(self, item: Item) -> None:
         """It is not worth a message of its own, so it waits a little for the next."""
         self._items.append((item, 0))
-        if not self._due and not self._timed:
+        if not self._timed and not self._due.is_set():
             self._timed = True
             asyncio.get_running_loop().call_later(_UNHURRIED_S, self._time_is_up)
 
     def close(self) -> None:
         self._closed = True
-        self._wake()
+        self._due.set()
 
     async def take(self) -> list[Item]:
         """Wait for an item, then take as many as fit one message. Empty once it is closed and drained."""
-        if not self._due:
-            self._taker = asyncio.get_running_loop().create_future()
-            await self._taker
+        await self._due.wait()
         items = self._items
         batch: list[Item] = []
         room = BATCH_BYTES
@@ -53,15 +49,11 @@ class Outbox(Generic[Item]):
             item, size_bytes = items.popleft()
             batch.append(item)
             room -= size_bytes + _ITEM_OVERHEAD_BYTES
-        self._due = self._closed or bool(items)
+        if not items and not self._closed:
+            self._due.clear()
         return batch
-
-    def _wake(self) -> None:
-        self._due = True
-        if self._taker and not self._taker.done():
-            self._taker.set_result(None)
 
     def _time_is_up(self) -> None:
         self._timed = False
         if self._items:
-            self._wake()
+            self._due.set()
