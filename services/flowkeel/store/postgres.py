@@ -205,8 +205,10 @@ def _prepare(place: str) -> Script[None]:
     if not (yield ("SELECT FROM pg_tables WHERE schemaname = 'flowkeel' AND tablename = 'stored_format'",)):
         for function in _FUNCTIONS:
             yield (function,)
+    found = yield ("SELECT typname FROM pg_type WHERE typnamespace = 'flowkeel'::regnamespace",)
+    existing = {name for (name,) in found}
     for name, fields in postgres_commit.ROW_TYPES.items():
-        if not (yield "SELECT WHERE to_regtype($1) IS NOT NULL", f"flowkeel.{name}"):
+        if name not in existing:
             yield (f"CREATE TYPE {name} AS ({fields})",)
     yield from migrate(place)
 
