@@ -135,3 +135,18 @@ async def test_a_deep_queue_of_one_type_does_not_starve_another(desk):
     await desk.task(worker, 2)
 
     assert {held.task.type_id for held in worker.taken[:2]} == {WORK.type_id, rare.type_id}
+
+
+@pytest.mark.parametrize("limits", [{}, {"max_concurrency": 1}])
+@scripted
+async def test_workflows_take_turns_at_a_node_type_and_each_keeps_its_order(desk, limits):
+    each = core("each", "map", {"items": "inputs.items", "typeId": WORK.type_id})
+    await desk.open(ONE_TASK, flow(each, id="batch"), types=throttled(**limits) if limits else [WORK])
+    await desk.start("batch", items=list(range(5)))
+    first, withdrawn, last = [await desk.start() for _ in range(3)]
+    await desk.call("cancel_run", withdrawn)
+    worker = desk.worker(capacity=1, succeeds=True)
+    await desk.task(worker, 7)
+
+    order = [held.task.item if held.task.HasField("item") else held.task.run_id for held in worker.taken]
+    assert order == [0, first.run_id, 1, last.run_id, 2, 3, 4]

@@ -79,11 +79,11 @@ class TaskMetrics:
         for tenant, broker in self._brokers.items():
             for type_id, queue in broker.queues.items():
                 labels = self._types.labels(tenant, type_id)
-                queued[labels] += len(queue.waiting)
+                queued[labels] += sum(map(len, queue.waiting.values()))
                 workers[labels] += len(queue.sessions)
                 open_circuits[labels] += bool(queue.throttle and queue.throttle.is_open(now))
-                first = next(iter(queue.waiting.values()), None)
-                oldest[labels] = max(oldest.get(labels, 0), now - first.queued_at if first else 0)
+                since = min((attempt.queued_at for attempt in queue.heads()), default=now)
+                oldest[labels] = max(oldest.get(labels, 0), now - since)
         yield gauge("tasks_queued", "Tasks that wait for a worker or a throttle.", _NODE_TYPE, queued)
         yield gauge("task_oldest_queued_seconds", "How long the first has waited.", _NODE_TYPE, oldest)
         yield gauge("workers", "Workers that take tasks of the type.", _NODE_TYPE, workers)

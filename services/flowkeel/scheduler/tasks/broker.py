@@ -53,10 +53,11 @@ class Broker:
             self._interrupt_at(max(self._grace_ends_at, self._loop.time()), attempt, "orphaned")
         else:
             queue = self._queue_of(task)
-            attempt = queue.waiting[task.token] = Attempt(task.token, task, Phase.QUEUED, epoch)
-            self._attempts[task.token] = attempt
-            if self.watcher:
-                attempt.queued_at = self._loop.time()
+            attempt = self._attempts[task.token] = Attempt(task.token, task, Phase.QUEUED, epoch)
+            attempt.queued_at = now = self._loop.time()
+            if not (stopped or queue.waiting or task.throttle) and self._hand_out(queue, task, attempt, now):
+                return
+            queue.add(task, attempt)
             if not stopped and not (queue.throttle and self._refuse_if_open(queue.throttle, attempt)):
                 self._pump(queue)
         if stopped:
@@ -157,7 +158,9 @@ class Broker:
     def close(self) -> list[str]:
         """Send the workers elsewhere, and return the tokens that none of them ever saw."""
         self.closed = True
-        unseen = [token for queue in self.queues.values() for token in queue.waiting]
+        unseen = [
+            token for queue in self.queues.values() for line in queue.waiting.values() for token in line
+        ]
         for session in list(self._sessions):
             self.drain(session)
             session.outbox.close()
@@ -181,7 +184,7 @@ class Broker:
         now = self._loop.time()
         if not queue.waiting or now > self._lease_ends_at():
             return False
-        attempt = next(iter(queue.waiting.values()))
+        attempt = next(queue.heads())
         task = attempt.task
         assert task
         throttle = queue.throttle if task.throttle else None
@@ -192,18 +195,22 @@ class Broker:
                 if wait_s != inf and not queue.timer:
                     queue.timer = self._loop.call_later(max(wait_s, 0.001), self._pump_when_due, queue)
                 return False
-        session = queue.free_session()
-        if session is None:
+        if not self._hand_out(queue, task, attempt, now):
             return False
-        del queue.waiting[task.token]
+        queue.take_turn(task)
+        if throttle:
+            throttle.started(now)
+        return True
+
+    def _hand_out(self, queue: TypeQueue, task: RunTask, attempt: Attempt, now: float) -> bool:
+        if now > self._lease_ends_at() or (session := queue.free_session()) is None:
+            return False
         attempt.phase, attempt.session, attempt.started_at = Phase.HELD, session, now
         session.held[task.token] = None
         session.outbox.put(task, len(task.inputs_json))
         if self.watcher:
             self.watcher.started(task.type_id, now - attempt.queued_at)
-        if throttle:
-            throttle.started(now)
-        if throttle or task.timeout_ms:
+        if task.throttle or task.timeout_ms:
             self._watch(attempt)
         return True
 
@@ -286,7 +293,7 @@ class Broker:
 
     def _settle(self, attempt: Attempt) -> None:
         if attempt.phase is Phase.QUEUED and attempt.task:
-            del self.queues[attempt.task.type_id].waiting[attempt.token]
+            self.queues[attempt.task.type_id].remove(attempt.task)
         attempt.phase = Phase.REPORTED
         if attempt.timer:
             attempt.timer.cancel()

@@ -3,6 +3,7 @@
 import asyncio
 import enum
 from collections import OrderedDict, deque
+from collections.abc import Iterator
 from typing import Literal, Protocol
 
 from flowkeel.scheduler.core.commands import AnyCommand
@@ -69,11 +70,33 @@ class Attempt:
 
 
 class TypeQueue:
+    """Workflows take turns, so that one's large map or flood of runs does not hold up another."""
+
     def __init__(self) -> None:
-        self.waiting: OrderedDict[str, Attempt] = OrderedDict()
+        # By workflow, next turn first, and then by token, oldest first.
+        self.waiting: OrderedDict[str, OrderedDict[str, Attempt]] = OrderedDict()
         self.sessions: deque[Session] = deque()
         self.throttle: ThrottleState | None = None
         self.timer: asyncio.TimerHandle | None = None
+
+    def add(self, task: RunTask, attempt: Attempt) -> None:
+        if task.workflow_id not in self.waiting:
+            self.waiting[task.workflow_id] = OrderedDict()
+        self.waiting[task.workflow_id][task.token] = attempt
+
+    def remove(self, task: RunTask) -> None:
+        line = self.waiting[task.workflow_id]
+        del line[task.token]
+        if not line:
+            del self.waiting[task.workflow_id]
+
+    def take_turn(self, task: RunTask) -> None:
+        self.waiting.move_to_end(task.workflow_id)
+        self.remove(task)
+
+    def heads(self) -> Iterator[Attempt]:
+        """Each workflow's oldest, in the order of their turns."""
+        return (next(iter(line.values())) for line in self.waiting.values())
 
     def free_session(self) -> Session | None:
         """Workers take turns."""
