@@ -8,7 +8,7 @@ from flowkeel.model.node_types import NodeType
 from flowkeel.scheduler.core import machine, views
 from flowkeel.scheduler.core.commands import Cancel, ChildEnded, ChildRefused, Pause, Resume
 from flowkeel.scheduler.core.effects import RunTask, Send, StopTask
-from tests.support.core import RUN_ID, UNDO, core, edge, flow, parameter, retry, start, work
+from tests.support.core import RUN_ID, UNDO, core, edge, flow, parameter, retry, start, whole, work
 
 CHILD = flow(work("ship"), id="child")
 
@@ -64,7 +64,7 @@ def test_a_parent_still_maps_such_a_childs_variables_and_may_route_on_its_skippe
 
 def test_fault_a_child_finishing_during_its_own_launch():
     run = start(flow(call()), flow(core("constant", "transform", {"expression": "42"}), id="child"))
-    assert machine.outstanding(machine.rebuild(RUN_ID, run.state.program, run.log)) == run.effects
+    assert machine.outstanding(whole(machine.rebuild(RUN_ID, run.state.program, run.log))) == run.effects
     child = run.child("call")
     run.collect(child)
 

@@ -9,7 +9,7 @@ from flowkeel.scheduler.core import machine, views
 from flowkeel.scheduler.core.commands import Abort, Admit, Cancel, Pause, Resume, Start, TaskSucceeded, Tick
 from flowkeel.scheduler.core.effects import RunTask, StopTask
 from flowkeel.scheduler.core.program import Program
-from tests.support.core import RUN_ID, UNDO, core, edge, flow, retry, start, work
+from tests.support.core import RUN_ID, UNDO, core, edge, flow, retry, start, whole, work
 
 
 def refusal(action, *arguments, **named):
@@ -287,7 +287,7 @@ def test_a_run_on_a_damaged_plan_fails_closed_and_shows_no_secret():
         inputs={"key": "hunter2"},
     )
     run.succeed("a")
-    state = machine.rebuild(RUN_ID, Program.untrusted("main", "digest", DEFAULT_LIMITS), run.log)
+    state = whole(machine.rebuild(RUN_ID, Program.untrusted("main", "digest", DEFAULT_LIMITS), run.log))
     assert (machine.outstanding(state), machine.decide(state, Tick(), run.now_ms).records) == ([], [])
 
     step = machine.decide(state, Abort(Failure("flowkeel.invalid_plan", "it is damaged")), run.now_ms)
@@ -295,5 +295,5 @@ def test_a_run_on_a_damaged_plan_fails_closed_and_shows_no_secret():
         "run.failed",
         "run.dead-lettered",
     ]
-    assert machine.rebuild(RUN_ID, state.program, run.log + step.records) == state
-    assert "hunter2" not in str(views.run_message(state, False, ""))
+    assert whole(machine.rebuild(RUN_ID, state.program, run.log + step.records)) == state
+    assert "hunter2" not in str(whole(views.run_message(state, False, "")))

@@ -9,7 +9,7 @@ from flowkeel.scheduler.core import views
 from flowkeel.scheduler.core.answers import MAX_KEPT_SIGNALS
 from flowkeel.scheduler.core.commands import Cancel, ResolveInterrupt, Signal
 from flowkeel.scheduler.core.machine import decide
-from tests.support.core import RUN_ID, core, flow, start, work
+from tests.support.core import RUN_ID, core, flow, start, whole, work
 
 ACCEPT, REJECT = {"action": "accept"}, {"action": "reject"}
 EVERY_ACTION = ["accept", "reject", "refine", "edit-accept", "ask"]
@@ -27,7 +27,7 @@ def refused(action, *arguments):
 
 def test_an_approval_suspends_and_resumes():
     run = gate(title="Refund?")
-    (asked,) = views.run_message(run.state, False, "").interrupts
+    (asked,) = whole(views.run_message(run.state, False, "")).interrupts
     assert (run.status, run.standing.attention, run.standing.busy) == (
         "waiting-approval",
         attention.WAITS_FOR_INPUT,
@@ -139,7 +139,7 @@ def test_an_open_gate_shows_the_edit_that_an_acceptance_would_approve():
     run = gate(requiredApprovals=2, actions=EVERY_ACTION, artifactData=1)
     run.answer("gate", {"action": "edit-accept", "editedArtifactData": 2}, "b")
 
-    shown = decode(views.run_message(run.state).interrupts[0].payload_json)
+    shown = decode(whole(views.run_message(run.state)).interrupts[0].payload_json)
     assert (shown["data"]["artifactData"], shown["edits"], shown["votes"]) == (2, 1, {"b": "edit-accept"})
     assert run.payloads("interrupt.requested")[0]["data"]["artifactData"] == 1
     assert refused(run.answer, "gate", ACCEPT | {"editsSeen": 0}, "a") == "version_conflict"

@@ -5,8 +5,9 @@ import asyncio
 import pytest
 
 from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.node_types import NodeType
 from tests.simulation.desk import scripted
-from tests.support.core import UNDO, core, flow, work
+from tests.support.core import UNDO, WORK, core, flow, parameter, work
 
 GATED = flow(core("gate", "approvalGate", next="pay"), work("pay", inputs={"amount": 10}))
 ACCEPT = {"node_id": "gate", "resume_json": '{"action":"accept"}'}
@@ -30,6 +31,24 @@ async def test_a_run_started_after_a_registration_uses_it_on_every_replica(desk)
         for scheduler in desk.rig.schedulers:
             run = await desk.start(on=scheduler)
             assert run.state.terminal["outputs"] == {"a": {"version": number}}
+
+
+@scripted
+async def test_a_registration_costs_only_the_plans_that_it_changes(desk):
+    def greeter(word):
+        return NodeType("test.greet", parameters={"word": parameter(default=word)})
+
+    calling = flow(core("call", "subWorkflow", {"workflowId": "main"}), id="calling")
+    greeting = flow({"id": "a", "typeId": "test.greet"}, id="greeting")
+    await desk.open(version(1), calling, greeting, GATED | {"id": "kept"}, types=[WORK, greeter("hello")])
+    before = {name: await desk.start(name) for name in ("main", "calling", "greeting", "kept")}
+    desk.rig.register("default", [version(2)], [greeter("goodbye")])
+
+    desk.rig.away["planner"] += 1
+    assert (await desk.start("kept")).state.program.digest == before.pop("kept").state.program.digest
+    desk.rig.away["planner"] -= 1
+    for name, earlier in before.items():
+        assert (await desk.start(name)).state.program.digest != earlier.state.program.digest
 
 
 @scripted

@@ -17,6 +17,7 @@ from flowkeel.scheduler.core.state import RunState
 from flowkeel.scheduler.core.step import Step, no_change
 from flowkeel.store.rows import BUSY
 from tests.simulation.surroundings import at_once
+from tests.support.core import whole
 
 _PLANLESS = defaultdict(lambda: no_change, table._PLANLESS)
 
@@ -61,7 +62,7 @@ class History:
         """Its plan was damaged, so from here on its log is folded without one."""
         program = run.state.program
         untrusted = Program.untrusted(program.workflow_id, program.digest, program.limits)
-        run.state = machine.rebuild(run.run_id, untrusted, run.records())
+        run.state = whole(machine.rebuild(run.run_id, untrusted, run.records()))
 
     def committed(self, commit, writer):
         self._check_fence(commit, writer)
@@ -148,7 +149,7 @@ class History:
     def _check_against_memory(self, run, writer):
         live = writer.replica.engine.residents.live.get(run.run_id)
         if live and live.state.record_count == run.state.record_count and self._stage.chance(0.25):
-            rebuilt = machine.rebuild(run.run_id, live.state.program, run.records())
+            rebuilt = whole(machine.rebuild(run.run_id, live.state.program, run.records()))
             self._stage.seen["states compared"] += 1
             fields = RunState.__struct_fields__
             differing = [name for name in fields if getattr(rebuilt, name) != getattr(live.state, name)]

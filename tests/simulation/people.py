@@ -13,6 +13,7 @@ from flowkeel.v1 import compensation_pb2, run_pb2
 from flowkeel.wire.enums import FORK_MODE, RUN_STATUS
 from flowkeel.wire.errors import RETRYABLE_CODES
 from tests.simulation.workflows import SIGNAL
+from tests.support.core import whole
 
 _CALL_S = 2.0
 _RETRY_S = 0.2
@@ -107,7 +108,7 @@ class People:
         """Give the run what it waits for."""
         if run.standing.status == "paused":
             await self.resume(run)
-        elif interrupts := views.run_message(run.state, True).interrupts:
+        elif interrupts := whole(views.run_message(run.state, True)).interrupts:
             interrupt = self._random.choice(interrupts)
             await (self.approve(run, interrupt) if interrupt.kind == "approval" else self.signal(run))
         else:

@@ -7,7 +7,7 @@ from unittest.mock import patch
 from flowkeel.model import attention
 from flowkeel.model.ids import scheduled_run_id
 from flowkeel.model.values import decode, to_text
-from flowkeel.scheduler import journal
+from flowkeel.scheduler import journal, pacer
 from flowkeel.v1 import schedule_pb2
 from tests.simulation.faults import Faults
 from tests.simulation.people import People
@@ -222,6 +222,10 @@ class Scenario:
 
 def simulate(seed, trace=None):
     """Returns the stage, with what was seen on it and its digest. Raises a Violation."""
-    # So few runs would otherwise never make a backlog that takes several commits.
-    with patch.object(journal, "_RUNS_PER_COMMIT", journal._RUNS_PER_COMMIT if seed % 4 else 2):
+    # So few and small runs would otherwise never make a backlog of several commits, or be read in slices.
+    with (
+        patch.object(journal, "_RUNS_PER_COMMIT", journal._RUNS_PER_COMMIT if seed % 4 else 2),
+        patch.object(pacer, "_SLICE", pacer._SLICE if seed % 3 else 4),
+        patch.object(pacer, "_LARGE", pacer._LARGE if seed % 3 else 16),
+    ):
         return play(lambda rig: Scenario(rig).play(), seed, trace)

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from flowkeel.store.catalog import NewVersion, Snapshot
+from flowkeel.store.catalog import Contents, NewVersion, Snapshot
 from flowkeel.store.errors import RevisionConflict
 
 
@@ -20,6 +20,8 @@ async def test_only_a_real_change_raises_the_revision(store):
     with pytest.raises(RevisionConflict):
         await catalog.register("t", 1, [version("a", "a2")], {"x.y": b"3"})
     assert await catalog.snapshot("t") == Snapshot(2, {"a": b"a1", "b": b"b1"}, {"x.y": b"2"})
+    assert await catalog.contents("t", ["a", "gone"]) == Contents(2, {"a": "a1"}, {"x.y": b"2"})
+    assert await catalog.contents("other", ["a"]) == Contents(0, {}, {})
     assert (await catalog.revision("t"), await catalog.revision("other")) == (2, 0)
 
     racing = (catalog.register("new", 0, [version("a", f"a{n}")], {}) for n in range(5))

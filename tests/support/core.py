@@ -69,6 +69,21 @@ def start(definition, *children, inputs=None, caps=None, types=(), limits=DEFAUL
     )
 
 
+def whole(work):
+    """The result of sliced work, done with no pause."""
+    try:
+        while True:
+            next(work)
+    except StopIteration as end:
+        return end.value
+
+
+def decided(state, command, now_ms):
+    if isinstance(command, commands.Fork):
+        return whole(machine.fork(state, command, now_ms))
+    return machine.decide(state, command, now_ms)
+
+
 class Run:
     def __init__(self, program, first, run_id=RUN_ID, now_ms=EPOCH_MS):
         self.state = RunState(run_id, program)
@@ -81,7 +96,7 @@ class Run:
 
     def send(self, command):
         try:
-            step = machine.decide(self.state, command, self.now_ms)
+            step = decided(self.state, command, self.now_ms)
         except FlowkeelError:
             self._check()
             raise
@@ -112,7 +127,7 @@ class Run:
                 del self.children[effect.child_id]
 
     def _check(self):
-        rebuilt = machine.rebuild(self.state.run_id, self.state.program, self.log)
+        rebuilt = whole(machine.rebuild(self.state.run_id, self.state.program, self.log))
         for name in RunState.__struct_fields__:
             assert getattr(rebuilt, name) == getattr(self.state, name), name
         owed = machine.outstanding(rebuilt)
@@ -230,21 +245,21 @@ class Run:
         return [event.node_id for event in self.events(type)]
 
     def node(self, node_id):
-        return views.run_message(self.state, False, node_id).nodes[0]
+        return whole(views.run_message(self.state, False, node_id)).nodes[0]
 
     def statuses(self):
-        nodes = views.run_message(self.state, True, "").nodes
+        nodes = whole(views.run_message(self.state, True, "")).nodes
         return {node.node_id: NODE_STATUS.word[node.status] for node in nodes}
 
     def ledger(self):
         return [
             (each.node_id, EFFECT_STATE.word[each.state])
-            for each in views.effects_message(self.state).effects
+            for each in whole(views.effects_message(self.state)).effects
         ]
 
     def effects_of(self, kind):
         return [effect for effect in self.effects if isinstance(effect, kind)]
 
     def all_that_is_shown(self):
-        shown = views.run_message(self.state, False, ""), views.result_message(self.state)
+        shown = whole(views.run_message(self.state, False, "")), views.result_message(self.state)
         return to_text([event.payload for event in self.events()]) + "".join(map(str, shown))

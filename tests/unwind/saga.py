@@ -17,6 +17,7 @@ from flowkeel.scheduler.core.unwind import views
 from flowkeel.scheduler.core.views import child_outcome
 from flowkeel.wire.enums import ENTRY_STATE
 from tests.support import core
+from tests.support.core import whole
 
 BOOM = {"id": "boom", "typeId": "core.fail"}
 TRIGGERS = ["node-failure", "run-cancel", "cap-breach", "operator-request"]
@@ -84,7 +85,7 @@ class Deferring(core.Run):
     checks = True
 
     def send(self, command):
-        self.step = machine.decide(self.state, command, self.now_ms)
+        self.step = core.decided(self.state, command, self.now_ms)
         self.log += decode_records(encode_records(self.step.records))
         if self.step.records and getattr(command, "cause", "") != "shelved":
             self.tasks.pop(getattr(command, "token", ""), None)
@@ -182,7 +183,7 @@ class Run:
         return taken
 
     def crash(self):
-        self.core.state = machine.rebuild(self.run_id, self.state.program, self.records)
+        self.core.state = whole(machine.rebuild(self.run_id, self.state.program, self.records))
         self.owed = deque()
         self.keep(machine.outstanding(self.state))
         self.world.settle()
@@ -283,7 +284,7 @@ class Run:
     attention = property(lambda self: machine.standing(self.state).attention)
     busy = property(lambda self: machine.standing(self.state).busy)
     ended = property(lambda self: self.state.ended_at_ms is not None)
-    plan = property(lambda self: views.compensation_message(self.state))
+    plan = property(lambda self: whole(views.compensation_message(self.state)))
     audit = property(lambda self: views.audit_entries(self.state))
     interrupts = property(lambda self: views.open_interrupts(self.state))
 

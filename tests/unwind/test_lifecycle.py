@@ -69,7 +69,7 @@ def test_an_inverse_keeps_its_id_through_retries_losses_and_crashes():
     assert saga.do(TaskSucceeded(seen[0].token, "{}")).records == []
     saga.succeed("a")
     assert saga.do(TaskSucceeded(seen[-1].token, "{}")).records == []
-    rows = views.inverse_effects(saga.state)
+    rows = list(views.inverse_effects(saga.state))
     assert [EFFECT_STATE.word[row.state] for row in rows] == ["escaped"] * 3 + ["completed"]
 
 

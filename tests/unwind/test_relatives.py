@@ -87,7 +87,11 @@ def test_a_replay_repeats_a_settled_unwind_and_fires_nothing():
     assert (replay.status, replay.rollup, replay.tasks, replay.questions) == ("failed", "partial", [], [])
     assert replay.payloads("compensation.") == source.payloads("compensation.")
     assert replay.plan.entries == source.plan.entries
-    assert (replay.attention, views.inverse_effects(replay.state), replay.types("replay.")) == (0, [], [])
+    assert (replay.attention, list(views.inverse_effects(replay.state)), replay.types("replay.")) == (
+        0,
+        [],
+        [],
+    )
     assert "replay" in replay.operate("retry").message
     assert replay.fork("replay").plan.entries == source.plan.entries
 

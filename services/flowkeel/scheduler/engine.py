@@ -7,16 +7,17 @@ from typing import Final, Protocol
 import structlog
 
 from flowkeel.model.errors import Failure, FlowkeelError
-from flowkeel.model.ids import partition_of, tenant_of
+from flowkeel.model.ids import partition_of
 from flowkeel.scheduler.background import Background
 from flowkeel.scheduler.consultant import Consultant, Decider
 from flowkeel.scheduler.core import commands, machine
 from flowkeel.scheduler.core.effects import Consult, RunTask
-from flowkeel.scheduler.core.state import RunState
+from flowkeel.scheduler.core.step import Step
+from flowkeel.scheduler.creator import INTERNAL, Creator
 from flowkeel.scheduler.journal import Journal
 from flowkeel.scheduler.live_run import Change, LiveRun
 from flowkeel.scheduler.occupancy import Occupancy
-from flowkeel.scheduler.plans import Loaded, Plans
+from flowkeel.scheduler.plans import Plans
 from flowkeel.scheduler.reader import Reader, no_such_run
 from flowkeel.scheduler.requests import (
     Await,
@@ -45,7 +46,6 @@ _ENGINE_COMMANDS: Final = (
     commands.ChildEnded,
     commands.ChildRefused,
 )
-_INTERNAL: Final = Failure("internal_error", "the scheduler failed on this run; see its log", retryable=False)
 
 log = structlog.get_logger()
 
@@ -76,14 +76,12 @@ class Engine:
         background: Background,
         now_ms: Callable[[], int],
     ) -> None:
-        self._store = store
         self._plans = plans
-        self._occupancy = occupancy
         self._surroundings = surroundings
-        self._background = background
         self._now_ms = now_ms
         self.journal = Journal(store, self, occupancy.grew, surroundings.committing)
         self.residents = Residents(reader, self.journal, occupancy, background, self._arrived)
+        self._creator = Creator(plans, occupancy, self.residents, background, now_ms, self._created)
         self.consultant = Consultant(decider, self.decide, now_ms)
         self.waiters = Waiters()
 
@@ -92,7 +90,7 @@ class Engine:
         if run is not None:
             self._handle_live(run, request, reply)
         elif type(request) is Begin and request.expect_new and run_id not in self.residents.loading:
-            self._begin(run_id, partition, request, reply)
+            self._creator.begin(run_id, partition, request, reply)
         else:
             self.residents.enqueue(run_id, partition, request, reply)
 
@@ -154,30 +152,7 @@ class Engine:
         else:
             self.waiters.answer_or_add(_unchanged(run), request, reply, existed=False)
 
-    def _begin(self, run_id: str, partition: int, request: Begin, reply: Reply) -> None:
-        tenant = tenant_of(run_id)
-        command = request.command
-        # A parent holds its place until its child ends, so refusing children could stall both for good.
-        is_child = type(command) is commands.Start and command.parent_id
-        if not is_child and (full := self._occupancy.refusal(tenant)):
-            self._refuse(request, reply, full)
-            return
-        loaded = self._plans.cached(tenant, request.workflow_id, request.plan_digest)
-        if loaded is None:
-            self._background.spawn(self._plan_and_redo(tenant, request, reply))
-            return
-        state = RunState(run_id, loaded.program)
-        try:
-            step = machine.decide(state, command, self._now_ms())
-        except FlowkeelError as refusal:
-            self._background.spawn(self._refuse_if_current(tenant, request, reply, refusal, loaded))
-            return
-        except Exception:
-            log.exception("the run could not be started", run_id=run_id)
-            reply(FlowkeelError(_INTERNAL.code, _INTERNAL.message))
-            return
-        run = LiveRun(state, tenant, partition, None, 0)
-        run.revision = loaded.revision
+    def _created(self, run: LiveRun, step: Step, request: Begin, reply: Reply) -> None:
         self.residents.add(run)
         change = self.journal.change_of(run, 0)
         change.records = step.records
@@ -200,42 +175,6 @@ class Engine:
             message = "the idempotency key or request id was already used for a different request"
             change.answers.append((reply, FlowkeelError("idempotency_key_mismatch", message)))
 
-    def _refuse(self, request: Begin, reply: Reply, why: FlowkeelError) -> None:
-        """A repeat of a start that was once accepted gets its run, whatever has changed since."""
-        if request.expect_new and self._occupancy.room_to_wake > len(self.residents.loading):
-            reply(Redo.LOOK_UP)
-        else:
-            reply(why)
-
-    async def _plan_and_redo(self, tenant: str, request: Begin, reply: Reply) -> None:
-        self._occupancy.count(tenant, 1, 0)
-        try:
-            loaded = await self._plans.get(tenant, request.workflow_id, request.plan_digest)
-        except FlowkeelError as refusal:
-            self._refuse(request, reply, refusal)
-            return
-        finally:
-            self._occupancy.count(tenant, -1, 0)
-        if loaded.fault:
-            reply(FlowkeelError(loaded.fault.code, loaded.fault.message))
-        else:
-            reply(Redo.AT_ONCE)
-
-    async def _refuse_if_current(
-        self, tenant: str, request: Begin, reply: Reply, why: FlowkeelError, loaded: Loaded
-    ) -> None:
-        """No commit will check this plan's revision, and a newer version may accept the inputs."""
-        try:
-            current = loaded.revision in (None, await self._store.catalog.revision(tenant))
-        except FlowkeelError as away:
-            reply(away)
-            return
-        if current:
-            self._refuse(request, reply, why)
-        else:
-            self._plans.forget_latest(tenant)
-            reply(Redo.AT_ONCE)
-
     def _arrived(
         self, run_id: str, partition: int, run: LiveRun | None, fault: Failure | None, queued: Queued
     ) -> None:
@@ -247,7 +186,7 @@ class Engine:
             if run_id in self.residents.live or run_id in self.residents.loading:
                 self.handle(run_id, partition, request, reply)
             elif type(request) is Begin:
-                self._begin(run_id, partition, request, reply)
+                self._creator.begin(run_id, partition, request, reply)
             else:
                 reply(no_such_run(run_id))
 
@@ -256,9 +195,9 @@ class Engine:
         self.residents.discard(run)
         queued = self.residents.load(run.run_id, run.partition, after_commit=True)
         if isinstance(command, _ENGINE_COMMANDS):
-            queued.append((Tell([commands.Abort(_INTERNAL)]), reply))
+            queued.append((Tell([commands.Abort(INTERNAL)]), reply))
         else:
-            reply(FlowkeelError(_INTERNAL.code, _INTERNAL.message))
+            reply(FlowkeelError(INTERNAL.code, INTERNAL.message))
 
     def committed(self, commit: Commit, changes: list[Change]) -> None:
         now_ms = self._now_ms()
@@ -290,7 +229,7 @@ class Engine:
 
     def refused(self, refusal: CommitRefused, changes: list[Change]) -> None:
         for tenant in refusal.stale_tenants:
-            self._plans.forget_latest(tenant)
+            self._plans.doubt_latest(tenant)
         self._surroundings.lose(refusal.lost_partitions)
         for change in changes:
             run = change.run
@@ -309,7 +248,7 @@ class Engine:
     def unwritable(self, change: Change) -> None:
         self._crashed(change.run, commands.Tick(), ignore)
         for reply, *_ in (*(change.begins or ()), *change.answers):
-            reply(FlowkeelError(_INTERNAL.code, _INTERNAL.message))
+            reply(FlowkeelError(INTERNAL.code, INTERNAL.message))
 
     def drop(self, partitions: set[int]) -> None:
         self.residents.discard_partitions(partitions)

@@ -16,7 +16,7 @@ from flowkeel.scheduler.core.commands import Fork
 from flowkeel.scheduler.core.state import RELEASED, RunState
 from flowkeel.scheduler.core.unwind import hooks
 from flowkeel.scheduler.core.vocabulary import ITEM_STARTED
-from flowkeel.scheduler.reader import Reader, records_of
+from flowkeel.scheduler.reader import Reader
 
 _RUNS_AT_ONCE: Final = 256
 
@@ -31,7 +31,8 @@ async def check_lineage(reader: Reader, fork_id: str, fork: Fork) -> None:
     source = (await reader.rebuild(stored)).state
     if source.resumed_by == fork_id:
         return
-    facts = forks.built_on(source, replace(fork, source_records=records_of(stored)))
+    fork = replace(fork, source_records=await reader.records_of(stored))
+    facts = await reader.pacer.do(forks.built_on(source, fork))
     if facts:
         await check_not_covered(reader, source)
     unchecked = list(hooks.held_elsewhere(source, facts).items())
@@ -85,9 +86,10 @@ async def _children_of(reader: Reader, run: RunState) -> list[str]:
     """From the log, since the state keeps only each node's latest visit."""
     callers = {vertex.id: vertex for vertex in run.program.vertices if vertex.child_workflow}
     stored = await reader.stored(run.run_id) if callers else None
+    records = await reader.records_of(stored) if stored else []
     return [
         ids.child_run_id(run.run_id, vertex.id, record.payload.get("x-visit", 0), record.payload.get("item"))
-        for record in (records_of(stored) if stored else ())
+        for record in records
         if (vertex := callers.get(record.node_id or ""))
         and record.type == (ITEM_STARTED if vertex.is_map else "node.started")
     ]

@@ -6,11 +6,14 @@ from typing import Final, NamedTuple
 
 import msgspec
 
+from flowkeel.model.core_types import DECLARATIONS
 from flowkeel.model.errors import Failure, FlowkeelError
 from flowkeel.model.integrity import check_bundle
 from flowkeel.model.limits import Limits
-from flowkeel.model.plan import decode_bundle, digest_of
+from flowkeel.model.plan import Bundle, decode_bundle, digest_of
+from flowkeel.model.values import encode
 from flowkeel.scheduler.core.program import Program
+from flowkeel.store.catalog import Catalog, Contents
 from flowkeel.v1 import workflow_pb2
 
 # Asks the planner on a tenant's behalf.
@@ -29,10 +32,13 @@ class Loaded(NamedTuple):
 class Plans:
     """A cached latest plan may be out of date: the commit that creates a run checks its revision."""
 
-    def __init__(self, source: PlanSource, limits: Limits) -> None:
+    def __init__(self, source: PlanSource, catalog: Catalog, limits: Limits) -> None:
         self._source = source
+        self._catalog = catalog
         self._limits = limits
         self._latest: dict[tuple[str, str], Loaded] = {}
+        self._doubted: dict[str, list[Program]] = {}  # by tenant: the latest until its catalogue changed
+        self._reviewing = asyncio.Lock()
         self._pinned: dict[tuple[str, str, str], Loaded] = {}
         self._fetching: dict[tuple[str, str, str], asyncio.Future[FlowkeelError | None]] = {}
 
@@ -42,8 +48,13 @@ class Plans:
             return self._pinned.get((tenant, workflow_id, digest))
         return self._latest.get((tenant, workflow_id))
 
-    def forget_latest(self, tenant: str) -> None:
-        self._latest = {key: loaded for key, loaded in self._latest.items() if key[0] != tenant}
+    async def is_current(self, tenant: str, loaded: Loaded) -> bool:
+        return loaded.revision in (None, await self._catalog.revision(tenant))
+
+    def doubt_latest(self, tenant: str) -> None:
+        """The tenant's catalogue has changed."""
+        for key in [key for key in self._latest if key[0] == tenant]:
+            self._doubted.setdefault(tenant, []).append(self._latest.pop(key).program)
 
     async def get(self, tenant: str, workflow_id: str, digest: str) -> Loaded:
         key = (tenant, workflow_id, digest)
@@ -71,6 +82,10 @@ class Plans:
             fetched.set_result(refusal)
 
     async def _fetch(self, tenant: str, workflow_id: str, digest: str) -> Loaded:
+        if not digest:
+            await self._review(tenant)
+            if kept := self.cached(tenant, workflow_id, digest):
+                return kept
         request = workflow_pb2.GetPlanRequest(workflow_id=workflow_id, plan_digest=digest)
         response = await self._source(tenant, request)
         key = (tenant, workflow_id, digest or response.plan_digest)
@@ -83,6 +98,16 @@ class Plans:
         if not digest:
             loaded = self._latest[tenant, workflow_id] = Loaded(loaded.program, response.revision)
         return loaded
+
+    async def _review(self, tenant: str) -> None:
+        """One query brings back all the plans that a registration left alone, which is usually most."""
+        async with self._reviewing:
+            if programs := self._doubted.pop(tenant, None):
+                workflow_ids = {workflow_id for program in programs for workflow_id in program.bundle.plans}
+                contents = await self._catalog.contents(tenant, sorted(workflow_ids))
+                for program in programs:
+                    if _was_compiled_from(program.bundle, contents):
+                        self._latest[tenant, program.workflow_id] = Loaded(program, contents.revision)
 
     def _checked(self, workflow_id: str, digest: str, data: bytes) -> Loaded:
         try:
@@ -100,3 +125,13 @@ class Plans:
             INVALID_PLAN, f"the stored plan of {workflow_id} is damaged: {cause}", retryable=False
         )
         return Loaded(Program.untrusted(workflow_id, digest, self._limits), fault=fault)
+
+
+def _was_compiled_from(bundle: Bundle, contents: Contents) -> bool:
+    return all(
+        plan.definition_digest == contents.digests.get(workflow_id)
+        for workflow_id, plan in bundle.plans.items()
+    ) and all(
+        type_id in DECLARATIONS or encode(node_type) == contents.node_types.get(type_id)
+        for type_id, node_type in bundle.node_types.items()
+    )

@@ -31,6 +31,7 @@ from flowkeel.scheduler.retention import Retention
 from flowkeel.scheduler.router import Peers, Router
 from flowkeel.scheduler.schedules import Schedules
 from flowkeel.scheduler.settings import SchedulerSettings
+from flowkeel.scheduler.shared_reads import SharedReads
 from flowkeel.scheduler.tasks.homes import Homes
 from flowkeel.store.errors import StoreUnavailable
 from flowkeel.store.rows import Commit, Lease, Owner
@@ -65,16 +66,18 @@ class Replica:
         self.background = background = Background()
         self._membership = Membership(store, replica_id, settings, self)
         self.router = router = Router(world.peers, self._handle, self._membership.look_again)
-        plans = Plans(world.plan_source, settings.limits)
-        self.reader = Reader(store, plans)
+        plans = Plans(world.plan_source, store.catalog, settings.limits)
+        # There are two, so that no run waits behind people who only look at large ones.
+        self.reader, self._own_reader = Reader(store, plans), Reader(store, plans)
+        self.short_logs = SharedReads(store.runs.short_logs)
         self.occupancy = Occupancy(settings)
         self.engine = Engine(
-            store, plans, self.reader, world.decider, self.occupancy, self, background, world.now_ms
+            store, plans, self._own_reader, world.decider, self.occupancy, self, background, world.now_ms
         )
         self.homes = Homes(router, lambda: self._membership.lease_ends_at, settings.worker_grace_ms / 1000)
         self.publisher = Publisher(store, bus)
         self.schedules = Schedules(store, self._start_scheduled, router.open.__contains__, world.now_ms)
-        self._children = Children(store, bus, self.reader, router, background)
+        self._children = Children(store, bus, self._own_reader, router, background)
         self._courier = Courier(router, self._children, background)
         self._admissions = Admissions(store, router)
         self._epochs_seen: dict[int, int] = {}
@@ -85,7 +88,7 @@ class Replica:
         engine, membership = self.engine, self._membership
         # Runs may be ahead of their logs by changes that a failed journal dropped, so all are read again.
         background.keep(engine.journal.run, lambda: self.lose(set(membership.held)))
-        reads = (self.reader.whole_runs, self.reader.short_logs)
+        reads = (self.reader.whole_runs, self._own_reader.whole_runs, self.short_logs)
         for part in (engine.consultant, *reads, self.publisher, self._admissions):
             background.keep(part.run)
         await membership.join()

@@ -93,8 +93,20 @@ class Residents:
         """Start reading the run, unless that has begun, and return the requests that wait for it."""
         if run_id not in self.loading:
             self.loading[run_id] = (partition, [])
-            self._background.spawn(self._load(run_id, self.loading[run_id], after_commit))
+            self._background.spawn(self._load(run_id, *self.loading[run_id], after_commit))
         return self.loading[run_id][1]
+
+    def hold(self, run_id: str, partition: int, request: Begin, reply: Reply) -> Queued:
+        """Have requests wait behind the one that is making the run, as they do for a run that is read."""
+        self.loading[run_id] = (partition, [(request, reply)])
+        return self.loading[run_id][1]
+
+    def release(self, run_id: str, queued: Queued) -> bool:
+        """The wait is over. False if the partition went meanwhile, and the requests were sent after it."""
+        if run_id not in self.loading or self.loading[run_id][1] is not queued:
+            return False
+        del self.loading[run_id]
+        return True
 
     async def read_again(self) -> None:
         """The cause may have passed, and nothing else would wake a run that has work out."""
@@ -114,8 +126,7 @@ class Residents:
         else:
             reply(overloaded("too many requests wait for this run"))
 
-    async def _load(self, run_id: str, entry: tuple[int, Queued], after_commit: bool) -> None:
-        partition, queued = entry
+    async def _load(self, run_id: str, partition: int, queued: Queued, after_commit: bool) -> None:
         if after_commit:
             await self._journal.settled()
         try:
@@ -123,15 +134,13 @@ class Residents:
         except Exception:
             log.exception("the run cannot be read back, and is left as it is stored", run_id=run_id)
             await asyncio.sleep(1)  # so that whatever keeps asking does not spin
-            if self.loading.get(run_id) is entry:
-                del self.loading[run_id]
+            if self.release(run_id, queued):
                 self._unread[run_id] = partition
                 for _, reply in queued:
                     reply(FlowkeelError("internal_error", "the run cannot be read; see the scheduler's log"))
             return
-        if self.loading.get(run_id) is not entry:
+        if not self.release(run_id, queued):
             return
-        del self.loading[run_id]
         run = None
         if rebuilt:
             run = LiveRun(

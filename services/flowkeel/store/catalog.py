@@ -19,6 +19,12 @@ UNION ALL SELECT 'type', type_id, declaration, 0 FROM node_types WHERE tenant = 
 UNION ALL SELECT 'revision', NULL, NULL, revision FROM catalogues WHERE tenant = $1
 ORDER BY 2
 """
+_CONTENTS: Final = """
+SELECT workflow_id, digest, NULL::bytea, NULL::bigint FROM versions
+WHERE tenant = $1 AND latest AND workflow_id = ANY($2)
+UNION ALL SELECT type_id, NULL, declaration, NULL FROM node_types WHERE tenant = $1
+UNION ALL SELECT NULL, NULL, NULL, revision FROM catalogues WHERE tenant = $1
+"""
 _LOCK: Final = """
 INSERT INTO catalogues VALUES ($1, 0) ON CONFLICT (tenant) DO UPDATE SET revision = catalogues.revision
 RETURNING revision
@@ -62,6 +68,14 @@ class Snapshot(Struct):
     node_types: dict[str, bytes]
 
 
+class Contents(Struct):
+    """Enough of a catalogue, at one revision, to tell whether a plan is of it."""
+
+    revision: int
+    digests: dict[str, str]  # of workflows' latest versions
+    node_types: dict[str, bytes]
+
+
 class Catalog:
     def __init__(self, database: Database) -> None:
         self._session = database.general
@@ -82,6 +96,17 @@ class Catalog:
             else:
                 snapshot.revision = revision
         return snapshot
+
+    async def contents(self, tenant: str, workflow_ids: list[str]) -> Contents:
+        contents = Contents(0, {}, {})
+        for name, digest, declaration, revision in await self._fetch(_CONTENTS, tenant, workflow_ids):
+            if digest:
+                contents.digests[name] = digest
+            elif declaration:
+                contents.node_types[name] = declaration
+            else:
+                contents.revision = revision
+        return contents
 
     async def register(
         self,

@@ -10,7 +10,7 @@ from flowkeel.model.errors import FlowkeelError
 from flowkeel.scheduler.api.starts import Starts, fingerprint, keyed_run_id
 from flowkeel.scheduler.core import commands
 from flowkeel.scheduler.lineage import check_lineage, check_not_covered
-from flowkeel.scheduler.reader import no_such_run, records_of
+from flowkeel.scheduler.reader import no_such_run
 from flowkeel.scheduler.replica import Replica
 from flowkeel.scheduler.requests import Begin, Progress, Tell
 from flowkeel.scheduler.resumes import earlier_resume
@@ -162,7 +162,7 @@ class Controls:
         source = await self._reader.stored(fork.source_id)
         if source is None:
             raise no_such_run(fork.source_id)
-        fork.source_records = records_of(source)
+        fork.source_records = await self._reader.records_of(source)
         progress: Progress = await self._router.ask(
             fork_id, Begin(fork, source.row.workflow_id, source.row.plan_digest)
         )

@@ -29,7 +29,7 @@ class Events:
     def __init__(self, replica: Replica) -> None:
         self._router = replica.router
         self._runs = replica.world.store.runs
-        self._short_logs = replica.reader.short_logs
+        self._short_logs = replica.short_logs
         self._publisher = replica.publisher
 
     async def stream_run_events(

@@ -1,10 +1,12 @@
 """Looking at runs. Any replica answers from the store, so these see only what is durable."""
 
+from collections.abc import Callable
 from typing import Final
 
 from flowkeel.model import attention
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.scheduler.core import views
+from flowkeel.scheduler.core.slices import Result, Sliced
 from flowkeel.scheduler.reader import Rebuilt, no_such_run
 from flowkeel.scheduler.replica import Replica
 from flowkeel.serving.auth import Caller
@@ -31,6 +33,10 @@ class Queries:
         caller.check_run_id(run_id)
         return await self._reader.existing(run_id)
 
+    async def shown(self, run_id: str, caller: Caller, view: Callable[[Rebuilt], Sliced[Result]]) -> Result:
+        caller.check_run_id(run_id)
+        return await self._reader.shown(run_id, view)
+
     async def page(self, wanted: RunFilter, size: int, token: str) -> tuple[list[run_pb2.RunSummary], str]:
         if "\0" in f"{wanted.workflow_id}{wanted.tag}":
             raise FlowkeelError("validation_error", "expected a workflow id and a tag with no NUL character")
@@ -38,10 +44,12 @@ class Queries:
         return [_summary(row) for row in rows], next_token
 
     async def get_run(self, request: run_pb2.GetRunRequest, caller: Caller) -> run_pb2.GetRunResponse:
-        rebuilt = await self.rebuilt(request.run_id, caller)
-        run = views.run_message(rebuilt.state, request.omit_node_values, request.node_id)
-        run.summary.CopyFrom(_summary(rebuilt.row))
-        return run_pb2.GetRunResponse(run=run)
+        def view(rebuilt: Rebuilt) -> Sliced[run_pb2.GetRunResponse]:
+            run = yield from views.run_message(rebuilt.state, request.omit_node_values, request.node_id)
+            run.summary.CopyFrom(_summary(rebuilt.row))
+            return run_pb2.GetRunResponse(run=run)
+
+        return await self.shown(request.run_id, caller, view)
 
     async def list_runs(self, request: run_pb2.ListRunsRequest, caller: Caller) -> run_pb2.ListRunsResponse:
         if not _ATTENTION_BITS.keys() >= set(request.attention):
@@ -62,7 +70,7 @@ class Queries:
     async def get_run_effects(
         self, request: run_pb2.GetRunEffectsRequest, caller: Caller
     ) -> run_pb2.GetRunEffectsResponse:
-        return views.effects_message((await self.rebuilt(request.run_id, caller)).state)
+        return await self.shown(request.run_id, caller, lambda run: views.effects_message(run.state))
 
     async def get_run_ancestry(
         self, request: run_pb2.GetRunAncestryRequest, caller: Caller

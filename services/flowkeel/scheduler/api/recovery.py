@@ -99,4 +99,4 @@ class Recovery:
         return await self._plan(context.run_id, caller)
 
     async def _plan(self, run_id: str, caller: Caller) -> pb.Compensation:
-        return views.compensation_message((await self._queries.rebuilt(run_id, caller)).state)
+        return await self._queries.shown(run_id, caller, lambda run: views.compensation_message(run.state))

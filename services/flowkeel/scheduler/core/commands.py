@@ -205,7 +205,6 @@ class ChildUnwound(Command):
 
 AnyCommand = (
     Start
-    | Fork
     | ReserveResume
     | ConfirmResume
     | Admit

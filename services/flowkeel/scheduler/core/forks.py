@@ -12,6 +12,7 @@ from flowkeel.scheduler.core import replay
 from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.appliers.table import APPLIERS, rebuild
 from flowkeel.scheduler.core.commands import ConfirmResume, Fork, ReserveResume
+from flowkeel.scheduler.core.slices import Sliced
 from flowkeel.scheduler.core.start import admit_object, checked_options
 from flowkeel.scheduler.core.state import COMPLETED, EffectFact, NodeRun, RunState
 from flowkeel.scheduler.core.status import status_of
@@ -29,11 +30,9 @@ _NOT_COPIED: Final = TERMINAL_TYPES | {
 }
 
 
-def fork(step: Step, command: Fork) -> None:
+def fork(step: Step, command: Fork) -> Sliced[None]:
     state = step.state
-    if state.record_count:
-        return
-    source = rebuild(command.source_id, state.program, command.source_records)
+    source = yield from rebuild(command.source_id, state.program, command.source_records)
     if not state.program.trusted or (not source.publishes and command.mode != "replay"):
         found = (
             "a replay, whose effects never happened" if state.program.trusted else "one whose plan is damaged"
@@ -52,18 +51,19 @@ def fork(step: Step, command: Fork) -> None:
     else:
         copied = _prefix(command)
     if command.mode == "replay":
-        _replay(step, source, command.source_records, len(copied), seam)
+        yield from _replay(step, source, command.source_records, len(copied), seam)
         return
     if command.mode == "branch":
-        hooks.check_reusable(source, [fact.effect_id for fact in built_on(source, command)], state.run_id)
-    _copy(step, copied, seam | {"slot": source.slot and list(source.slot)})
+        facts = yield from built_on(source, command)
+        hooks.check_reusable(source, [fact.effect_id for fact in facts], state.run_id)
+    yield from _copy(step, copied, seam | {"slot": source.slot and list(source.slot)})
 
 
-def built_on(source: RunState, command: Fork) -> list[EffectFact]:
+def built_on(source: RunState, command: Fork) -> Sliced[list[EffectFact]]:
     """The effects that a branch or a resume takes as made."""
     if command.mode == "resume" or not source.effect_facts:
         return source.effect_facts
-    return rebuild(source.run_id, source.program, _prefix(command)).effect_facts
+    return (yield from rebuild(source.run_id, source.program, _prefix(command))).effect_facts
 
 
 def _options(source: RunState, command: Fork) -> JsonObject | None:
@@ -93,27 +93,28 @@ def _prefix(command: Fork) -> list[Record]:
     raise FlowkeelError("fork_point_invalid", f"fromSeq: expected 0 to {last}, found {point}")
 
 
-def _copy(step: Step, records: list[Record], seam: JsonObject) -> None:
+def _copy(step: Step, records: list[Record], seam: JsonObject) -> Sliced[None]:
     left_out = _NOT_COPIED - {words.STOPPING} if seam["mode"] == "replay" else _NOT_COPIED
     step.note(words.COPIED_FROM, {"run": seam["source"]})
     for record in records:
+        yield 1
         if record.type not in left_out and not hooks.owns(record):
             sequence = PRIVATE if record.sequence == PRIVATE else step.state.next_sequence
             step.append(replace(record, sequence=sequence))
     step.note(words.FORKED, seam)
 
 
-def _replay(step: Step, source: RunState, records: list[Record], cut: int, seam: JsonObject) -> None:
+def _replay(step: Step, source: RunState, records: list[Record], cut: int, seam: JsonObject) -> Sliced[None]:
     cut = replay.clean_cut(records, cut)
     if source.unwind is not None:
         # The recorded unwind is repeated only if a trial shows that the same effects lead up to it.
         trial = Step(RunState(step.state.run_id, source.program), step.now_ms, APPLIERS)
-        _copy(trial, records[:cut], seam)
-        replay.play(trial, source.run_id, records, cut)
+        yield from _copy(trial, records[:cut], seam)
+        yield from replay.play(trial, source.run_id, records, cut)
         if _lead_up(trial.state) == _lead_up(source):
             seam = seam | {"recorded": hooks.recorded(source, records)}
-    _copy(step, records[:cut], seam)
-    replay.play(step, source.run_id, records, cut)
+    yield from _copy(step, records[:cut], seam)
+    yield from replay.play(step, source.run_id, records, cut)
 
 
 def _lead_up(state: RunState) -> tuple[bool, list[tuple[str, int, int | None]]]:

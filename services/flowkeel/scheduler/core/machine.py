@@ -9,12 +9,13 @@ from flowkeel.scheduler.core import answers, children, commands, control, forks,
 from flowkeel.scheduler.core.advance import advance
 from flowkeel.scheduler.core.appliers.table import APPLIERS, rebuild
 from flowkeel.scheduler.core.effects import Effect, StopTask
+from flowkeel.scheduler.core.slices import Sliced
 from flowkeel.scheduler.core.state import Delivery, RunState
 from flowkeel.scheduler.core.status import standing, status_of
 from flowkeel.scheduler.core.step import Step
 from flowkeel.scheduler.core.unwind import hooks
 
-__all__ = ["decide", "outstanding", "question", "rebuild", "standing"]
+__all__ = ["decide", "fork", "outstanding", "question", "rebuild", "standing"]
 
 
 def _report(ours: Callable[[Step, Any, Delivery], None]) -> Callable[[Step, Any], None]:
@@ -32,7 +33,6 @@ def _report(ours: Callable[[Step, Any, Delivery], None]) -> Callable[[Step, Any]
 
 _HANDLERS: Final[dict[type, Callable[[Step, Any], None]]] = {
     commands.Start: start.start,
-    commands.Fork: forks.fork,
     commands.ReserveResume: forks.reserve_resume,
     commands.ConfirmResume: forks.confirm_resume,
     commands.Admit: control.admit,
@@ -58,7 +58,7 @@ _REPLY_WITH_STATUS: Final = {commands.Cancel, commands.Pause, commands.Resume, c
 def decide(state: RunState, command: commands.AnyCommand, now_ms: int) -> Step:
     """The step's records are already applied. A refusal that is raised has changed nothing."""
     kind = type(command)
-    if not state.record_count and kind is not commands.Start and kind is not commands.Fork:
+    if not state.record_count and kind is not commands.Start:
         raise FlowkeelError("not_found", f"expected a run that exists, found no {state.run_id}")
     step = Step(state, now_ms, APPLIERS)
     _HANDLERS[kind](step, command)
@@ -67,6 +67,14 @@ def decide(state: RunState, command: commands.AnyCommand, now_ms: int) -> Step:
     is_action = type(command) is commands.UnwindDecided and command.action
     if (is_action or kind in _REPLY_WITH_STATUS) and step.reply is None:
         step.reply = status_of(state)
+    return step
+
+
+def fork(state: RunState, command: commands.Fork, now_ms: int) -> Sliced[Step]:
+    """The first step of an empty `state`, as `decide` gives it for a start."""
+    step = Step(state, now_ms, APPLIERS)
+    yield from forks.fork(step, command)
+    advance(step)
     return step
 
 

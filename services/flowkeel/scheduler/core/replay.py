@@ -12,11 +12,12 @@ from flowkeel.model import core_types
 from flowkeel.model.errors import Failure
 from flowkeel.model.records import PRIVATE, TERMINAL_TYPES, Record, event_id
 from flowkeel.model.values import JsonObject, json_equal
-from flowkeel.scheduler.core import builtin, outcomes
+from flowkeel.scheduler.core import builtin, ending, outcomes
 from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.advance import advance
 from flowkeel.scheduler.core.appliers.nodes import real_outputs
 from flowkeel.scheduler.core.appliers.table import APPLIERS
+from flowkeel.scheduler.core.slices import Sliced
 from flowkeel.scheduler.core.state import RUNNING, Execution
 from flowkeel.scheduler.core.step import Step
 from flowkeel.scheduler.core.unwind import hooks
@@ -54,11 +55,14 @@ def _key(node_id: str | None, payload: JsonObject) -> Key:
 class _Recording:
     """What the source's log says of each execution. If it ran twice, as in a fork, the later one stands."""
 
-    def __init__(self, records: list[Record], cut: int) -> None:
+    def __init__(self) -> None:
         self.scripts: dict[Key, deque[tuple[int, Record]]] = {}  # from `cut` on, each with its place
         self.outcomes: dict[Key, Record] = {}
+
+    def read(self, records: list[Record], cut: int) -> Sliced[None]:
         visits: dict[str, int] = {}
         for place, record in enumerate(records):
+            yield 1
             if hooks.owns(record):
                 continue
             key = _key(record.node_id, record.payload)
@@ -146,9 +150,11 @@ def clean_cut(records: list[Record], cut: int) -> int:
     return len(records)
 
 
-def play(outer: Step, source_id: str, source_records: list[Record], cut: int) -> None:
+def play(outer: Step, source_id: str, source_records: list[Record], cut: int) -> Sliced[None]:
     """Go on from a copy of `source_records[:cut]`."""
-    step = _ReplayStep(outer, source_id, _Recording(source_records, cut))
+    recording = _Recording()
+    yield from recording.read(source_records, cut)
+    step = _ReplayStep(outer, source_id, recording)
     state = step.state
     for index, run in enumerate(state.nodes):
         if run.status == RUNNING and run.execution is not None:
@@ -157,6 +163,7 @@ def play(outer: Step, source_id: str, source_records: list[Record], cut: int) ->
             step.stirred.append(index)
     advance(step)
     while not state.ending:
+        yield 4
         recorded = bool(step.opened)
         key = heappop(step.opened)[1] if recorded else step.unrecorded.popleft()
         vertex = state.program.by_id[key[0]]
@@ -164,12 +171,14 @@ def play(outer: Step, source_id: str, source_records: list[Record], cut: int) ->
         if execution is None or execution.visit != key[1] or (vertex.is_map and key[2] is None):
             continue
         if recorded:
-            _feed(step, execution, step.recording.scripts[key].popleft()[1])
+            _feed(step, execution, recording.scripts[key].popleft()[1])
             step.expect(key)
         else:
             _end_unrecorded(step, execution)
         advance(step)
         step.effects.clear()
+    yield from hooks.repeat(step)
+    ending.finish(step)
 
 
 def _feed(step: Step, execution: Execution, record: Record) -> None:

@@ -10,6 +10,7 @@ from flowkeel.scheduler.core.builtin import masked_variables
 from flowkeel.scheduler.core.commands import ChildOutcome
 from flowkeel.scheduler.core.explain import explain
 from flowkeel.scheduler.core.program import Vertex
+from flowkeel.scheduler.core.slices import Sliced
 from flowkeel.scheduler.core.state import Execution, RunState
 from flowkeel.scheduler.core.status import standing
 from flowkeel.scheduler.core.unwind import hooks
@@ -20,22 +21,24 @@ from flowkeel.wire.errors import failure_message
 from flowkeel.wire.times import timestamp
 
 
-def run_message(state: RunState, omit_values: bool = False, node_id: str = "") -> run_pb2.Run:
+def run_message(state: RunState, omit_values: bool = False, node_id: str = "") -> Sliced[run_pb2.Run]:
     program = state.program
     if node_id and node_id not in program.by_id:
         raise FlowkeelError("not_found", f"expected a node of {program.workflow_id}, found no {node_id}")
-    vertices = [program.by_id[node_id]] if node_id else program.vertices
-    return run_pb2.Run(
+    message = run_pb2.Run(
         inputs_json=to_text(state.shown_inputs),
         variables_json=to_text(masked_variables(state, state.variables) if program.trusted else {}),
         result=None if state.terminal is None else result_message(state),
-        nodes=[_node_message(state, vertex, omit_values) for vertex in vertices],
         interrupts=_open_interrupts(state),
         last_sequence=state.next_sequence - 1,
         principal=state.principal,
         metadata_json="" if state.metadata is None else to_text(state.metadata),
         configurable_json="" if state.options is None else to_text(state.options),
     )
+    for vertex in [program.by_id[node_id]] if node_id else program.vertices:
+        yield 4
+        message.nodes.append(_node_message(state, vertex, omit_values))
+    return message
 
 
 def _node_message(state: RunState, vertex: Vertex, omit_values: bool) -> run_pb2.NodeState:
@@ -128,20 +131,21 @@ def child_outcome(state: RunState) -> ChildOutcome:
     )
 
 
-def effects_message(state: RunState) -> run_pb2.GetRunEffectsResponse:
+def effects_message(state: RunState) -> Sliced[run_pb2.GetRunEffectsResponse]:
     """A branch or a resume lists what it inherited too. A replay attempted nothing."""
+    message = run_pb2.GetRunEffectsResponse()
     if not state.publishes:
-        return run_pb2.GetRunEffectsResponse()
-    effects = [
-        run_pb2.GetRunEffectsResponse.Effect(
+        return message
+    for delivery in state.ledger:
+        yield 1
+        message.effects.add(
             effect_id=delivery.execution.effect_id,
             node_id=delivery.execution.vertex.id,
             attempt=delivery.attempt,
             state=EFFECT_STATE.number[delivery.state],
             at=timestamp(delivery.at_ms),
         )
-        for delivery in state.ledger
-    ]
-    if state.unwind is not None:
-        effects += unwind_views.inverse_effects(state)
-    return run_pb2.GetRunEffectsResponse(effects=effects)
+    for effect in unwind_views.inverse_effects(state):
+        yield 1
+        message.effects.append(effect)
+    return message

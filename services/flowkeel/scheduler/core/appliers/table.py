@@ -7,6 +7,7 @@ from flowkeel.model.records import TERMINAL_TYPES, Record
 from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.appliers import executions, forks, loops, nodes, run, waits
 from flowkeel.scheduler.core.program import Program
+from flowkeel.scheduler.core.slices import Sliced
 from flowkeel.scheduler.core.state import RunState
 from flowkeel.scheduler.core.step import Applier, count, no_change
 from flowkeel.scheduler.core.unwind import hooks
@@ -77,9 +78,10 @@ APPLIERS: Final[dict[str, Applier]] = {
 }
 
 
-def rebuild(run_id: str, program: Program, records: Iterable[Record]) -> RunState:
+def rebuild(run_id: str, program: Program, records: Iterable[Record]) -> Sliced[RunState]:
     state = RunState(run_id, program)
     for record in records:
+        yield 1
         count(state, record)
         if program.trusted:
             APPLIERS[record.type](state, record)

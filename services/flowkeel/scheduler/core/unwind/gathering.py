@@ -7,7 +7,7 @@ from flowkeel.model.unwind import Entry
 from flowkeel.scheduler.core.effects import Consult
 from flowkeel.scheduler.core.state import EffectFact, RunState
 from flowkeel.scheduler.core.step import Step
-from flowkeel.scheduler.core.unwind import inputs, replay
+from flowkeel.scheduler.core.unwind import inputs
 from flowkeel.scheduler.core.unwind.records import GATHERED, Gathered
 from flowkeel.scheduler.core.unwind.state import Undo, Unwind
 
@@ -23,8 +23,7 @@ def begin(step: Step, trigger: UnwindTrigger | None) -> bool:
     if not state.program.trusted:
         return False
     if unwind.replayed_id:
-        replay.repeat(step)
-        return False
+        return True  # the replay goes on to repeat the recorded one
     if trigger in state.program.plan.unwind.triggers:
         gathered = effects_to_undo(state, trigger, even_if_irreversible=unwind.requested)
     elif unwind.requested:

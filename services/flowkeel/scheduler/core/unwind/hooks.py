@@ -34,7 +34,7 @@ from flowkeel.scheduler.core.unwind.inputs import visit_ends
 from flowkeel.scheduler.core.unwind.operators import cancel, due_at_ms, operate, tick
 from flowkeel.scheduler.core.unwind.questions import question
 from flowkeel.scheduler.core.unwind.records import MARK, owns
-from flowkeel.scheduler.core.unwind.replay import recorded
+from flowkeel.scheduler.core.unwind.replay import recorded, repeat
 
 __all__ = [
     "APPLIERS",
@@ -56,6 +56,7 @@ __all__ = [
     "owns",
     "question",
     "recorded",
+    "repeat",
     "resolve",
     "standing",
     "task_reported",

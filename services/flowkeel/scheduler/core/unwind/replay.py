@@ -1,7 +1,8 @@
 """A replay repeats its source's unwind from the record. It decides nothing, and fires no inverse."""
 
 from flowkeel.model.records import PRIVATE, Record
-from flowkeel.model.values import Json, decode, encode
+from flowkeel.model.values import Json
+from flowkeel.scheduler.core.slices import Sliced
 from flowkeel.scheduler.core.state import RunState
 from flowkeel.scheduler.core.step import Step
 from flowkeel.scheduler.core.unwind.audit import AUDITED
@@ -16,15 +17,16 @@ def recorded(source: RunState, source_records: list[Record]) -> Json:
     if unwind is None or unwind.status not in SETTLED or unwind.undecided:
         return [source.run_id, []]
     kept = [
-        (record.type, record.sequence != PRIVATE, record.node_id, record.payload, record.private)
+        [record.type, record.sequence != PRIVATE, record.node_id, record.payload, record.private]
         for record in source_records
         if owns(record) and record.type != AUDITED
     ]
-    return decode(encode((unwind.replayed_id or source.run_id, kept)))
+    return [unwind.replayed_id or source.run_id, kept]
 
 
-def repeat(step: Step) -> None:
+def repeat(step: Step) -> Sliced[None]:
     for record_type, is_event, node_id, payload, private in unwind_of(step.state).recorded:
+        yield 2
         if is_event:
             step.emit(record_type, payload, node_id, private)
         else:

@@ -1,6 +1,9 @@
 """An unwind as the API shows it. Sensitive values are masked."""
 
+from collections.abc import Iterator
+
 from flowkeel.model.values import to_text
+from flowkeel.scheduler.core.slices import Sliced
 from flowkeel.scheduler.core.state import RunState
 from flowkeel.scheduler.core.unwind import approvals, inputs
 from flowkeel.scheduler.core.unwind.state import Unwind
@@ -10,32 +13,34 @@ from flowkeel.wire.errors import failure_message
 from flowkeel.wire.times import timestamp
 
 
-def compensation_message(state: RunState) -> compensation_pb2.Compensation:
+def compensation_message(state: RunState) -> Sliced[compensation_pb2.Compensation]:
     unwind = state.unwind or Unwind()
     # A waiver is raised after the approval of its entry's inverse, so it is the one that shows.
     open_ids = {each.approval.ordinal: each.interrupt_id for each in unwind.open_approvals.values()}
     if unwind.replayed_id:
         open_ids = {}
-    return compensation_pb2.Compensation(
+    message = compensation_pb2.Compensation(
         run_id=state.run_id,
         status=COMPENSATION_STATUS.number[unwind.status],
         plan_version=unwind.plan_version,
         trigger=unwind.trigger,
         ordering_model=state.program.plan.unwind.ordering_model,
-        entries=[_entry(state, unwind, at, open_ids.get(at, "")) for at in range(len(unwind.entries))],
-        attempts=[
-            compensation_pb2.CompensationAttempt(
-                ordinal=each.ordinal,
-                node_id=unwind.undos[each.ordinal].node_id,
-                attempt=each.attempt,
-                outcome=each.outcome,
-                at=timestamp(each.at_ms),
-                reason=each.reason,
-            )
-            for each in unwind.outcomes
-        ],
         interrupt_id=open_ids.get(None, ""),
     )
+    for ordinal in range(len(unwind.entries)):
+        yield 2
+        message.entries.append(_entry(state, unwind, ordinal, open_ids.get(ordinal, "")))
+    for each in unwind.outcomes:
+        yield 1
+        message.attempts.add(
+            ordinal=each.ordinal,
+            node_id=unwind.undos[each.ordinal].node_id,
+            attempt=each.attempt,
+            outcome=each.outcome,
+            at=timestamp(each.at_ms),
+            reason=each.reason,
+        )
+    return message
 
 
 def _entry(
@@ -77,23 +82,21 @@ def audit_entries(state: RunState) -> list[compensation_pb2.AuditEntry]:
     ]
 
 
-def inverse_effects(state: RunState) -> list[run_pb2.GetRunEffectsResponse.Effect]:
+def inverse_effects(state: RunState) -> Iterator[run_pb2.GetRunEffectsResponse.Effect]:
     """The effect ledger's rows for inverses. A child's stand in its own ledger, and a replay has none."""
     unwind = state.unwind
     if unwind is None or unwind.replayed_id:
-        return []
-    return [
-        run_pb2.GetRunEffectsResponse.Effect(
-            effect_id=unwind.effect_ids[each.ordinal],
-            node_id=undo.node_id,
-            attempt=each.attempt,
-            state=EFFECT_STATE.number[each.state],
-            at=timestamp(each.at_ms),
-            forward_effect_id=undo.forward_effect_id,
-        )
-        for each in unwind.deliveries
-        if not (undo := unwind.undos[each.ordinal]).child_id
-    ]
+        return
+    for each in unwind.deliveries:
+        if not (undo := unwind.undos[each.ordinal]).child_id:
+            yield run_pb2.GetRunEffectsResponse.Effect(
+                effect_id=unwind.effect_ids[each.ordinal],
+                node_id=undo.node_id,
+                attempt=each.attempt,
+                state=EFFECT_STATE.number[each.state],
+                at=timestamp(each.at_ms),
+                forward_effect_id=undo.forward_effect_id,
+            )
 
 
 def open_interrupts(state: RunState) -> list[run_pb2.Interrupt]:
