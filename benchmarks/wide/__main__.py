@@ -3,7 +3,7 @@
 import argparse
 
 from benchmarks import rig
-from benchmarks.wide import callers, commands, deployments, shapes  # noqa: F401  (they register cases)
+from benchmarks.wide import callers, commands, deployments, neighbours, shapes  # noqa: F401  (they register cases)
 from benchmarks.wide.table import CASES
 
 

@@ -39,6 +39,11 @@ async def two_schedulers(rig):
     yield "Two schedulers on the same cores", await _chain(rig)
 
 
+@case(workers=16)
+async def many_workers(rig):
+    yield "16 workers on the same cores", await _chain(rig)
+
+
 @case(sqlite=True)
 async def sqlite(rig):
     yield "SQLite", await _chain(rig)

@@ -14,6 +14,7 @@ from flowkeel.cli.definitions import refuse
 from flowkeel.cli.displays import CloudEventDisplay, Display, for_a_person
 from flowkeel.cli.following import Follower, explanation, unwind_of
 from flowkeel.cli.hosting.embedded import embedded
+from flowkeel.cli.hosting.process import tune_collector
 from flowkeel.cli.options import invalid
 from flowkeel.cli.terminal import Line
 from flowkeel.cli.views.progress import Progress
@@ -63,6 +64,7 @@ class LocalRun:
                     self._register(client, documents) if documents else self._find(client)
                 )
                 self._check_served(pinned)
+                tune_collector()
                 progress = Progress(workflow_id, pinned.bundle["plans"][workflow_id]["order"])
                 display = CloudEventDisplay(progress) if self.as_json else for_a_person(progress)
                 if self.as_json:  # what nodes print must not get among the events
