@@ -85,6 +85,6 @@ class TaskMetrics:
                 since = min((attempt.queued_at for attempt in queue.heads()), default=now)
                 oldest[labels] = max(oldest.get(labels, 0), now - since)
         yield gauge("tasks_queued", "Tasks that wait for a worker or a throttle.", _NODE_TYPE, queued)
-        yield gauge("task_oldest_queued_seconds", "How long the first has waited.", _NODE_TYPE, oldest)
+        yield gauge("task_oldest_queued_seconds", "How long the oldest has waited.", _NODE_TYPE, oldest)
         yield gauge("workers", "Workers that take tasks of the type.", _NODE_TYPE, workers)
         yield gauge("circuit_open", "1 while the type's circuit breaker is open.", _NODE_TYPE, open_circuits)
