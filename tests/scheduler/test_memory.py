@@ -39,6 +39,17 @@ async def test_a_flood_is_refused_with_a_hint_and_stalls_no_other_tenant(desk):
 
 
 @scripted
+async def test_forks_that_come_at_once_get_only_their_tenants_share(desk):
+    await desk.open(ONE_TASK, max_live_runs=8)
+    source = await desk.start()
+    forks = (desk.call("fork_run", source, mode="FORK_MODE_BRANCH", from_sequence=0) for _ in range(50))
+    answers = await asyncio.gather(*forks, return_exceptions=True)
+
+    assert [each.code for each in answers if isinstance(each, FlowkeelError)] == ["rate_limited"] * 47
+    assert in_memory(desk) == 4
+
+
+@scripted
 async def test_large_runs_fill_a_tenants_share_too(desk):
     await desk.open(ONE_TASK, max_live_bytes=100_000)
     await desk.start(text="x" * 50_000)

@@ -58,6 +58,7 @@ class Creator:
         run = LiveRun(RunState(run_id, loaded.program), tenant, partition, None, 0)
         run.revision = loaded.revision
         if isinstance(command, Fork):
+            self._occupancy.count(tenant, 1, 0)  # now, since the next fork may begin before this one's task
             queued = self._residents.hold(run_id, partition, request, reply)
             forking = machine.fork(run.state, command, self._now_ms())
             self._background.spawn(self._fork(run, forking, request, reply, queued))
@@ -76,7 +77,6 @@ class Creator:
     ) -> None:
         """A fork's first step is as long as its source's log."""
         outcome: Step | FlowkeelError
-        self._occupancy.count(run.tenant, 1, 0)
         try:
             outcome = await self._pacer.do(forking)
         except FlowkeelError as refusal:
