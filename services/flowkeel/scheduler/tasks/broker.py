@@ -55,7 +55,8 @@ class Broker:
             queue = self._queue_of(task)
             attempt = self._attempts[task.token] = Attempt(task.token, task, Phase.QUEUED, epoch)
             attempt.queued_at = now = self._loop.time()
-            if not (stopped or queue.waiting or task.throttle) and self._hand_out(queue, task, attempt, now):
+            may_skip_queue = not (stopped or queue.waiting or task.throttle)
+            if may_skip_queue and self._hand_out(queue, task, attempt, now):
                 return
             queue.add(task, attempt)
             if not stopped and not (queue.throttle and self._refuse_if_open(queue.throttle, attempt)):
