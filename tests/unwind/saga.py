@@ -285,7 +285,7 @@ class Run:
     busy = property(lambda self: machine.standing(self.state).busy)
     ended = property(lambda self: self.state.ended_at_ms is not None)
     plan = property(lambda self: whole(views.compensation_message(self.state)))
-    audit = property(lambda self: views.audit_entries(self.state))
+    audit = property(lambda self: whole(views.audit_entries(self.state)))
     interrupts = property(lambda self: views.open_interrupts(self.state))
 
 

@@ -29,10 +29,6 @@ class Queries:
         self._reader = replica.reader
         self._runs = replica.world.store.runs
 
-    async def rebuilt(self, run_id: str, caller: Caller) -> Rebuilt:
-        caller.check_run_id(run_id)
-        return await self._reader.existing(run_id)
-
     async def shown(self, run_id: str, caller: Caller, view: Callable[[Rebuilt], Sliced[Result]]) -> Result:
         caller.check_run_id(run_id)
         return await self._reader.shown(run_id, view)

@@ -43,8 +43,10 @@ class Recovery:
         return pb.GetCompensationResponse(compensation=await self._plan(request.run_id, caller))
 
     async def list_audit(self, request: pb.ListAuditRequest, caller: Caller) -> pb.ListAuditResponse:
-        rebuilt = await self._queries.rebuilt(request.run_id, caller)
-        return pb.ListAuditResponse(entries=views.audit_entries(rebuilt.state))
+        entries = await self._queries.shown(
+            request.run_id, caller, lambda run: views.audit_entries(run.state)
+        )
+        return pb.ListAuditResponse(entries=entries)
 
     async def request_compensation(
         self, request: pb.RequestCompensationRequest, caller: Caller

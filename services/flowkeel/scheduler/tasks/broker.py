@@ -55,7 +55,7 @@ class Broker:
             queue = self._queue_of(task)
             attempt = self._attempts[task.token] = Attempt(task.token, task, Phase.QUEUED, epoch)
             attempt.queued_at = now = self._loop.time()
-            may_skip_queue = not (stopped or queue.waiting or task.throttle)
+            may_skip_queue = not (stopped or queue.waiting or task.throttle or now > self._lease_ends_at())
             if may_skip_queue and self._hand_out(queue, task, attempt, now):
                 return
             queue.add(task, attempt)
@@ -204,7 +204,7 @@ class Broker:
         return True
 
     def _hand_out(self, queue: TypeQueue, task: RunTask, attempt: Attempt, now: float) -> bool:
-        if now > self._lease_ends_at() or (session := queue.free_session()) is None:
+        if (session := queue.free_session()) is None:
             return False
         attempt.phase, attempt.session, attempt.started_at = Phase.HELD, session, now
         session.held[task.token] = None

@@ -67,9 +67,11 @@ def _entry(
     )
 
 
-def audit_entries(state: RunState) -> list[compensation_pb2.AuditEntry]:
-    return [
-        compensation_pb2.AuditEntry(
+def audit_entries(state: RunState) -> Sliced[list[compensation_pb2.AuditEntry]]:
+    entries = []
+    for each in state.unwind.audit if state.unwind is not None else ():
+        yield 1
+        entry = compensation_pb2.AuditEntry(
             at=timestamp(each.at_ms),
             principal=each.principal,
             action=each.action,
@@ -78,8 +80,8 @@ def audit_entries(state: RunState) -> list[compensation_pb2.AuditEntry]:
             reason=each.reason,
             justification=each.justification,
         )
-        for each in (state.unwind.audit if state.unwind is not None else ())
-    ]
+        entries.append(entry)
+    return entries
 
 
 def inverse_effects(state: RunState) -> Iterator[run_pb2.GetRunEffectsResponse.Effect]:
