@@ -27,8 +27,8 @@ class Workload:
             raise AssertionError(f"{self.workflow_id} gave {status}, {compensation_status}, {outputs!r:.200}")
 
     def through(self, client):
-        async def run():
-            result = await client.run(self.workflow_id, self.inputs)
+        async def run(inputs=self.inputs, **options):
+            result = await client.run(self.workflow_id, inputs, **options)
             self.check(result.status, result.compensation_status, result.outputs)
 
         return run
@@ -45,8 +45,8 @@ def steps(type_ids, template="{{ %s }}"):
     return nodes
 
 
-def chain(length, type_id="bench.step"):
-    name = f"chain-{length}-{type_id.partition('.')[2]}"
+def chain(length, type_id="bench.step", name=None):
+    name = name or f"chain-{length}-{type_id.partition('.')[2]}"
     return Workload([{"id": name, "nodes": steps([type_id] * length)}], {f"s{length - 1}": length})
 
 

@@ -30,15 +30,12 @@ async def large_runs(rig):
 
 @case
 async def registrations(rig):
-    def named(name):
-        return workflows.Workload([{"id": name, "nodes": workflows.steps(["bench.step"] * 3)}], {"s2": 3})
-
     async def keep_registering():
         for number in count():
-            await rig.prepare(named(f"new-{number}"))
+            await rig.prepare(workflows.chain(3, name=f"new-{number}"))
             await asyncio.sleep(0.5)
 
-    runs = [await rig.prepare(named(f"in-use-{number}")) for number in range(1000)]
+    runs = [await rig.prepare(workflows.chain(3, name=f"in-use-{number}")) for number in range(1000)]
     await asyncio.gather(*(run() for run in runs))
     in_turn = cycle(runs)
     yield "1,000 workflows in turn", await rate(lambda: next(in_turn)())

@@ -14,14 +14,9 @@ async def baseline(rig):
 
 @case
 async def idempotency_keys(rig):
-    workload = workflows.chain(3)
-    await rig.prepare(workload)
-
-    async def run():
-        result = await rig.client.run(workload.workflow_id, workload.inputs, idempotency_key=str(uuid4()))
-        workload.check(result.status, result.compensation_status, result.outputs)
-
-    yield "3 steps, started with an idempotency key", await rate_and_alone(run)
+    run = await rig.prepare(workflows.chain(3))
+    figures = await rate_and_alone(lambda: run(idempotency_key=str(uuid4())))
+    yield "3 steps, started with an idempotency key", figures
 
 
 @case
@@ -82,17 +77,10 @@ async def chunks(rig):
 @case
 async def keyed_limits(rig):
     for title, limit, accounts in (("1 for each of 10,000 keys", 1, 10_000), ("64 on one key", 64, 1)):
-        workload = workflows.keyed(limit)
-        await rig.prepare(workload)
-        run = _taking_turns(workload, rig.client, accounts)
+        run = _taking_turns(await rig.prepare(workflows.keyed(limit)), accounts)
         yield f"3 steps, limit of {title}", f"{await rate(run)}; {await alone(run)}"
 
 
-def _taking_turns(workload, client, accounts):
+def _taking_turns(run, accounts):
     numbers = count()
-
-    async def run():
-        result = await client.run(workload.workflow_id, {"x": 0, "account": f"a{next(numbers) % accounts}"})
-        workload.check(result.status, result.compensation_status, result.outputs)
-
-    return run
+    return lambda: run({"x": 0, "account": f"a{next(numbers) % accounts}"})
