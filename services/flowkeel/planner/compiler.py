@@ -32,14 +32,13 @@ def compile_documents(
     catalogue: Catalogue | None = None,
     limits: Limits = DEFAULT_LIMITS,
     *,
-    with_lines: bool = True,
+    stored: bool = False,
 ) -> Compiled:
-    """`with_lines` is false for stored definitions, whose text is not what the author wrote."""
+    """`stored` is true for registered versions, which are spared the checks that only stop a registration."""
     batch = _Batch(limits)
     for document in documents:
-        batch.add(document)
+        batch.add(document, stored=stored)
     definitions = {workflow_id: draft.value for workflow_id, draft in batch.by_id.items()}
-    given = len(batch.sources) if with_lines else 0
     registered = catalogue.workflows if catalogue else None
     if registered is not None:
         batch.add_children(registered)
@@ -47,11 +46,7 @@ def compile_documents(
     linker = Linker(batch.by_id, catalogue.node_types if catalogue else None, workflow_ids)
     for draft in batch.drafts:
         linker.link(draft)
-    issues = [
-        issue
-        for number, source in enumerate(batch.sources)
-        for issue in source.issues(with_lines=number < given)
-    ]
+    issues = [issue for source in batch.sources for issue in source.issues()]
     deferred = [
         Issue("deferred", path_text(place), message, document=source.name or None)
         for source in batch.sources
@@ -70,8 +65,8 @@ class _Batch:
         self.drafts: list[Draft] = []
         self.by_id: dict[str, Draft] = {}
 
-    def add(self, document: Document) -> None:
-        source = Source(document, self._limits)
+    def add(self, document: Document, *, stored: bool) -> None:
+        source = Source(document, self._limits, stored=stored)
         self.sources.append(source)
         value, report = source.value, source.report
         if value is ABSENT:
@@ -96,4 +91,4 @@ class _Batch:
             for child in (call.workflow_id for call in draft.calls):
                 if child and child not in asked and child in registered:
                     asked.add(child)
-                    self.add(Document(child, to_text(registered[child])))
+                    self.add(Document(child, to_text(registered[child])), stored=True)

@@ -31,9 +31,9 @@ class Document(Struct, frozen=True):
 class Source:
     """A document that has been read. `value` is ABSENT if it could not be, and `report` then says why."""
 
-    def __init__(self, document: Document, limits: Limits) -> None:
+    def __init__(self, document: Document, limits: Limits, *, stored: bool = False) -> None:
         self.name = document.name
-        self.report = Report()
+        self.report = Report(stored=stored)
         self.value: Json = ABSENT
         self._text = document.text.removeprefix("\ufeff")
         self._is_json = False
@@ -47,11 +47,13 @@ class Source:
         except FlowkeelError as error:
             self.report.add(error.code, (), error.message)
 
-    def issues(self, *, with_lines: bool = True) -> list[Issue]:
+    def issues(self) -> list[Issue]:
+        """A stored document is not the text that its author wrote, so its issues have no lines."""
         findings = self.report.findings
         places = [finding.place for finding in findings if not finding.position]
         places += [finding.also for finding in findings if finding.also]
-        fields = locate(places, self._tokens()) if places and with_lines and self.value is not ABSENT else {}
+        has_lines = not self.report.stored and self.value is not ABSENT
+        fields = locate(places, self._tokens()) if places and has_lines else {}
         issues = []
         for finding in findings:
             position, message = finding.position, finding.message

@@ -137,7 +137,7 @@ class Registry:
 
     def _compile(self, current: _Tenant, workflow_id: str, definition: bytes = b"") -> CurrentPlan:
         document = Document(workflow_id, (definition or current.definitions[workflow_id]).decode())
-        compiled = compile_documents([document], current.catalogue({}), self._limits, with_lines=False)
+        compiled = compile_documents([document], current.catalogue({}), self._limits, stored=True)
         if compiled.issues:
             raise refusal(f"{workflow_id} no longer fits the catalogue", compiled.issues)
         bundle = bundle_of(workflow_id, compiled.plans, current.node_types)

@@ -30,7 +30,8 @@ class Finding(Struct):
 
 
 class Report:
-    def __init__(self) -> None:
+    def __init__(self, *, stored: bool = False) -> None:
+        self.stored = stored  # the document is a registered version, perhaps from an earlier release
         self.findings: list[Finding] = []
         self.deferred: dict[str, Place] = {}  # each check that was not made, and where it first applies
         self._unreadable: set[Place] = set()
@@ -52,6 +53,13 @@ class Report:
     ) -> None:
         if not self.full and not self.is_unreadable(place):
             self.findings.append(Finding(kind, place, message, hint, also, at_key))
+
+    def refuse_new(
+        self, kind: str, place: Place, message: str, hint: str | None = None, *, at_key: bool = False
+    ) -> None:
+        """Report a fault that stops a registration. A version that is already stored still starts."""
+        if not self.stored:
+            self.add(kind, place, message, hint, at_key=at_key)
 
     def unreadable(self, place: Place, message: str, hint: str | None = None) -> None:
         """Report a field with the wrong shape. Whatever follows from that, at or below it, is left out."""
