@@ -22,11 +22,17 @@ class Path(Struct, frozen=True, tag="path"):
     optional: bool = False
 
 
-class Expression(Struct, frozen=True, tag="expression"):
-    """CEL, with every lookup that it makes as far as that is literal. `has()` makes one optional."""
+class Expression(Struct, frozen=True, omit_defaults=True, tag="expression"):
+    """CEL, with every lookup that it makes as far as that is literal. `has()` makes one optional.
+
+    JSON cannot tell a decimal 100 from an integer, so the planner decides from the declared types how each
+    `/` divides, and lists its offset in `source`. One in neither list divides as its operands are written.
+    """
 
     source: str
     paths: tuple[Path, ...]
+    exact_divisions: tuple[int, ...] = ()  # 100 / 8 is 12.5
+    whole_divisions: tuple[int, ...] = ()  # 100.0 / 8 is 12
 
 
 class Text(Struct, frozen=True, tag="text"):

@@ -32,6 +32,7 @@ class Term(NamedTuple):
     value: Any = None
     parts: tuple["Term", ...] = ()
     depth: int = 0
+    at: int = 0  # of a binary operator, in the text that was parsed
 
 
 # The native parser stops at 32 levels. Lowering adds a few at the leaves, and writes some kinds as several.
@@ -220,11 +221,11 @@ class _Parser:
     def _binary(self, lowest: int) -> Term:
         term = self._unary()
         while (level := _PRECEDENCE.get(self.token.text, 0)) >= lowest:
-            operator = self._take()
+            at, operator = self.token.start, self._take()
             operands = [term, self._binary(level + 1)]
             while operator in ("&&", "||") and self._accept(operator):
                 operands.append(self._binary(level + 1))
-            term = _term("operator", operator, *operands)
+            term = _term("operator", operator, *operands)._replace(at=at)
         return term
 
     def _unary(self) -> Term:
