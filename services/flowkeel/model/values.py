@@ -1,13 +1,13 @@
 """Users' JSON values: exact decoding, encoding, equality, and the difference between absent and null."""
 
 import enum
-from decimal import Decimal
 from typing import Any, Final
 
 import msgspec
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.limits import Limits, exceeded
+from flowkeel.model.numbers import native_number
 
 Json = Any
 JsonObject = dict[str, Any]
@@ -19,23 +19,22 @@ class Absent(enum.Enum):
 
 ABSENT: Final = Absent.ABSENT
 
-_DIGITS_A_FLOAT_KEEPS = 15
 _ONE_KIND_OF_BRACKET: Final = bytes.maketrans(b"{}", b"[]")
 _NO_BRACKET_OR_QUOTE: Final = bytes(byte for byte in range(256) if byte not in b'[]{}"')
 
 
-def exact_number(text: str) -> float | Decimal:
-    """A float where one keeps the number's value, otherwise a Decimal, so no digit is lost."""
-    number = float(text)
-    if len(text) <= _DIGITS_A_FLOAT_KEEPS and "e" not in text and "E" not in text:
-        return number
-    exact = Decimal(text)
-    return number if Decimal(repr(number)) == exact else exact
-
+exact_number = native_number
 
 encode: Final = msgspec.json.Encoder(decimal_format="number").encode
 encode_canonical: Final = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 decode: Final = msgspec.json.Decoder(float_hook=exact_number).decode
+# For users' Python, which expects a float wherever one keeps the number's value.
+decode_native: Final = msgspec.json.Decoder(float_hook=native_number).decode
+
+
+def native(value: Json) -> Json:
+    """A decoded value as `decode_native` gives it."""
+    return decode_native(encode(value))
 
 
 def to_text(value: Json) -> str:
