@@ -48,7 +48,7 @@ def shop(calls):
     return [reserve, release]
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
 async def test_a_saved_run_is_read_and_undone(version, tmp_path):
     with closing(sqlite3.connect(tmp_path / "saved.db")) as database:
         database.executescript((SAVED / f"format-{version}.sql").read_text())

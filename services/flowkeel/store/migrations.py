@@ -75,7 +75,9 @@ CREATE TABLE api_keys (
     principal text NOT NULL, scopes text NOT NULL, created_at_ms bigint NOT NULL, revoked_at_ms bigint)
 """
 
-_STEPS: Final = (_FIRST,)
+_SECOND = ""  # plans and records gained fields that format 1 lacks
+
+_STEPS: Final = (_FIRST, _SECOND)
 FORMAT_VERSION: Final = len(_STEPS)  # also rises, with an empty step, when stored records change shape
 
 
