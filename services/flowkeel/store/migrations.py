@@ -96,3 +96,14 @@ def migrate(place: str) -> Script[None]:
             # Byte order is the cheapest to index, and is the same in both databases.
             yield (statement.replace(" text", ' text COLLATE "C"'),)
         yield "INSERT INTO stored_format VALUES ($1)", version
+
+
+def require_same_format(callers: int) -> None:
+    """Services exchange plans' and records' parts, so one of another format would misread the answer."""
+    if callers != FORMAT_VERSION:
+        raise FlowkeelError(
+            "service_unavailable",
+            f"expected a caller of stored format {FORMAT_VERSION}, found one of another release: "
+            "finish the upgrade",
+            retry_after_ms=500,
+        )
