@@ -34,6 +34,8 @@ class _AttentionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Attention.V
     """An unwind is unfinished, held or partial."""
     ATTENTION_DEAD_LETTER: _Attention.ValueType  # 3
     """It failed for good, and was neither resumed nor undone."""
+    ATTENTION_SET_ASIDE: _Attention.ValueType  # 4
+    """The scheduler cannot read it or failed on it. GetRun has the cause."""
 
 class Attention(_Attention, metaclass=_AttentionEnumTypeWrapper):
     """Why a run needs a person."""
@@ -45,6 +47,8 @@ ATTENTION_OWES_UNDO: Attention.ValueType  # 2
 """An unwind is unfinished, held or partial."""
 ATTENTION_DEAD_LETTER: Attention.ValueType  # 3
 """It failed for good, and was neither resumed nor undone."""
+ATTENTION_SET_ASIDE: Attention.ValueType  # 4
+"""The scheduler cannot read it or failed on it. GetRun has the cause."""
 Global___Attention: _TypeAlias = Attention  # noqa: Y015
 
 class _NodeStatus:
@@ -76,6 +80,52 @@ NODE_STATUS_FAILED: NodeStatus.ValueType  # 5
 NODE_STATUS_SKIPPED: NodeStatus.ValueType  # 6
 NODE_STATUS_CANCELLED: NodeStatus.ValueType  # 7
 Global___NodeStatus: _TypeAlias = NodeStatus  # noqa: Y015
+
+class _WaitsFor:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _WaitsForEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitsFor.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    WAITS_FOR_UNSPECIFIED: _WaitsFor.ValueType  # 0
+    WAITS_FOR_WORKER: _WaitsFor.ValueType  # 1
+    """To take a task, or to finish one."""
+    WAITS_FOR_LIMIT: _WaitsFor.ValueType  # 2
+    """Room under a concurrency limit, a rate limit, a circuit breaker or its tenant's quota."""
+    WAITS_FOR_PEER: _WaitsFor.ValueType  # 3
+    """Another scheduler replica."""
+    WAITS_FOR_DATABASE: _WaitsFor.ValueType  # 4
+    WAITS_FOR_OPERATOR: _WaitsFor.ValueType  # 5
+    """It is paused or set aside, or its compensation is held."""
+    WAITS_FOR_TIMER: _WaitsFor.ValueType  # 6
+    """A delay or a backoff."""
+    WAITS_FOR_SIGNAL: _WaitsFor.ValueType  # 7
+    WAITS_FOR_ANSWER: _WaitsFor.ValueType  # 8
+    """An approval or a clarification."""
+    WAITS_FOR_CHILD: _WaitsFor.ValueType  # 9
+    WAITS_FOR_COMPENSATION_SERVICE: _WaitsFor.ValueType  # 10
+
+class WaitsFor(_WaitsFor, metaclass=_WaitsForEnumTypeWrapper):
+    """The kind of thing that a run waits for."""
+
+WAITS_FOR_UNSPECIFIED: WaitsFor.ValueType  # 0
+WAITS_FOR_WORKER: WaitsFor.ValueType  # 1
+"""To take a task, or to finish one."""
+WAITS_FOR_LIMIT: WaitsFor.ValueType  # 2
+"""Room under a concurrency limit, a rate limit, a circuit breaker or its tenant's quota."""
+WAITS_FOR_PEER: WaitsFor.ValueType  # 3
+"""Another scheduler replica."""
+WAITS_FOR_DATABASE: WaitsFor.ValueType  # 4
+WAITS_FOR_OPERATOR: WaitsFor.ValueType  # 5
+"""It is paused or set aside, or its compensation is held."""
+WAITS_FOR_TIMER: WaitsFor.ValueType  # 6
+"""A delay or a backoff."""
+WAITS_FOR_SIGNAL: WaitsFor.ValueType  # 7
+WAITS_FOR_ANSWER: WaitsFor.ValueType  # 8
+"""An approval or a clarification."""
+WAITS_FOR_CHILD: WaitsFor.ValueType  # 9
+WAITS_FOR_COMPENSATION_SERVICE: WaitsFor.ValueType  # 10
+Global___WaitsFor: _TypeAlias = WaitsFor  # noqa: Y015
 
 class _ForkMode:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -146,6 +196,7 @@ class CreateRunRequest(_message.Message):
     TAGS_FIELD_NUMBER: _builtins.int
     METADATA_JSON_FIELD_NUMBER: _builtins.int
     TRACEPARENT_FIELD_NUMBER: _builtins.int
+    TRACESTATE_FIELD_NUMBER: _builtins.int
     workflow_id: _builtins.str
     """The latest version runs."""
     inputs_json: _builtins.str
@@ -162,6 +213,8 @@ class CreateRunRequest(_message.Message):
     """A JSON object that is kept and never affects the run."""
     traceparent: _builtins.str
     """A W3C trace context for the run's spans to join."""
+    tracestate: _builtins.str
+    """The W3C tracestate that goes with it."""
     @_builtins.property
     def tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Up to 100, of up to 256 characters each."""
@@ -178,10 +231,11 @@ class CreateRunRequest(_message.Message):
         tags: _abc.Iterable[_builtins.str] | None = ...,
         metadata_json: _builtins.str = ...,
         traceparent: _builtins.str = ...,
+        tracestate: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["configurable_json", b"configurable_json", "idempotency_key", b"idempotency_key", "inputs_json", b"inputs_json", "metadata_json", b"metadata_json", "request_id", b"request_id", "tags", b"tags", "traceparent", b"traceparent", "wait", b"wait", "workflow_id", b"workflow_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["configurable_json", b"configurable_json", "idempotency_key", b"idempotency_key", "inputs_json", b"inputs_json", "metadata_json", b"metadata_json", "request_id", b"request_id", "tags", b"tags", "traceparent", b"traceparent", "tracestate", b"tracestate", "wait", b"wait", "workflow_id", b"workflow_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -655,6 +709,7 @@ class Run(_message.Message):
     PRINCIPAL_FIELD_NUMBER: _builtins.int
     METADATA_JSON_FIELD_NUMBER: _builtins.int
     CONFIGURABLE_JSON_FIELD_NUMBER: _builtins.int
+    WAITS_FIELD_NUMBER: _builtins.int
     inputs_json: _builtins.str
     """A JSON object."""
     variables_json: _builtins.str
@@ -683,6 +738,10 @@ class Run(_message.Message):
     def interrupts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Interrupt]:
         """Those that are open."""
 
+    @_builtins.property
+    def waits(self) -> _containers.RepeatedCompositeFieldContainer[Global___Wait]:
+        """What keeps it from moving, up to 20 things. Trouble with its host comes first."""
+
     def __init__(
         self,
         *,
@@ -696,14 +755,51 @@ class Run(_message.Message):
         principal: _builtins.str = ...,
         metadata_json: _builtins.str = ...,
         configurable_json: _builtins.str = ...,
+        waits: _abc.Iterable[Global___Wait] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result", "summary", b"summary"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["configurable_json", b"configurable_json", "inputs_json", b"inputs_json", "interrupts", b"interrupts", "last_sequence", b"last_sequence", "metadata_json", b"metadata_json", "nodes", b"nodes", "principal", b"principal", "result", b"result", "summary", b"summary", "variables_json", b"variables_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["configurable_json", b"configurable_json", "inputs_json", b"inputs_json", "interrupts", b"interrupts", "last_sequence", b"last_sequence", "metadata_json", b"metadata_json", "nodes", b"nodes", "principal", b"principal", "result", b"result", "summary", b"summary", "variables_json", b"variables_json", "waits", b"waits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Run: _TypeAlias = Run  # noqa: Y015
+
+@_typing.final
+class Wait(_message.Message):
+    """One thing that a run waits for."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WAITS_FOR_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    waits_for: Global___WaitsFor.ValueType
+    """What kind of thing."""
+    reason: _builtins.str
+    """One sentence."""
+    node_id: _builtins.str
+    """The node that waits, or empty when the whole run does."""
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp:
+        """When its timer fires, if it has one."""
+
+    def __init__(
+        self,
+        *,
+        waits_for: Global___WaitsFor.ValueType = ...,
+        reason: _builtins.str = ...,
+        node_id: _builtins.str = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node_id", b"node_id", "reason", b"reason", "until", b"until", "waits_for", b"waits_for"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Wait: _TypeAlias = Wait  # noqa: Y015
 
 @_typing.final
 class GetRunRequest(_message.Message):
@@ -1013,19 +1109,23 @@ class CancelRunRequest(_message.Message):
 
     RUN_ID_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    KEEP_EFFECTS_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """Required."""
     reason: _builtins.str
     """Recorded in `run.cancelled`."""
+    keep_effects: _builtins.bool
+    """End a run that is set aside at once, and undo nothing. Needs the scope operate as well."""
     def __init__(
         self,
         *,
         run_id: _builtins.str = ...,
         reason: _builtins.str = ...,
+        keep_effects: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["keep_effects", b"keep_effects", "reason", b"reason", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
