@@ -9,6 +9,7 @@ from flowkeel.model.errors import FlowkeelError
 from flowkeel.scheduler.api.streams import BROKEN
 from flowkeel.serving.auth import Caller
 from flowkeel.serving.relay import Relay
+from flowkeel.store.migrations import FORMAT_VERSION
 from flowkeel.v1 import internal_pb2, internal_pb2_grpc, workflow_pb2
 from flowkeel.wire.channels import Endpoint
 
@@ -57,7 +58,8 @@ class CompensationLink:
             return decisions
         address = self._endpoint.address
         raise FlowkeelError(
-            "upstream_unavailable", f"{address} is not answering, or refuses the service token"
+            "upstream_unavailable",
+            f"{address} is not answering, refuses the service token, or is of another release",
         )
 
     async def close(self) -> None:
@@ -68,7 +70,7 @@ class CompensationLink:
         assert stream is not None
         try:
             async with asyncio.timeout(_DECISION_TIMEOUT_S):
-                await stream.write(internal_pb2.DecideRequest(questions=questions))
+                await stream.write(internal_pb2.DecideRequest(questions=questions, format=FORMAT_VERSION))
                 response = await stream.read()
             if isinstance(response, internal_pb2.DecideResponse):
                 return list(response.decisions)

@@ -17,6 +17,7 @@ from flowkeel.scheduler.background import Background
 from flowkeel.scheduler.requests import Progress, Redo, Reply, Request
 from flowkeel.scheduler.router import Router
 from flowkeel.serving.auth import Caller
+from flowkeel.store.migrations import FORMAT_VERSION, require_same_format
 from flowkeel.v1 import common_pb2, internal_pb2, internal_pb2_grpc
 from flowkeel.wire.channels import MAX_MESSAGE_BYTES, Endpoint
 from flowkeel.wire.errors import error_message, error_of
@@ -72,6 +73,7 @@ class PeerService:
 
         async def read() -> None:
             async for request in requests:
+                require_same_format(request.format)
                 for ask in map(_decode_ask, request.messages):
                     self._router.take_relayed(ask.key, ask.request, partial(answer, ask.id))
 
@@ -132,7 +134,7 @@ class PeerLinks:
 
             async def write() -> None:
                 while messages := await link.outbox.take():
-                    await stream.write(internal_pb2.ExchangeRequest(messages=messages))
+                    await stream.write(internal_pb2.ExchangeRequest(messages=messages, format=FORMAT_VERSION))
 
             # Nothing is sent before the other's greeting, so a failure up to here took nothing.
             await stream.read()
