@@ -59,7 +59,7 @@ class LocalRun:
         with _stop_requests() as stop, suppress(asyncio.CancelledError):
             async with AsyncExitStack() as stack:
                 engine = await stack.enter_async_context(embedded(self.database_url))
-                client = await stack.enter_async_context(Client(engine.address, api_key=""))
+                client = await stack.enter_async_context(Client(engine.address, api_key="", decimals=True))
                 workflow_id, pinned = await (
                     self._register(client, documents) if documents else self._find(client)
                 )
@@ -159,7 +159,7 @@ class LocalRun:
 
     async def _ask(self, client: Client, run_id: str, interrupt: Interrupt) -> None:
         def client_as(principal: str) -> Client:
-            return Client(client.address, api_key="", principal=principal)
+            return Client(client.address, api_key="", principal=principal, decimals=True)
 
         await _first_of(gates.ask(client_as, run_id, interrupt), client.result(self.run_id))
 

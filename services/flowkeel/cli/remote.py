@@ -78,7 +78,9 @@ class Remote(Connection):
     as_json: AsJson = False
 
     def open(self) -> Client:
-        return Client(**self.settings(), principal=self.principal, connect_timeout_s=_CONNECT_TIMEOUT_S)
+        return Client(
+            **self.settings(), principal=self.principal, connect_timeout_s=_CONNECT_TIMEOUT_S, decimals=True
+        )
 
     def show(self, value: object, lines: Callable[[], Iterable[Line]], if_none: str = "") -> None:
         if self.as_json:

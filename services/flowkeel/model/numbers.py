@@ -33,6 +33,12 @@ def as_decimal(number: int | float | Decimal) -> Decimal:
     return Decimal(repr(number) if isinstance(number, float) else number)
 
 
+def as_whole(number: float | Decimal) -> int | None:
+    """The integer that `number` equals, unless it has a fraction or is too long to write out."""
+    exact = as_decimal(number)
+    return int(exact) if exact.adjusted() < _MOST_ZEROS and exact == exact.to_integral_value() else None
+
+
 def number_text(number: Decimal) -> str:
     """How a number reads in text: in full, with no exponent."""
     text = str(number)

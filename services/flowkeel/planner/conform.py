@@ -4,6 +4,7 @@ msgspec is the judge, but it stops at the first fault. So where it refuses, each
 A part that does not fit is replaced by a blank, which lets the later checks go on with the rest.
 """
 
+from decimal import Decimal
 from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Final, TypeVar, Union, cast, get_args, get_origin
@@ -12,6 +13,7 @@ import msgspec
 from msgspec import Struct, UnsetType
 from msgspec.structs import FieldInfo
 
+from flowkeel.model.numbers import as_whole
 from flowkeel.model.values import Json
 from flowkeel.planner.report import Place, Report, quoted
 
@@ -53,8 +55,8 @@ def _conform(value: Json, annotation: Any, place: Place, report: Report) -> Any:
     except msgspec.ValidationError:
         pass
     for option in _options(annotation):
-        if option is int and isinstance(value, float) and value.is_integer():
-            return _conform(int(value), annotation, place, report)
+        if option is int and isinstance(value, float | Decimal) and (whole := as_whole(value)) is not None:
+            return _conform(whole, annotation, place, report)
         if isinstance(value, dict) and _is_struct(option):
             return _conform_struct(value, option, place, report)
         if isinstance(value, dict) and get_origin(option) is dict:

@@ -4,6 +4,7 @@ from typing import Self
 
 from flowkeel.sdk._batch import Batch
 from flowkeel.sdk._connection import Connection, Stubs
+from flowkeel.sdk._messages import Reader
 from flowkeel.wire.channels import Tls
 
 
@@ -18,15 +19,18 @@ class ClientBase:
         principal: str | None = None,
         patience_s: float = 60.0,
         connect_timeout_s: float = 5.0,
+        decimals: bool = False,
     ) -> None:
         """`address` and `api_key` default to FLOWKEEL_ADDRESS and FLOWKEEL_API_KEY.
 
         A call keeps trying through an outage for `patience_s`, or for `connect_timeout_s` while the
         address has never answered. `tenant` and `principal` say who calls when no API key does.
+        With `decimals`, each number with a fraction is read as a Decimal with its scale, not as a float.
         """
         self._connection = Connection(address, api_key, tls, tenant, principal, patience_s, connect_timeout_s)
         self._batch = Batch(self._connection)
         self._call = self._connection.call
+        self._read = Reader(decimals)
 
     @property
     def address(self) -> str:

@@ -10,7 +10,7 @@ from flowkeel.model.ids import new_request_id
 from flowkeel.sdk._batch import Call
 from flowkeel.sdk._client.base import ClientBase
 from flowkeel.sdk._json import json_text
-from flowkeel.sdk._messages import enum_number, read, read_all, read_page, read_result, timestamp_of
+from flowkeel.sdk._messages import enum_number, timestamp_of
 from flowkeel.sdk._results import (
     Ancestry,
     Effect,
@@ -90,13 +90,13 @@ class RunCalls(ClientBase):
     ) -> RunResult:
         """Start a run and wait for it to end, however it ends."""
         reply = await self._batch.call(_start_call(workflow_id, inputs, True, **options), waits=True)
-        return read_result(reply.create_run.result)
+        return self._read.result(reply.create_run.result)
 
     async def result(self, run_id: str) -> RunResult:
         """Wait for a run to end, however it ends."""
         call = Call()
         call.wait_run.run_id = run_id
-        return read_result((await self._batch.call(call, waits=True)).wait_run.result)
+        return self._read.result((await self._batch.call(call, waits=True)).wait_run.result)
 
     async def get_run(
         self, run_id: str, *, node_id: str | None = None, omit_node_values: bool = False
@@ -104,7 +104,7 @@ class RunCalls(ClientBase):
         request = run_pb2.GetRunRequest(
             run_id=run_id, node_id=node_id or "", omit_node_values=omit_node_values
         )
-        return read(Run, (await self._call(self._stubs.runs.GetRun, request)).run)
+        return self._read.one(Run, (await self._call(self._stubs.runs.GetRun, request)).run)
 
     async def list_runs(
         self,
@@ -132,7 +132,7 @@ class RunCalls(ClientBase):
             page_token=page_token or "",
         )
         response = await self._call(self._stubs.runs.ListRuns, request)
-        return read_page(RunSummary, response.runs, response.next_page_token)
+        return self._read.page(RunSummary, response.runs, response.next_page_token)
 
     async def events(self, run_id: str, *, from_sequence: int = 0) -> AsyncIterator[Event]:
         """Past and then live events up to the terminal one, with no gap or repeat across restarts."""
@@ -141,18 +141,18 @@ class RunCalls(ClientBase):
             async for response in responses:
                 for event in response.events:
                     request.from_sequence = event.sequence + 1
-                    yield read(Event, event)
+                    yield self._read.one(Event, event)
 
     async def list_events(self, run_id: str, *, from_sequence: int = 0, wait_ms: int = 0) -> EventPage:
         """A page of stored events, those after the terminal one included."""
         request = run_pb2.ListRunEventsRequest(run_id=run_id, from_sequence=from_sequence, wait_ms=wait_ms)
-        return read(EventPage, await self._call(self._stubs.runs.ListRunEvents, request))
+        return self._read.one(EventPage, await self._call(self._stubs.runs.ListRunEvents, request))
 
     async def get_effects(self, run_id: str) -> list[Effect]:
         """Every attempt at an effect, forward and inverse."""
         request = run_pb2.GetRunEffectsRequest(run_id=run_id)
-        return read_all(Effect, (await self._call(self._stubs.runs.GetRunEffects, request)).effects)
+        return self._read.all(Effect, (await self._call(self._stubs.runs.GetRunEffects, request)).effects)
 
     async def get_ancestry(self, run_id: str) -> Ancestry:
         request = run_pb2.GetRunAncestryRequest(run_id=run_id)
-        return read(Ancestry, await self._call(self._stubs.runs.GetRunAncestry, request))
+        return self._read.one(Ancestry, await self._call(self._stubs.runs.GetRunAncestry, request))

@@ -7,7 +7,7 @@ from flowkeel.model.errors import FlowkeelError
 from flowkeel.sdk._client.runs import RunCalls, each_of, fresh_id
 from flowkeel.sdk._connection import Retries
 from flowkeel.sdk._json import json_text
-from flowkeel.sdk._messages import enum_number, read_all
+from flowkeel.sdk._messages import enum_number
 from flowkeel.sdk._results import CancelOutcome, RunHandle
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import FORK_MODE, RUN_STATUS
@@ -44,7 +44,7 @@ class SteeringCalls(RunCalls):
             response = await self._call(self._stubs.runs.BulkCancelRuns, request, retries=retries)
             for outcome in response.outcomes:
                 await self._settle_cancel(outcome, reason, retries.in_doubt)
-            outcomes += read_all(CancelOutcome, response.outcomes)
+            outcomes += self._read.all(CancelOutcome, response.outcomes)
         return outcomes
 
     async def _settle_cancel(

@@ -9,11 +9,9 @@ import msgspec
 
 from flowkeel.model.errors import FlowkeelError, Issue
 from flowkeel.model.node_types import NodeType
-from flowkeel.model.values import decode
 from flowkeel.sdk._client.base import ClientBase
 from flowkeel.sdk._connection import MAX_VALUE_BYTES, too_large
 from flowkeel.sdk._json import json_text
-from flowkeel.sdk._messages import read, read_all, read_page
 from flowkeel.sdk._nodes import AnyNode, declarations_json
 from flowkeel.sdk._results import Document, Page, PinnedPlan, Workflow, WorkflowVersion
 from flowkeel.v1 import workflow_pb2
@@ -67,7 +65,7 @@ class WorkflowCalls(ClientBase):
             if refusal.issues:
                 refusal.add_note("\n".join(map(_describe, refusal.issues)))
             raise
-        return read_all(WorkflowVersion, response.versions)
+        return self._read.all(WorkflowVersion, response.versions)
 
     async def validate(
         self, *definitions: Definition, nodes: Iterable[AnyNode | NodeType] = ()
@@ -83,14 +81,14 @@ class WorkflowCalls(ClientBase):
     async def get_workflow(self, workflow_id: str, *, digest: str | None = None) -> Workflow:
         """The version with that digest, or the latest."""
         request = workflow_pb2.GetWorkflowRequest(workflow_id=workflow_id, digest=digest or "")
-        return read(Workflow, await self._call(self._stubs.workflows.GetWorkflow, request))
+        return self._read.one(Workflow, await self._call(self._stubs.workflows.GetWorkflow, request))
 
     async def list_workflows(
         self, *, page_size: int = 100, page_token: str | None = None
     ) -> Page[WorkflowVersion]:
         request = workflow_pb2.ListWorkflowsRequest(page_size=page_size, page_token=page_token or "")
         response = await self._call(self._stubs.workflows.ListWorkflows, request)
-        return read_page(WorkflowVersion, response.workflows, response.next_page_token)
+        return self._read.page(WorkflowVersion, response.workflows, response.next_page_token)
 
     async def list_workflow_versions(
         self, workflow_id: str, *, page_size: int = 100, page_token: str | None = None
@@ -99,12 +97,12 @@ class WorkflowCalls(ClientBase):
             workflow_id=workflow_id, page_size=page_size, page_token=page_token or ""
         )
         response = await self._call(self._stubs.workflows.ListWorkflowVersions, request)
-        return read_page(WorkflowVersion, response.versions, response.next_page_token)
+        return self._read.page(WorkflowVersion, response.versions, response.next_page_token)
 
     async def get_plan(self, workflow_id: str | None = None, *, plan_digest: str | None = None) -> PinnedPlan:
         """What a run started now would pin, or with `plan_digest` what an earlier run did."""
         request = workflow_pb2.GetPlanRequest(workflow_id=workflow_id or "", plan_digest=plan_digest or "")
-        return read(PinnedPlan, await self._call(self._stubs.workflows.GetPlan, request))
+        return self._read.one(PinnedPlan, await self._call(self._stubs.workflows.GetPlan, request))
 
     async def declare_node_types(self, nodes: Iterable[AnyNode | NodeType]) -> None:
         request = workflow_pb2.DeclareNodeTypesRequest(node_types_json=declarations_json(nodes))
@@ -112,4 +110,4 @@ class WorkflowCalls(ClientBase):
 
     async def list_node_types(self) -> list[NodeType]:
         response = await self._call(self._stubs.workflows.ListNodeTypes, workflow_pb2.ListNodeTypesRequest())
-        return [msgspec.convert(decode(text), NodeType) for text in response.node_types_json]
+        return [msgspec.convert(self._read.decode(text), NodeType) for text in response.node_types_json]

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct
 
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.model.values import JsonObject, decode, to_text
+from flowkeel.model.values import JsonObject, decode, decode_native, to_text
 from flowkeel.planner.report import Report
 from flowkeel.sdk._nodes import AnyNode, node
 from flowkeel.sdk._worker.attempts import Attempt, Outcome
@@ -94,7 +94,7 @@ class Bench:
             Call(
                 task.type_id,
                 task.node_id,
-                decode(task.inputs_json or "{}"),
+                decode_native(task.inputs_json or "{}"),
                 task.attempt,
                 task.visit,
                 task.item if task.HasField("item") else None,
