@@ -31,6 +31,25 @@ class Tell(Message):
     """Decide these in order. Answered, once durable, with the last one's reply."""
 
     commands: list[AnyCommand]
+    from_caller: bool = False  # someone waits, and is refused while the run is set aside
+
+
+class Retry(Message):
+    """Read a run that is set aside again, now. Answered with whether it was set aside."""
+
+
+class Terminate(Message):
+    """End a run that is set aside, and undo nothing. Answered with its status."""
+
+    reason: str
+    principal: str
+
+
+class Explain(Message):
+    """What holds the run up at its owner. Answered at once, with pairs of a kind and a reason."""
+
+    is_overdue: bool = False
+    child_ids: tuple[str, ...] = ()
 
 
 class Reissue(Message):
@@ -72,6 +91,16 @@ class Offer(Message):
 class Stop(Message):
     token: str
     abandon: bool
+
+
+class WhyQueued(Message):
+    """Answered with a dict from token to sentence, for those of these tasks that no worker runs."""
+
+    tokens: list[str]
+
+
+class Ping(Message):
+    """Its key is a replica's id. Answered with whether that is the replica which got it."""
 
 
 RunRequest = Begin | Tell | Reissue | IsWanted | AwaitEnd | AwaitUnwound | AwaitEvents
