@@ -7,18 +7,21 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Final
 
+from msgspec import Struct
+
 from flowkeel.store.database import Database
 from flowkeel.store.errors import StoreUnavailable
-from flowkeel.store.rows import Cluster, Lease, Owner
+from flowkeel.store.rows import Lease, Owner
 
 _FORGET_AFTER_MS: Final = 3_600_000
 
 _RENEW: Final = """
-INSERT INTO replicas VALUES ($1, $2, now_ms() + $3, $4)
-ON CONFLICT (replica_id) DO UPDATE SET expires_at_ms = excluded.expires_at_ms, leaving = excluded.leaving
+INSERT INTO replicas VALUES ($1, $2, now_ms() + $3, $4, $5)
+ON CONFLICT (replica_id) DO UPDATE
+SET expires_at_ms = excluded.expires_at_ms, leaving = excluded.leaving, report = excluded.report
 """
 _CLUSTER: Final = """
-SELECT replica_id, address, leaving, partition, epoch
+SELECT replica_id, address, leaving, report, partition, epoch
 FROM replicas LEFT JOIN partitions ON owner = replica_id WHERE expires_at_ms > now_ms()
 """
 # Locks are taken in the order in which a commit takes them.
@@ -41,6 +44,17 @@ UPDATE partitions SET owner = NULL WHERE partition IN (
 """
 
 
+class Member(Struct, frozen=True):
+    address: str
+    report: str  # what it last told the others, which is opaque here
+
+
+class Cluster(Struct, frozen=True):
+    replicas: tuple[str, ...]  # live and not leaving, sorted
+    owners: dict[int, Owner]
+    members: dict[str, Member]  # every live replica, by id
+
+
 class Leases:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -54,17 +68,20 @@ class Leases:
             address,
             _FORGET_AFTER_MS,
         )
-        await self._fetch(_RENEW, replica_id, address, ttl_ms, False)
+        await self._fetch(_RENEW, replica_id, address, ttl_ms, False, "")
 
-    async def heartbeat(self, replica_id: str, address: str, ttl_ms: int, leaving: bool = False) -> Cluster:
-        await self._fetch(_RENEW, replica_id, address, ttl_ms, leaving)
-        staying, owners = set(), {}
-        for member, its_address, is_leaving, partition, epoch in await self._fetch(_CLUSTER):
+    async def heartbeat(
+        self, replica_id: str, address: str, ttl_ms: int, leaving: bool = False, report: str = ""
+    ) -> Cluster:
+        await self._fetch(_RENEW, replica_id, address, ttl_ms, leaving, report)
+        staying, owners, members = set(), {}, {}
+        for member, its_address, is_leaving, its_report, partition, epoch in await self._fetch(_CLUSTER):
+            members[member] = Member(its_address, its_report)
             if not is_leaving:
                 staying.add(member)
             if partition is not None:
                 owners[partition] = Owner(member, its_address, epoch)
-        return Cluster(tuple(sorted(staying)), dict(sorted(owners.items())))
+        return Cluster(tuple(sorted(staying)), dict(sorted(owners.items())), members)
 
     async def acquire(self, replica_id: str, partitions: Iterable[int]) -> list[Lease]:
         """Take those that have no other live owner, each at a new epoch."""

@@ -75,7 +75,14 @@ CREATE TABLE api_keys (
     principal text NOT NULL, scopes text NOT NULL, created_at_ms bigint NOT NULL, revoked_at_ms bigint)
 """
 
-_SECOND = ""  # plans and records gained fields that format 1 lacks
+# A NULL `state` says that tasks were handed out with no record kept, so any of them may have been seen.
+_SECOND = """
+ALTER TABLE replicas ADD COLUMN report text NOT NULL DEFAULT '';
+CREATE TABLE task_queues (
+    tenant text PRIMARY KEY, epoch bigint NOT NULL, edition bigint NOT NULL, saved_at_ms bigint NOT NULL,
+    state bytea);
+INSERT INTO task_queues SELECT tenant, 0, 0, 0, NULL FROM catalogues
+"""
 
 _STEPS: Final = (_FIRST, _SECOND)
 FORMAT_VERSION: Final = len(_STEPS)  # also rises, with an empty step, when stored records change shape

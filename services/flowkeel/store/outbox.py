@@ -30,11 +30,15 @@ class Outbox:
         """The first rows with `after < position <= until`, up to the one that reaches `max_bytes`."""
         return list(map(_log_row, await self._fetch(_READ_PARTITION, partition, after, until, max_bytes)))
 
+    async def page_of_run(self, run_id: str, after: int, until: int, max_bytes: int) -> list[LogRow]:
+        """The run's first rows with `after < first_record <= until`, up to the one reaching `max_bytes`."""
+        return list(map(_log_row, await self._fetch(_READ_RUN, run_id, after, until, max_bytes)))
+
     async def of_run(self, run_id: str, max_bytes: int) -> AsyncIterator[LogRow]:
         """All of a run's rows, read `max_bytes` at a time."""
         after = -1
         while True:
-            rows = list(map(_log_row, await self._fetch(_READ_RUN, run_id, after, 2**63 - 1, max_bytes)))
+            rows = await self.page_of_run(run_id, after, 2**63 - 1, max_bytes)
             for row in rows:
                 yield row
             if len(rows) < _ROWS_PER_READ and sum(len(row.data) for row in rows) < max_bytes:

@@ -9,6 +9,7 @@ from flowkeel.store.purge import Purge
 from flowkeel.store.runs import Runs
 from flowkeel.store.schedules import Schedules
 from flowkeel.store.slots import Slots
+from flowkeel.store.task_queues import TaskQueues
 
 
 class Store:
@@ -22,6 +23,7 @@ class Store:
         self.catalog = Catalog(database)
         self.keys = Keys(database)
         self.schedules = Schedules(database)
+        self.task_queues = TaskQueues(database)
         self.outbox = Outbox(database)
         self.purge = Purge(database)
 
