@@ -8,10 +8,10 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 PROTOC := PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos protos/flowkeel/v1/*.proto
 generate_into = $(PROTOC) --python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1)
 
-.PHONY: help install demo test test-deploy test-consumers servers lint format gen gen-check conformance chaos simulate bench bench-wide constraints
+.PHONY: help install demo test test-upgrade test-nats test-deploy test-consumers servers nats-versions lint format gen gen-check conformance chaos simulate bench bench-wide constraints
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 install: $(RUNTIME) ## Install Flowkeel into .venv
 
@@ -20,6 +20,13 @@ demo: $(RUNTIME) ## Run an order that ships, then one that fails and is undone
 
 test: $(DEV) servers ## Run the tests; ARGS goes to pytest
 	$(BIN)/python -m pytest $(ARGS)
+
+test-upgrade: $(DEV) servers ## Upgrade a loaded cluster from the last release, which git's history must hold
+	@sh tests/upgrade/install-release.sh
+	$(BIN)/python -m pytest tests/upgrade/*_cases.py $(ARGS)
+
+test-nats: $(DEV) nats-versions ## Test the bus on clusters of newer NATS versions; needs Debian
+	NATS_VERSIONS="2.10 current" $(BIN)/python -m pytest tests/bus/test_cluster.py $(ARGS)
 
 test-deploy: $(DEV) servers ## Test the Helm chart, compose file and backups; needs micromamba
 	@sh tools/install-conda.sh kubernetes kubernetes-helm=4 kubernetes-client=1.34 kubernetes-server=1.34 etcd=3
@@ -33,6 +40,9 @@ test-consumers: $(DEV) servers ## Test the Node and grpcurl examples, alerts and
 
 servers:
 	@sh tools/install-servers.sh
+
+nats-versions:
+	@sh tools/install-nats.sh trixie forky
 
 lint: $(DEV) gen-check ## Check style, types, layers, protos and gen/
 	$(BIN)/ruff check

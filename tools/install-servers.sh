@@ -7,6 +7,8 @@ for folder in /usr/sbin /usr/lib/postgresql/*/bin; do PATH="$PATH:$folder"; done
 
 missing=
 command -v initdb >/dev/null || missing="$missing postgresql"
+command -v pgbouncer >/dev/null || missing="$missing pgbouncer"
+command -v nginx >/dev/null || missing="$missing nginx"
 command -v nats-server >/dev/null || missing="$missing nats-server"
 command -v openssl >/dev/null || missing="$missing openssl"
 command -v "${CHROMIUM:-chromium}" >/dev/null || missing="$missing chromium"

@@ -185,13 +185,18 @@ class Postgres(_Server):
 class Nats(_Server):
     """`arguments` are added to nats-server's command line. JetStream is on."""
 
-    def __init__(self, *arguments):
-        self._program = shutil.which("nats-server") or shutil.which("nats-server", path="/usr/sbin")
+    def __init__(self, *arguments, program=None):
+        found = shutil.which("nats-server") or shutil.which("nats-server", path="/usr/sbin")
+        self._program = program or found
         if not self._program:
             raise _missing("nats-server", "nats-server")
         super().__init__()
         self._arguments = arguments
         self.url = f"nats://127.0.0.1:{self.port}"
+
+    def reload(self):
+        """Read the configuration file again."""
+        self.process.send_signal(signal.SIGHUP)
 
     def wipe(self):
         """Kill the server and lose all that it stored."""
