@@ -9,6 +9,7 @@ from flowkeel.compensation.service import Decider
 from flowkeel.model.plan import Retry, UnwindPolicy
 from flowkeel.model.turns import MAX_AT_ONCE, Turns
 from flowkeel.model.unwind import Entry, Graph, Question, Tally, Unplanned, decode_decision, encode_message
+from flowkeel.store.migrations import FORMAT_VERSION
 from flowkeel.v1 import internal_pb2
 
 
@@ -24,8 +25,10 @@ async def test_a_bad_question_harms_neither_the_stream_nor_its_neighbours():
     inconsistent = encode_message(Question(1, 0, UnwindPolicy(), "running", 1, Tally(), [], [3]))
 
     async def requests():
-        yield internal_pb2.DecideRequest(questions=[b"\xc1", good, msgspec.msgpack.encode([1]), inconsistent])
-        yield internal_pb2.DecideRequest(questions=[good])
+        yield internal_pb2.DecideRequest(
+            questions=[b"\xc1", good, msgspec.msgpack.encode([1]), inconsistent], format=FORMAT_VERSION
+        )
+        yield internal_pb2.DecideRequest(questions=[good], format=FORMAT_VERSION)
 
     first, second = [response.decisions async for response in Decider().decide(requests(), None)]
 

@@ -7,6 +7,7 @@ import structlog
 from flowkeel.compensation.decide import answer
 from flowkeel.model.errors import Failure
 from flowkeel.model.unwind import Decision, encode_message
+from flowkeel.store.migrations import FORMAT_VERSION, require_same_format
 from flowkeel.v1 import internal_pb2
 
 _log = structlog.get_logger()
@@ -17,7 +18,9 @@ class Decider:
         self, requests: AsyncIterator[internal_pb2.DecideRequest], caller: object
     ) -> AsyncIterator[internal_pb2.DecideResponse]:
         async for request in requests:
-            yield internal_pb2.DecideResponse(decisions=[_answer_alone(each) for each in request.questions])
+            require_same_format(request.format)
+            decisions = [_answer_alone(each) for each in request.questions]
+            yield internal_pb2.DecideResponse(decisions=decisions, format=FORMAT_VERSION)
 
 
 def _answer_alone(question: bytes) -> bytes:

@@ -15,7 +15,7 @@ class Engine(Client):
     """It opens nothing, so it is never closed."""
 
     def __init__(self, upstream: Upstream, key: str | None) -> None:
-        super().__init__("the scheduler", api_key="", patience_s=_PATIENCE_S)
+        super().__init__("the scheduler", api_key="", patience_s=_PATIENCE_S, decimals=True)
         self._connection.stubs = upstream
         self._connection.metadata = key_metadata(key)
         self._connection.answered = True

@@ -6,7 +6,6 @@ from typing import Any, TypedDict, Unpack
 from flowkeel.sdk._client.base import ClientBase
 from flowkeel.sdk._client.runs import fresh_id
 from flowkeel.sdk._json import json_text
-from flowkeel.sdk._messages import read, read_all, read_page
 from flowkeel.sdk._results import AuditEntry, Compensation, Page, RunSummary
 from flowkeel.v1 import compensation_pb2 as messages
 
@@ -39,7 +38,7 @@ class CompensationCalls(ClientBase):
             workflow_id=workflow_id or "", page_size=page_size, page_token=page_token or ""
         )
         response = await self._call(self._stubs.compensation.ListOwed, request)
-        return read_page(RunSummary, response.runs, response.next_page_token)
+        return self._read.page(RunSummary, response.runs, response.next_page_token)
 
     async def get_compensation(self, run_id: str) -> Compensation:
         request = messages.GetCompensationRequest(run_id=run_id)
@@ -89,7 +88,9 @@ class CompensationCalls(ClientBase):
 
     async def list_audit(self, run_id: str) -> list[AuditEntry]:
         request = messages.ListAuditRequest(run_id=run_id)
-        return read_all(AuditEntry, (await self._call(self._stubs.compensation.ListAudit, request)).entries)
+        return self._read.all(
+            AuditEntry, (await self._call(self._stubs.compensation.ListAudit, request)).entries
+        )
 
     async def _unwind(self, method: Any, request: Any) -> Compensation:
-        return read(Compensation, (await self._call(method, request)).compensation)
+        return self._read.one(Compensation, (await self._call(method, request)).compensation)

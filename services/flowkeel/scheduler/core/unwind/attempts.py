@@ -23,11 +23,13 @@ from flowkeel.scheduler.core.unwind.state import Delivery, Unwind
 
 _MAX_CODE: Final = 128
 _MAX_MESSAGE: Final = 1000
+_WORKER_LOST: Final = Failure("flowkeel.worker_lost", "the worker that had the inverse is gone")
 
 # For each cause: what it means for the entry, the failure to show, and that the inverse cannot have run.
 _INTERRUPTIONS: Final[dict[str, tuple[Setback, Failure, bool]]] = {
     "timeout": ("failed", Failure("flowkeel.task_timeout", "the inverse did not answer in time"), False),
-    "lost": ("lost", Failure("flowkeel.worker_lost", "the worker that had the inverse is gone"), False),
+    "lost": ("lost", _WORKER_LOST, False),
+    "lost_together": ("orphaned", _WORKER_LOST, False),  # with other tasks, so it does not count
     "orphaned": ("orphaned", Failure("flowkeel.task_orphaned", "its scheduler stopped"), False),
     "withdrawn": ("orphaned", Failure("flowkeel.task_withdrawn", "no worker saw the inverse"), True),
     "circuit_open": ("failed", Failure("flowkeel.circuit_open", "the inverse was not called"), True),
