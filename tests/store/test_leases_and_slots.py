@@ -1,7 +1,8 @@
 import asyncio
 
 from flowkeel.model.ids import partition_of
-from flowkeel.store.rows import Cluster, Lease, Owner, Slot
+from flowkeel.store.leases import Cluster
+from flowkeel.store.rows import Lease, Owner, Slot
 from tests.store.writer import EVERY_PARTITION, run_row, running
 
 
@@ -13,7 +14,8 @@ async def test_a_partition_has_one_live_owner(store):
     assert await leases.acquire("b", [1, 2]) == [Lease(2, 1, 0, 0)]
     await leases.release("b", [0])
     owners = {0: Owner("a", "a:1", 1), 1: Owner("a", "a:1", 1), 2: Owner("b", "b:1", 1)}
-    assert await leases.heartbeat("a", "a:1", 60_000, True) == Cluster(("b",), owners)
+    members = {"a": Member("a:1", "news"), "b": Member("b:1", "")}
+    assert await leases.heartbeat("a", "a:1", 60_000, True, "news") == Cluster(("b",), owners, members)
 
     await leases.release("a", [0])
     assert await leases.acquire("b", [0, 1]) == [Lease(0, 2, 0, 0)]
@@ -21,7 +23,8 @@ async def test_a_partition_has_one_live_owner(store):
     assert await leases.acquire("b", [1, 2]) == [Lease(1, 2, 0, 0), Lease(2, 2, 0, 0)]
 
     await leases.join("b-restarted", "b:1", 60_000)
-    assert await leases.heartbeat("b-restarted", "b:1", 60_000, False) == Cluster(("b-restarted",), {})
+    cluster = await leases.heartbeat("b-restarted", "b:1", 60_000, False)
+    assert (cluster.replicas, cluster.owners) == (("b-restarted",), {})
 
 
 async def test_racing_replicas_never_share_a_partition(store):

@@ -1,38 +1,13 @@
-"""A database that an earlier release wrote must still open, and its runs must still finish.
+"""The first release's smallest saved database. test_saved_runs.py has the fuller ones."""
 
-On raising FORMAT_VERSION, save the new format beside the old: python -m tests.store.test_saved_format
-"""
-
-import asyncio
 import sqlite3
-import tempfile
 from contextlib import closing
 from pathlib import Path
 
-import pytest
-
 from flowkeel.cli.hosting.embedded import embedded
 from flowkeel.sdk import Client, Worker, node
-from flowkeel.store.migrations import FORMAT_VERSION
 
 SAVED = Path(__file__).parent / "saved"
-ORDER = {
-    "id": "order",
-    "variables": [{"name": "sku", "type": "string"}],
-    "nodes": [
-        {
-            "id": "reserve",
-            "typeId": "shop.reserve",
-            "inputs": {"sku": "{{ inputs.sku }}"},
-            "compensation": {
-                "nodeTypeId": "shop.release",
-                "inputMapping": {"hold": "${nodes.reserve.output.id}"},
-            },
-            "next": "review",
-        },
-        {"id": "review", "typeId": "core.approvalGate"},
-    ],
-}
 
 
 def shop(calls):
@@ -48,10 +23,9 @@ def shop(calls):
     return [reserve, release]
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
-async def test_a_saved_run_is_read_and_undone(version, tmp_path):
+async def test_a_saved_run_is_read_and_undone(tmp_path):
     with closing(sqlite3.connect(tmp_path / "saved.db")) as database:
-        database.executescript((SAVED / f"format-{version}.sql").read_text())
+        database.executescript((SAVED / "format-1.sql").read_text())
         [(run_id,)] = database.execute("SELECT run_id FROM runs")
     calls = []
     async with (
@@ -64,23 +38,3 @@ async def test_a_saved_run_is_read_and_undone(version, tmp_path):
         result = await client.result(run_id)
     assert (result.status, result.compensation_status) == ("cancelled", "completed")
     assert calls == [("release", "hold-a-1")]
-
-
-async def save(folder):
-    async with (
-        embedded(f"sqlite://{folder}/new.db") as engine,
-        Worker(shop([]), engine.address),
-        Client(engine.address) as client,
-    ):
-        await client.register(ORDER)
-        handle = await client.start("order", {"sku": "a-1"})
-        async for event in client.events(handle.run_id):
-            if event.type == "node.suspended":
-                break
-    with closing(sqlite3.connect(f"{folder}/new.db")) as database:
-        (SAVED / f"format-{FORMAT_VERSION}.sql").write_text("\n".join(database.iterdump()) + "\n")
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as temporary:
-        asyncio.run(save(temporary))
