@@ -23,6 +23,7 @@ MERGE: Final = "core.merge"
 MAP: Final = "core.map"
 OUTPUT: Final = "core.output"
 END: Final = "core.end"
+COMMIT: Final = "core.commit"
 HTTP: Final = "core.http"  # a worker's type, though its declaration is built in
 
 GATES: Final = frozenset({APPROVAL_GATE, CLARIFICATION_GATE, INTERRUPT})
@@ -39,6 +40,7 @@ SHORTHANDS: Final[dict[str, frozenset[str]]] = {
     ),
     **dict.fromkeys((TRANSFORM, SET_VARIABLE, MERGE, MAP), WORKER_SHORTHANDS),
     INPUT: frozenset({"next"}),
+    COMMIT: frozenset({"next"}),
     CONDITIONAL: frozenset({"onError"}),
     PARALLEL: frozenset({"after"}),
     OUTPUT: frozenset(),

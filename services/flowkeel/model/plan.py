@@ -44,7 +44,7 @@ class Loopback(Part, frozen=True):
     body: tuple[str, ...]  # in plan order, target and source included
     on: str | None = None
     history_input: str | None = None
-    effects: Literal["keep", "undo"] = "undo"  # what a later failure does about the rounds that are over
+    effects: Literal["keep", "undo"] | None = None  # of the rounds that are over; unsaid, they are undone
 
 
 class Edge(Part, frozen=True):

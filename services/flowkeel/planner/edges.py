@@ -1,5 +1,7 @@
 """The parts of one declared edge: its condition, its loopback, the data it carries, and its handle."""
 
+from typing import Literal
+
 from msgspec import UNSET, DecodeError
 
 from flowkeel.model import core_types, plan
@@ -85,7 +87,8 @@ def loopback_of(
             _wire(target, name, history_place, report)
     default = "withdraw" if source.node.type_id in core_types.GATES else "fail"
     withdraws = (written.on_exhausted or default) == "withdraw"
-    return plan.Loopback(written.max_iterations, "withdraw" if withdraws else "fail", (), on, name)
+    on_exhausted: Literal["fail", "withdraw"] = "withdraw" if withdraws else "fail"
+    return plan.Loopback(written.max_iterations, on_exhausted, (), on, name, written.effects)
 
 
 def carry(edge: plan.Edge, target: Step, place: Place, binder: Binder) -> None:

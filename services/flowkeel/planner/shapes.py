@@ -154,6 +154,7 @@ class Loopback(Shape):
     on_exhausted: Literal["fail", "withdraw"] | None = None
     on: Literal["refine"] | None = None
     history_input: Filled | None = None
+    effects: Literal["keep", "undo"] | None = None
 
 
 class Edge(Shape):
@@ -349,4 +350,5 @@ CONFIGS: Final[dict[str, type[Shape]]] = {
     core_types.INPUT: NoConfig,
     core_types.OUTPUT: NoConfig,
     core_types.END: NoConfig,
+    core_types.COMMIT: NoConfig,
 }

@@ -19,10 +19,25 @@ def advance(step: Step) -> None:
         _check_deadline(step)
     if state.stop is None and (state.paused or not state.admitted or not state.program.trusted):
         return
+    if state.unfinished is not None:
+        step.stirred[:0] = state.unfinished
+        step.note(words.CONTINUED)
     while _move(step):
-        pass
+        if step.is_full() and _has_more(step):
+            step.note(words.YIELDED, list(dict.fromkeys(step.stirred)))
+            step.stirred.clear()
+            return
     if not state.running and not state.ready:
         _conclude(step)
+
+
+def _has_more(step: Step) -> bool:
+    """A run with nothing to decide until a task reports need not be woken."""
+    state = step.state
+    is_quiet = state.running and not (state.stop or state.ended_by or state.unhandled is not None)
+    return not is_quiet or bool(
+        step.stirred or state.ready or state.doomed or state.loops_due or state.parked
+    )
 
 
 def _move(step: Step) -> bool:
@@ -48,7 +63,9 @@ def _move(step: Step) -> bool:
     elif state.parked:
         for execution in list(state.parked.values()):
             tasks.attempt_again(step, execution)
-    elif state.can_start() and not step.is_full():
+            if step.is_full():
+                break
+    elif state.can_start():
         launching.launch(step, vertices[state.ready[0]])
     else:
         return False
@@ -85,12 +102,11 @@ def _skip_cause(state: RunState, vertex: Vertex) -> tuple[str, str]:
     return cause, vertices[link.source].id
 
 
-def _sweep(step: Step) -> None:
-    """Nothing new will start: tell all that is open, and skip the rest."""
+def _sweep(step: Step, *, may_yield: bool = True) -> None:
+    """Nothing new will start: tell all that is open, and skip the rest. The next step finishes a long one."""
     state = step.state
     spare_tasks = state.stop is None
     cause, because_of = (words.RUN_ENDED, state.ended_by) if spare_tasks else (words.RUN_STOPPING, "")
-    step.note(words.SWEPT)
     for vertex, run in zip(state.program.vertices, state.nodes, strict=True):
         if run.status == RUNNING and run.execution is not None:
             if run.map is not None and run.execution.halted:  # its last item may have settled in a pause
@@ -98,6 +114,9 @@ def _sweep(step: Step) -> None:
             launching.halt(step, run.execution, spare_tasks)
         elif run.status in UNSTARTED:
             outcomes.skip(step, vertex, cause, because_of)
+        if may_yield and step.is_full():
+            return
+    step.note(words.SWEPT)
 
 
 def _conclude(step: Step) -> None:
@@ -105,7 +124,7 @@ def _conclude(step: Step) -> None:
     if state.stop is None:
         ending.judge(step)
         if state.unsettled:
-            _sweep(step)
+            _sweep(step, may_yield=False)
     if state.effect_facts or state.unwind is not None:
         step.note(words.ENDING)
         if hooks.begin(step, ending.TRIGGERS[state.stop.cause] if state.stop else None):

@@ -142,6 +142,7 @@ BEHAVIOURS: Final[dict[str, Callable[[Step, Execution, JsonObject], None]]] = {
     core_types.NOOP: _nothing,
     core_types.PARALLEL: _nothing,
     core_types.END: _nothing,
+    core_types.COMMIT: _nothing,
     core_types.IDENTITY: _identity,
     core_types.INPUT: _input,
     core_types.FAIL: _fail,

@@ -45,6 +45,7 @@ def start_child(state: RunState, execution: Execution) -> StartChild:
         depth=state.depth + 1,
         unset=tuple(name for name in settings.input_mapping if name not in given),
         traceparent=state.traceparent,
+        tracestate=state.tracestate,
         secret_parts=execution.secret_parts
         and {
             name: secret_parts.held_by(given.get(name), each) for name, each in execution.secret_parts.items()

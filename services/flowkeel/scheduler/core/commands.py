@@ -29,6 +29,7 @@ class Start(Command):
     unset: tuple[str, ...] = ()  # variables that arrive unset, whatever their default
     slot_key: str = ""  # of a schedule that queues: a limit of 1, on this key if the plan has none
     traceparent: str = ""
+    tracestate: str = ""
     secret_parts: dict[str, list[Any]] | None = None  # what a parent built each sensitive input from
 
 
@@ -115,10 +116,11 @@ class TaskInterrupted(Command):
     gone, which does not count against redeliveries. `withdrawn`: stopped before any worker saw it.
     `circuit_open`: refused without a call. `shelved` ends nothing: at a hand-over, the token had not
     been given to a worker, so the `orphaned` that follows leaves no doubt about an effect.
+    `lost_together`: its worker held other tasks too, so the loss does not count against this one.
     """
 
     token: str
-    cause: Literal["timeout", "lost", "orphaned", "withdrawn", "circuit_open", "shelved"]
+    cause: Literal["timeout", "lost", "lost_together", "orphaned", "withdrawn", "circuit_open", "shelved"]
 
 
 class ChildOutcome(Struct, array_like=True):

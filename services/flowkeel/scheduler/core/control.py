@@ -72,7 +72,7 @@ def tick(step: Step, command: Tick) -> None:
     if state.unwind is not None:
         hooks.tick(step)
     advance(step)
-    while state.timers and state.timers[0][0] <= step.now_ms:
+    while state.timers and state.timers[0][0] <= step.now_ms and not step.is_full():
         execution = timer_owner(state, state.timers[0])
         assert execution is not None
         _fire(step, execution)

@@ -23,6 +23,9 @@ class RunTask(Struct, array_like=True, gc=False):
     throttle: Throttle | None = None
     forward_effect_id: str = ""  # set on an inverse, which ignores circuit breakers
     traceparent: str = ""
+    tracestate: str = ""
+    created_at_ms: int = 0  # of its delivery, as the log has it, so every owner of the run says the same
+    losses: int = 0  # how often its worker was lost
 
 
 class StopTask(Struct, gc=False):

@@ -58,11 +58,13 @@ def halt(step: Step, execution: Execution, spare_tasks: bool) -> None:
         return
     items = step.state.nodes[execution.vertex.index].map
     if items is not None and execution.item is None:
+        step.stirred.append(execution.vertex.index)
+        for each in [each for each in items.open.values() if not each.halted]:
+            halt(step, each, spare_tasks)
+            if step.is_full():
+                return  # the map is not marked as halted, so the next step goes on with it
         if not spare_tasks:
             outcomes.note(step, words.HALTED, execution)
-        for each in list(items.open.values()):
-            halt(step, each, spare_tasks)
-        step.stirred.append(execution.vertex.index)
     elif execution.token:
         if not spare_tasks:
             tasks.halt(step, execution)

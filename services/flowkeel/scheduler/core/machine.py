@@ -12,7 +12,7 @@ from flowkeel.scheduler.core.effects import Effect, StopTask
 from flowkeel.scheduler.core.slices import Sliced
 from flowkeel.scheduler.core.state import Delivery, RunState
 from flowkeel.scheduler.core.status import standing, status_of
-from flowkeel.scheduler.core.step import Step
+from flowkeel.scheduler.core.step import Deadline, Step
 from flowkeel.scheduler.core.unwind import hooks
 
 __all__ = ["decide", "fork", "outstanding", "question", "rebuild", "standing"]
@@ -55,14 +55,19 @@ _HANDLERS: Final[dict[type, Callable[[Step, Any], None]]] = {
 _REPLY_WITH_STATUS: Final = {commands.Cancel, commands.Pause, commands.Resume, commands.ResolveInterrupt}
 
 
-def decide(state: RunState, command: commands.AnyCommand, now_ms: int) -> Step:
-    """The step's records are already applied. A refusal that is raised has changed nothing."""
+def decide(
+    state: RunState, command: commands.AnyCommand, now_ms: int, is_late: Deadline | None = None
+) -> Step:
+    """The step's records are already applied. A refusal that is raised has changed nothing.
+
+    Once `is_late` says so, the step leaves the rest of its work, and the run is due for a `Tick` at once.
+    """
     kind = type(command)
     if not state.record_count and kind is not commands.Start:
         raise FlowkeelError("not_found", f"expected a run that exists, found no {state.run_id}")
-    step = Step(state, now_ms, APPLIERS)
+    step = Step(state, now_ms, APPLIERS, is_late)
     _HANDLERS[kind](step, command)
-    if step.records:
+    if step.records and kind is not commands.Tick:  # a tick advances by itself
         advance(step)
     is_action = type(command) is commands.UnwindDecided and command.action
     if (is_action or kind in _REPLY_WITH_STATUS) and step.reply is None:

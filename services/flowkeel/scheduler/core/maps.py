@@ -17,7 +17,8 @@ def proceed(step: Step, vertex: Vertex) -> None:
         _fill_window(step, vertex, items)
     if items.verdict is not None and items.open:
         launching.halt(step, execution, spare_tasks=False)
-    if not items.open:
+    stopping = state.stop is not None or state.ended_by or items.verdict is not None
+    if not items.open and (stopping or not items.unstarted):
         _join(step, execution, items)
 
 
@@ -30,6 +31,9 @@ def _fill_window(step: Step, vertex: Vertex, items: MapRun) -> None:
         launching.launch(step, vertex, items.unstarted[-1])
         # Items that share a large input each hold a copy of it, so bytes close the window too.
         if (step.measured_bytes - before) * len(items.open) >= VALUES_AT_ONCE * program.limits.value_bytes:
+            return
+        if step.is_full():
+            step.stirred.append(vertex.index)
             return
 
 

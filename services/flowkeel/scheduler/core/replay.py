@@ -45,6 +45,8 @@ _FED: Final = {
     words.APPROVER_ASKED,
 }
 _COMPARED: Final = TERMINAL_TYPES | {"node.completed", "node.failed", "node.skipped", "node.cancelled"}
+_RECORDS_IN_A_SLICE: Final = 32
+_COST_OF_A_SLICE: Final = 128  # a record that is decided costs more than one that is applied
 _WHOLE_RUN: Final[Key] = ("", 0, None)
 
 
@@ -80,12 +82,13 @@ class _Recording:
 class _ReplayStep(Step):
     """Notes each execution as it opens, and says so before any outcome that differs from the source's."""
 
-    __slots__ = ("opened", "recording", "source_id", "unrecorded", "unseen")
+    __slots__ = ("opened", "recording", "source_id", "unrecorded", "unseen", "yield_at")
 
     def __init__(self, step: Step, source_id: str, recording: _Recording) -> None:
         super().__init__(step.state, step.now_ms, APPLIERS)
         self.records = step.records
         self.source_id = source_id
+        self.yield_at = 0
         self.recording = recording
         self.opened: list[tuple[int, Key]] = []  # a heap, by the place of each one's next record
         self.unrecorded: deque[Key] = deque()
@@ -107,7 +110,17 @@ class _ReplayStep(Step):
             self.unrecorded.append(key)
 
     def is_full(self) -> bool:
-        return False
+        return len(self.records) >= self.yield_at
+
+    def advance(self) -> Sliced[None]:
+        """All that the run can do now, with a pause for other runs after each slice."""
+        while True:
+            self.yield_at = len(self.records) + _RECORDS_IN_A_SLICE
+            advance(self)
+            self.effects.clear()
+            if not self.state.has_unfinished_step():
+                return
+            yield _COST_OF_A_SLICE
 
     def _compare(self, key: Key, type: str, payload: JsonObject) -> None:
         self.unseen.pop(key, None)
@@ -161,7 +174,7 @@ def play(outer: Step, source_id: str, source_records: list[Record], cut: int) ->
             for each in run.map.open.values() if run.map else [run.execution]:
                 step.expect((each.vertex.id, each.visit, each.item))
             step.stirred.append(index)
-    advance(step)
+    yield from step.advance()
     while not state.ending:
         yield 4
         recorded = bool(step.opened)
@@ -175,8 +188,7 @@ def play(outer: Step, source_id: str, source_records: list[Record], cut: int) ->
             step.expect(key)
         else:
             _end_unrecorded(step, execution)
-        advance(step)
-        step.effects.clear()
+        yield from step.advance()
     yield from hooks.repeat(step)
     ending.finish(step)
 

@@ -13,7 +13,7 @@ from flowkeel.model.errors import FlowkeelError, Issue
 from flowkeel.model.limits import Limits
 from flowkeel.model.masking import MASK
 from flowkeel.model.owner import owner_of
-from flowkeel.model.values import ABSENT, JsonObject, admit, encode_canonical
+from flowkeel.model.values import ABSENT, JsonObject, admit, encode_canonical, native
 from flowkeel.scheduler.core.checks import check_schema, json_type, refusal
 from flowkeel.scheduler.core.commands import Start
 from flowkeel.scheduler.core.program import Program
@@ -71,6 +71,8 @@ def start(step: Step, command: Start) -> None:
         private["fingerprint"] = command.fingerprint
     if command.traceparent:
         private["traceparent"] = command.traceparent
+    if command.tracestate:
+        private["tracestate"] = command.tracestate
     if command.parent_id:
         private |= {"parent": command.parent_id, "depth": command.depth}
     if command.secret_parts:
@@ -151,7 +153,7 @@ def _plan_slot(run_id: str, program: Program, inputs: JsonObject) -> list[str | 
         raise FlowkeelError("validation_error", f"the concurrency key: {error.message}") from None
     if key is ABSENT:
         raise FlowkeelError("validation_error", "expected inputs that give a concurrency key, found none")
-    return _slot(run_id, program, ["key", _whole(key)], program.plan.concurrency.limit)
+    return _slot(run_id, program, ["key", _whole(native(key))], program.plan.concurrency.limit)
 
 
 def _whole(key: Any) -> Any:

@@ -184,6 +184,7 @@ class RunState(Struct):
     options: JsonObject | None = None
     fingerprint: str = ""
     traceparent: str = ""
+    tracestate: str = ""
     parent_id: str = ""
     depth: int = 0
     slot: tuple[str, int] | None = None
@@ -226,6 +227,7 @@ class RunState(Struct):
     mailbox: Mailbox | None = None
 
     # Control.
+    unfinished: list[int] | None = None  # its last step was full, and left these maps to look at
     admitted: bool = True
     paused: bool = False
     ended_by: str = ""  # the `core.end` node that ran
@@ -249,6 +251,12 @@ class RunState(Struct):
             return False
         most = self.program.plan.max_parallel
         return most is None or self.running - (len(self.gates.open) if self.gates else 0) < most
+
+    def has_unfinished_step(self) -> bool:
+        """It has more to decide, and only needs a tick to go on."""
+        if self.ending or (self.stop is None and (self.paused or not self.admitted)):
+            return False
+        return self.unfinished is not None or self.can_start()
 
     def execution_at(self, index: int, item: int | None) -> Execution | None:
         """The open execution of a node, or of one of its items."""

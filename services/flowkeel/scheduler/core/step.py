@@ -10,9 +10,11 @@ from flowkeel.scheduler.core.effects import Effect
 from flowkeel.scheduler.core.state import RunState
 
 Applier = Callable[[RunState, Record], None]
+Deadline = Callable[[], bool]  # whether the step has had its share of time; the core has no clock
 
 VALUES_AT_ONCE: Final = 16  # a bound on bytes, as a multiple of the limit on one value
 _RECORDS_AT_ONCE: Final = 8192
+_RECORDS_AT_LEAST: Final = 2  # one may only say that the run goes on, and every step must make progress
 _NO_PAYLOAD: Final[JsonObject] = {}
 
 
@@ -21,6 +23,7 @@ class Step:
 
     __slots__ = (
         "_appliers",
+        "_is_late",
         "effects",
         "measured_bytes",
         "now_ms",
@@ -31,7 +34,9 @@ class Step:
         "stirred",
     )
 
-    def __init__(self, state: RunState, now_ms: int, appliers: Mapping[str, Applier]) -> None:
+    def __init__(
+        self, state: RunState, now_ms: int, appliers: Mapping[str, Applier], is_late: Deadline | None = None
+    ) -> None:
         self.state = state
         self.now_ms = now_ms
         self.records: list[Record] = []
@@ -41,6 +46,7 @@ class Step:
         self.stirred: list[int] = []  # maps that this step must look at again
         self.measured_bytes = 0
         self._appliers = appliers
+        self._is_late = is_late
 
     def emit(self, type: str, payload: JsonObject, node_id: str | None = None, private: Any = None) -> None:
         """Write an event."""
@@ -62,9 +68,15 @@ class Step:
         return text
 
     def is_full(self) -> bool:
-        """A step is one commit and holds up other runs, so past this it starts no node. A tick goes on."""
-        most_bytes = VALUES_AT_ONCE * self.state.program.limits.value_bytes
-        return len(self.records) >= _RECORDS_AT_ONCE or self.measured_bytes >= most_bytes
+        """A step is one commit and holds up other runs, so past this it leaves the rest to a tick."""
+        written = len(self.records)
+        if written < _RECORDS_AT_LEAST:
+            return False
+        return (
+            written >= _RECORDS_AT_ONCE
+            or self.measured_bytes >= VALUES_AT_ONCE * self.state.program.limits.value_bytes
+            or (self._is_late is not None and self._is_late())
+        )
 
     def append(self, record: Record) -> None:
         """Write a finished record, whose sequence is `PRIVATE` or the next."""

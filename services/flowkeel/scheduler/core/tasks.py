@@ -41,6 +41,9 @@ def run_task(state: RunState, execution: Execution, inputs_json: str | None = No
         vertex.throttle,
         "",
         state.traceparent,
+        state.tracestate,
+        state.tasks[execution.token].at_ms,
+        execution.losses,
     )
 
 

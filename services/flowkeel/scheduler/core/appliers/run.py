@@ -26,7 +26,7 @@ def started(state: RunState, record: Record) -> None:
 
 def _take_private_start(state: RunState, private: JsonObject) -> None:
     state.parent_id, state.depth = private.get("parent", ""), private.get("depth", 0)
-    state.traceparent = private.get("traceparent", "")
+    state.traceparent, state.tracestate = private.get("traceparent", ""), private.get("tracestate", "")
     if "secrets" in private:
         state.inputs = state.inputs | private["secrets"]
     state.input_parts = state.variable_parts = private.get("parts")
@@ -70,6 +70,14 @@ def stopping(state: RunState, record: Record) -> None:
 
 def swept(state: RunState, record: Record) -> None:
     state.swept = True
+
+
+def yielded(state: RunState, record: Record) -> None:
+    state.unfinished = record.private
+
+
+def continued(state: RunState, record: Record) -> None:
+    state.unfinished = None
 
 
 def ending(state: RunState, record: Record) -> None:

@@ -30,6 +30,8 @@ _PLANLESS: Final[dict[str, Applier]] = {
     words.ADMITTED: run.admitted,
     words.STOPPING: run.stopping,
     words.SWEPT: run.swept,
+    words.YIELDED: run.yielded,
+    words.CONTINUED: run.continued,
     words.ENDING: run.ending,
     words.FORKED: forks.forked,
     words.RESUME_RESERVED: run.resume_reserved,
