@@ -42,3 +42,4 @@ class NodeType(Struct, frozen=True, omit_defaults=True, rename="camel", forbid_u
     parameters: dict[str, Parameter] = field(default_factory=dict)
     accepts_any: bool = False  # undeclared inputs and config reach the node unchecked
     throttle: Throttle | None = None
+    outputs: dict[str, Any] | bool = True  # the JSON Schema of a task's result

@@ -16,6 +16,7 @@ from flowkeel.model.parameters import check_node_type
 from flowkeel.model.values import JsonObject, admit, exact_number
 from flowkeel.planner import shapes
 from flowkeel.planner.conform import conform
+from flowkeel.planner.parameters import check_schema
 from flowkeel.planner.report import Report, path_text
 
 decode_node_type: Final = msgspec.json.Decoder(NodeType, float_hook=exact_number).decode
@@ -63,6 +64,7 @@ def read_node_types(texts: Iterable[str], limits: Limits) -> tuple[dict[str, Nod
             report.add(
                 "duplicate_id", (*place, "typeId"), f"expected one declaration of {type_id}, found two"
             )
+        check_schema(node_type.outputs, (*place, "outputs"), report)
         issues += (
             Issue(each.kind, path_text(each.place), each.message, hint=each.hint) for each in report.findings
         )

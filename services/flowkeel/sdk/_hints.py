@@ -1,15 +1,22 @@
-"""What one type hint means for a parameter: its schema, its markers, and how a value becomes that type."""
+"""What a type hint holds: its markers, and any part that would not arrive as it was sent."""
 
 import enum
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Set
+from datetime import date, time, timedelta
 from decimal import Decimal
-from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
+from importlib import import_module
+from types import ModuleType, UnionType
+from typing import Annotated, Any, Final, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from uuid import UUID
 
 import msgspec
 
-from flowkeel.model.values import Json
-
 T = TypeVar("T")
+
+_TEXT: Final = (str, bytes, bytearray, UUID, date, time, timedelta)
+_KEYS: Final = (*_TEXT, int, float, Decimal, enum.Enum)
+_ARRAYS: Final = (list, tuple, set, frozenset)
 
 
 class Marker(enum.Enum):
@@ -24,71 +31,107 @@ Sensitive = Annotated[T, Marker.SENSITIVE]
 """A parameter that may receive sensitive values, which are masked wherever the run is shown."""
 
 
+def pydantic_support() -> ModuleType | None:
+    """Pydantic is optional. A program that has not imported it has no models."""
+    return import_module("flowkeel.sdk._pydantic") if "pydantic" in sys.modules else None
+
+
+def parts_of(hint: Any, *, fields: bool = True) -> Iterator[Any]:
+    """The hint and all that it holds at any depth, annotations included, and with `fields` those too."""
+    pending, seen, support = [hint], set(), pydantic_support()
+    while pending:
+        yield (part := pending.pop())
+        pending += get_args(part)
+        owner = get_origin(part) or part
+        if id(owner) in seen:
+            continue
+        seen.add(id(owner))
+        if not isinstance(owner, type):
+            pending += _aliased(owner)
+        elif fields and support and support.is_model(owner):
+            pending += support.field_hints(owner)
+        elif fields:
+            pending += get_type_hints(owner, include_extras=True).values()
+
+
+def _aliased(hint: Any) -> list[Any]:
+    """What a `NewType` or a `type` statement stands for."""
+    return [getattr(hint, name) for name in ("__supertype__", "__value__") if hasattr(hint, name)]
+
+
 def markers_of(hint: Any) -> set[Marker]:
     """A sensitive part, at any depth or in any field, makes the whole parameter sensitive."""
-    return set(_markers(hint, set()))
-
-
-def _markers(hint: Any, seen: set[type]) -> Iterator[Marker]:
-    if isinstance(hint, Marker):
-        yield hint
-    for argument in get_args(hint):
-        yield from _markers(argument, seen)
-    owner = get_origin(hint) or hint
-    if isinstance(owner, type) and owner not in seen:
-        seen.add(owner)
-        for field in get_type_hints(owner, include_extras=True).values():
-            yield from (marker for marker in _markers(field, seen) if marker is Marker.SENSITIVE)
+    markers = {part for part in parts_of(hint, fields=False) if isinstance(part, Marker)}
+    support = pydantic_support()
+    if any(part is Marker.SENSITIVE or (support and support.is_secret(part)) for part in parts_of(hint)):
+        markers.add(Marker.SENSITIVE)
+    return markers
 
 
 def bare(hint: Any) -> Any:
     """The hint without annotations that say nothing about its values."""
-    if get_origin(hint) is Annotated and not any(
-        isinstance(note, msgspec.Meta) for note in hint.__metadata__
-    ):
+    if get_origin(hint) is Annotated and all(isinstance(note, str | Marker) for note in hint.__metadata__):
         hint = hint.__origin__
     return Any if hint is object else hint
 
 
-def schema_of(hint: Any) -> dict[str, Any] | bool:
-    """Raises TypeError for a type that JSON cannot describe."""
-    schema: dict[str, Any] = _loosened(msgspec.json.schema(bare(hint)))
-    notes = hint.__metadata__ if get_origin(hint) is Annotated else ()
-    for description in (note for note in notes if isinstance(note, str)):
-        schema.setdefault("description", description)
-    return schema or True
+def check_writable(hint: Any) -> None:
+    """Raises TypeError for a mapping whose keys cannot be written as text."""
+    for keys in _keys_in(hint):
+        for key in keys:
+            if key is bool or not (issubclass(key, _KEYS) or key is object):
+                raise TypeError(f"a {key.__name__} cannot be an object's key; use a list of pairs")
 
 
-def _loosened(schema: Any) -> Any:
-    if isinstance(schema, list):
-        return [_loosened(each) for each in schema]
-    if not isinstance(schema, dict):
-        return schema
-    schema = {keyword: _loosened(value) for keyword, value in schema.items()}
-    if schema.get("format") == "decimal":  # numbers travel exactly, so they need not be text
-        schema["type"] = ["number", "string"]
-    match schema.get("anyOf"):
-        # `T | None` as one schema, so that a wrong value is told what is wrong and not just "anyOf".
-        case [{"type": str(kind)} as only, {"type": "null"}] if "enum" not in only:
-            del schema["anyOf"]
-            return schema | only | {"type": [kind, "null"]}
-    return schema
+def check_round_trip(hint: Any) -> None:
+    """Raises TypeError for a hint that has values which would arrive as others, or not at all."""
+    check_writable(hint)
+    for keys in _keys_in(hint):
+        _check_distinct(keys, "keys")
+    for part in parts_of(hint):
+        origin, arguments = get_origin(part), get_args(part)
+        if origin in (Union, UnionType):
+            classes = _classes(member for member in arguments if get_origin(member) is not Literal)
+            _check_distinct([each for each in classes if _travels_as(each, _TEXT)], "text")
+            _check_distinct([each for each in classes if issubclass(each, _ARRAYS)], "lists")
+            if Decimal in classes:
+                numbers = [each for each in classes if each is not int and _travels_as(each, (int, float))]
+                _check_distinct([Decimal, *(each for each in numbers if each is not bool)], "numbers")
+        elif isinstance(origin, type) and issubclass(origin, Set):
+            for item in _classes(arguments):
+                if item.__hash__ is None:
+                    raise TypeError(f"a set cannot hold a {item.__name__}, which has no hash; use a list")
 
 
-def convert(value: Json, hint: Any) -> Any:
-    """Raises msgspec.ValidationError."""
-    try:
-        return msgspec.convert(value, hint)
-    except msgspec.ValidationError:
-        return msgspec.convert(_with_whole_numbers(value), hint)
+def _check_distinct(classes: list[type], written_as: str) -> None:
+    if len(classes) > 1:
+        names = " and ".join(each.__name__ for each in classes)
+        raise TypeError(f"{names} both travel as {written_as} and could not be told apart; keep one")
 
 
-def _with_whole_numbers(value: Json) -> Json:
-    """JSON Schema counts 2.0 as an integer, so the engine lets it through to an `int`."""
-    if isinstance(value, dict):
-        return {key: _with_whole_numbers(member) for key, member in value.items()}
-    if isinstance(value, list):
-        return [_with_whole_numbers(item) for item in value]
-    if isinstance(value, float | Decimal) and -1e308 < value < 1e308 and value == int(value):
-        return int(value)
-    return value
+def _travels_as(cls: type, bases: tuple[type, ...]) -> bool:
+    if issubclass(cls, enum.Enum):
+        return any(isinstance(member.value, bases) for member in cls)
+    return issubclass(cls, bases)
+
+
+def _keys_in(hint: Any) -> Iterator[list[type]]:
+    for part in parts_of(hint):
+        if isinstance(origin := get_origin(part), type) and issubclass(origin, Mapping):
+            yield _classes(get_args(part)[:1])
+
+
+def _classes(hints: Iterable[Any]) -> list[type]:
+    """The classes that values of these hints have, as far as they are known."""
+    found: list[type] = []
+    for hint in hints:
+        origin, arguments = get_origin(hint), get_args(hint)
+        if origin is Literal:
+            found += map(type, arguments)
+        elif origin in (Union, UnionType, Annotated):
+            found += _classes(arguments[:1] if origin is Annotated else arguments)
+        elif not isinstance(owner := origin or hint, type):
+            found += _classes(_aliased(owner))
+        elif owner is not Any and owner is not msgspec.UnsetType:
+            found.append(owner)
+    return list(dict.fromkeys(found))

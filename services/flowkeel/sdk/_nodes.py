@@ -10,7 +10,7 @@ import msgspec
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.node_types import CircuitBreaker, NodeType, RateLimit, Throttle
 from flowkeel.sdk._json import json_text
-from flowkeel.sdk._signature import ExplicitParameters, Signature, SignatureError
+from flowkeel.sdk._signature import ExplicitParameters, Signature, SignatureError, body_of, outputs_of
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -22,14 +22,19 @@ class Node(Generic[Arguments, Result]):
     """A function with its declaration. Calling it calls the function, as a unit test would."""
 
     def __init__(
-        self, function: Callable[Arguments, Result], signature: Signature, declaration: NodeType
+        self,
+        function: Callable[Arguments, Result],
+        signature: Signature,
+        declaration: NodeType,
+        processes: int | None = None,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function = function
         self.signature = signature
         self.declaration = declaration
         self.type_id = declaration.type_id
-        self.is_async = inspect.iscoroutinefunction(function)
+        self.processes = processes
+        self.is_async = inspect.iscoroutinefunction(body_of(function))
         self.is_sensitive = any(parameter.sensitive for parameter in declaration.parameters.values())
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
@@ -47,30 +52,38 @@ def node(
     *,
     description: str | None = None,
     parameters: ExplicitParameters | None = None,
+    outputs: dict[str, Any] | bool | None = None,
     circuit_breaker: CircuitBreaker | None = None,
     max_concurrency: int | None = None,
     rate_limit: RateLimit | None = None,
+    processes: int | None = None,
 ) -> Callable[[Callable[Arguments, Result]], Node[Arguments, Result]]:
     """Declare a `def` or `async def` function as the node type `type_id`.
 
-    Its parameters come from its signature unless `parameters` states them, and its description from
+    Its parameters and outputs come from its signature unless they are stated, and its description from
     its docstring. The breaker and the two limits hold across all of a tenant's runs and workers.
+    With `processes`, a worker runs it in a pool of that many processes.
     """
     if not isinstance(type_id, str) or not type_id:
         raise _refusal('@node: expected a type id, as in @node("shop.charge")')
     if type_id.startswith(_BUILT_IN_PREFIX):
         raise _refusal(f"node {type_id}: ids that start with {_BUILT_IN_PREFIX!r} are the engine's own")
+    if not isinstance(outputs, dict | bool | None):
+        raise _refusal(f"node {type_id}: expected a JSON Schema as outputs=; give a type as the return hint")
+    if processes is not None and (type(processes) is not int or processes < 1):
+        raise _refusal(f"node {type_id}: processes: expected at least 1, found {processes!r}")
     throttle = _throttle(type_id, Throttle(circuit_breaker, max_concurrency, rate_limit))
 
     def declare(function: Callable[Arguments, Result]) -> Node[Arguments, Result]:
         if isinstance(function, Node):  # one function under two ids
             function = function.function
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        if inspect.isgeneratorfunction(body := body_of(function)) or inspect.isasyncgenfunction(body):
             raise _refusal(
                 f"node {type_id}: expected a function that returns; use task.stream in place of yield"
             )
         try:
             signature = Signature(function, parameters)
+            result = outputs_of(function) if outputs is None else outputs
         except SignatureError as error:
             raise _refusal(f"node {type_id}: {error}") from None
         declaration = NodeType(
@@ -79,8 +92,9 @@ def node(
             signature.parameters,
             accepts_any=signature.takes_any and parameters is None,
             throttle=throttle,
+            outputs=result,
         )
-        return Node(function, signature, declaration)
+        return Node(function, signature, declaration, processes)
 
     return declare
 

@@ -1,5 +1,6 @@
-"""A function's signature as a node type's parameters, and a task's inputs as its arguments."""
+"""A function's signature as a node type's parameters and outputs, and a task's inputs as its arguments."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
@@ -11,7 +12,8 @@ from msgspec import UNSET
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.node_types import Parameter
 from flowkeel.model.values import JsonObject, decode
-from flowkeel.sdk._hints import Marker, bare, convert, markers_of, schema_of
+from flowkeel.sdk._conversion import Converter, result_schema
+from flowkeel.sdk._hints import Marker, markers_of
 from flowkeel.sdk._json import json_text
 from flowkeel.sdk._task import NodeError, TaskContext
 
@@ -25,36 +27,47 @@ class SignatureError(Exception):
 
 
 class Signature:
-    def __init__(self, function: Callable[..., Any], explicit: ExplicitParameters | None) -> None:
+    """With `decimals`, an untyped number with a fraction arrives as a Decimal in place of a float."""
+
+    def __init__(
+        self, function: Callable[..., Any], explicit: ExplicitParameters | None, *, decimals: bool = False
+    ) -> None:
         self.context_name: str | None = None
         self.takes_any = False
-        self._other_hint: Any = Any
-        self._hints: dict[str, Any] = {}
-        named: dict[str, tuple[Any, Any]] = {}
+        self.parameters: dict[str, Parameter] = {}
+        self._other: Converter | None = None
+        self._converters: dict[str, Converter] = {}
         for name, formal in inspect.signature(function).parameters.items():
-            hint = _resolved_hint(function, formal)
+            try:
+                hint = _resolved_hint(function, formal.annotation)
+            except NameError as error:
+                raise SignatureError(f"parameter {name}: {error}; define it above the function") from None
             if formal.kind in (formal.POSITIONAL_ONLY, formal.VAR_POSITIONAL):
                 raise SignatureError(f"parameter {name}: expected one that can be passed by name")
+            if TaskContext in (hint, *get_args(hint)):
+                self.context_name = name
+                continue
+            try:
+                converter, markers = Converter(hint, decimals=decimals), markers_of(hint)
+            except (TypeError, NameError) as error:
+                raise _unfit(f"parameter {name}", error) from None
             if formal.kind is formal.VAR_KEYWORD:
-                if markers_of(hint):
+                if markers:
                     raise SignatureError(
                         f"**{name} cannot be Sensitive or SkipIfMissing: name each such parameter"
                     )
-                self.takes_any, self._other_hint = True, bare(hint)
-            elif TaskContext in (hint, *get_args(hint)):
-                self.context_name = name
+                self.takes_any, self._other = True, converter
             else:
-                named[name] = hint, formal.default
-                self._hints[name] = bare(hint)
-        self._needed = {name for name, (_, default) in named.items() if default is inspect.Parameter.empty}
-        self.parameters = {name: _derived(name, hint, default) for name, (hint, default) in named.items()}
+                self._converters[name] = converter
+                self.parameters[name] = _derived(name, converter, markers, formal.default)
+        self._needed = {name for name, parameter in self.parameters.items() if parameter.required}
         if explicit is not None:
             self.parameters = self._stated(explicit)
 
     def _stated(self, explicit: ExplicitParameters) -> dict[str, Parameter]:
         stated = {}
         for name, members in explicit.items():
-            if name == self.context_name or not (self.takes_any or name in self._hints):
+            if name == self.context_name or not (self.takes_any or name in self._converters):
                 raise SignatureError(f"parameters= declares {name}, which the function does not take")
             try:
                 stated[name] = msgspec.convert(members, Parameter)
@@ -68,22 +81,19 @@ class Signature:
 
     def arguments(self, inputs: JsonObject) -> dict[str, Any]:
         """Converts `inputs` in place. A NodeError here is truthful: the function has not been called."""
-        hints = self._hints
         for name, value in inputs.items():
-            hint = hints.get(name)
-            if hint is None:
-                if not self.takes_any or name == self.context_name:
-                    raise _mismatch(f"does not take the parameter {name}")
-                hint = self._other_hint
-            if hint is not type(value) and hint is not Any:
-                inputs[name] = self._converted(name, value, hint)
+            converter = self._converters.get(name, self._other)
+            if converter is None or name == self.context_name:
+                raise _mismatch(f"does not take the parameter {name}")
+            if type(value) not in converter.unchanged:
+                inputs[name] = self._converted(name, value, converter)
         if not self._needed <= inputs.keys():
             raise _mismatch(f"needs {', '.join(sorted(self._needed - inputs.keys()))}")
         return inputs
 
-    def _converted(self, name: str, value: Any, hint: Any) -> Any:
+    def _converted(self, name: str, value: Any, converter: Converter) -> Any:
         try:
-            return convert(value, hint)
+            return converter.convert(value)
         except msgspec.ValidationError as error:
             sensitive = name in self.parameters and self.parameters[name].sensitive
             cause = "its value does not fit its type" if sensitive else str(error)
@@ -95,33 +105,48 @@ def _mismatch(what: str) -> NodeError:
     return NodeError(INVALID_PARAMETER, f"this worker's function {what}", retryable=True)
 
 
-def _resolved_hint(function: Callable[..., Any], formal: inspect.Parameter) -> Any:
-    """One at a time, so that a return type imported only for type checking does no harm."""
-    if formal.annotation is formal.empty:
+def body_of(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function that a call runs, behind any partial or callable object."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    is_function = inspect.isroutine(function) or inspect.iscoroutinefunction(function)
+    return function if is_function or inspect.isclass(function) else type(function).__call__
+
+
+def outputs_of(function: Callable[..., Any]) -> dict[str, Any] | bool:
+    """The schema of the function's result."""
+    try:
+        return result_schema(_resolved_hint(function, inspect.signature(function).return_annotation))
+    except NameError:  # it is imported only for type checking, or defined further down
+        return True
+    except TypeError as error:
+        raise _unfit("its result", error) from None
+
+
+def _resolved_hint(function: Callable[..., Any], annotation: Any) -> Any:
+    """One at a time, so that a hint which cannot be resolved does not hide the others."""
+    if annotation is inspect.Parameter.empty:
         return Any
-    holder = SimpleNamespace(__annotations__={formal.name: formal.annotation})
-    names = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
-    try:
-        return get_type_hints(holder, names, include_extras=True)[formal.name]
-    except NameError as error:
-        raise SignatureError(f"parameter {formal.name}: {error}; define it above the function") from None
+    holder = SimpleNamespace(__annotations__={"hint": annotation})
+    names = getattr(inspect.unwrap(body_of(function)), "__globals__", {})
+    return get_type_hints(holder, names, include_extras=True)["hint"]
 
 
-def _derived(name: str, hint: Any, default: Any) -> Parameter:
-    try:
-        schema, markers = schema_of(hint), markers_of(hint)
-    except (TypeError, NameError) as error:
-        cause = str(error).strip().rpartition("\n")[2]
-        raise SignatureError(f"parameter {name}: expected a type that JSON can hold, but {cause}") from None
+def _unfit(what: str, error: Exception) -> SignatureError:
+    cause = str(error).strip().rpartition("\n")[2]
+    return SignatureError(f"{what}: expected a type that JSON can hold, but {cause}")
+
+
+def _derived(name: str, converter: Converter, markers: set[Marker], default: Any) -> Parameter:
     required, sensitive = default is inspect.Parameter.empty, Marker.SENSITIVE in markers
     if Marker.SKIP_IF_MISSING in markers and not required:
         raise SignatureError(
             f"parameter {name} has a default, so it is never missing: drop that or SkipIfMissing"
         )
     return Parameter(
-        schema=schema,
+        schema=converter.schema,
         # Anyone who reads the catalogue sees a default. Python supplies those that are left out.
-        default=UNSET if required or sensitive else _default_as_json(default, bare(hint)),
+        default=UNSET if required or sensitive else _default_as_json(default, converter),
         connectable=True,
         exposed=True,
         configurable=True,
@@ -131,10 +156,10 @@ def _derived(name: str, hint: Any, default: Any) -> Parameter:
     )
 
 
-def _default_as_json(default: Any, hint: Any) -> Any:
+def _default_as_json(default: Any, converter: Converter) -> Any:
     """UNSET unless the function would get the same value back."""
     try:
         value = decode(json_text(default, "default"))
-        return value if convert(value, hint) == default else UNSET
+        return value if converter.convert(value) == default else UNSET
     except (FlowkeelError, msgspec.ValidationError):
         return UNSET
