@@ -152,6 +152,9 @@ class Broker:
         while queues and len(session.held) < session.capacity:
             queues = [queue for queue in queues if self._start_one(queue)]
 
+    def tick(self) -> None:
+        self.pump_all()
+
     def pump_all(self) -> None:
         for queue in list(self.queues.values()):
             self._pump(queue)

@@ -13,7 +13,7 @@ from flowkeel.scheduler.tasks.parts import TaskWatcher
 
 
 class Homes:
-    def __init__(self, router: Router, lease_ends_at: Callable[[], float], grace_s: float) -> None:
+    def __init__(self, router: Router, lease_ends_at: Callable[[], float], grace_s: float, *_: object) -> None:
         self._router = router
         self._lease_ends_at = lease_ends_at
         self._grace_s = grace_s
