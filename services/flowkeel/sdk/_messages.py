@@ -26,6 +26,7 @@ _WORDS = {
     "EffectState": enums.EFFECT_STATE,
     "EntryState": enums.ENTRY_STATE,
     "Scope": enums.SCOPE,
+    "WaitsFor": enums.WAITS_FOR,
 }
 
 
