@@ -1,7 +1,7 @@
 import asyncio
 
 from flowkeel.model.ids import partition_of
-from flowkeel.store.leases import Cluster
+from flowkeel.store.leases import Cluster, Member
 from flowkeel.store.rows import Lease, Owner, Slot
 from tests.store.writer import EVERY_PARTITION, run_row, running
 
