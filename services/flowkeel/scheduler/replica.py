@@ -25,7 +25,7 @@ from flowkeel.scheduler.occupancy import Occupancy
 from flowkeel.scheduler.plans import Plans, PlanSource
 from flowkeel.scheduler.publisher import Publisher
 from flowkeel.scheduler.reader import Reader
-from flowkeel.scheduler.requests import Begin, Offer, Reply, Request, Stop, Tell, ignore
+from flowkeel.scheduler.requests import Begin, QueueRequest, Reply, Request, Tell, ignore
 from flowkeel.scheduler.residents import STAY_FOR_TIMER_MS
 from flowkeel.scheduler.retention import Retention
 from flowkeel.scheduler.router import Peers, Router
@@ -74,7 +74,14 @@ class Replica:
         self.engine = Engine(
             store, plans, self._own_reader, world.decider, self.occupancy, self, background, world.now_ms
         )
-        self.homes = Homes(router, lambda: self._membership.lease_ends_at, settings.worker_grace_ms / 1000)
+        self.homes = Homes(
+            router,
+            lambda: self._membership.lease_ends_at,
+            settings.worker_grace_ms / 1000,
+            store.task_queues,
+            background,
+            world.now_ms,
+        )
         self.publisher = Publisher(store, bus)
         self.schedules = Schedules(store, self._start_scheduled, router.open.__contains__, world.now_ms)
         self._children = Children(store, bus, self._own_reader, router, background)
@@ -189,10 +196,10 @@ class Replica:
         self.router.follow(others)
         self._follow_epochs()
         for broker in self.homes.brokers.values():
-            broker.pump_all()
+            broker.tick()
 
     def _handle(self, key: str, partition: int, request: Request, reply: Reply) -> None:
-        if isinstance(request, (Offer, Stop)):
+        if isinstance(request, QueueRequest):
             self.homes.handle(key, request, reply)
         else:
             self.engine.handle(key, partition, request, reply)

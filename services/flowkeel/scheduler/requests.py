@@ -99,12 +99,15 @@ class WhyQueued(Message):
     tokens: list[str]
 
 
-class Ping(Message):
-    """Its key is a replica's id. Answered with whether that is the replica which got it."""
+class Withdraw(Message):
+    """Stop and abandon every task of this run."""
+
+    run_id: str
 
 
 RunRequest = Begin | Tell | Reissue | IsWanted | AwaitEnd | AwaitUnwound | AwaitEvents
-Request = RunRequest | Offer | Stop
+QueueRequest = Offer | Stop | WhyQueued | Withdraw
+Request = RunRequest | QueueRequest
 
 
 class Progress(Struct, array_like=True, gc=False):

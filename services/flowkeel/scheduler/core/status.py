@@ -23,7 +23,7 @@ def standing(state: RunState) -> Standing:
     due = state.timers[0][0] if state.timers else None
     if state.timeout_ms is not None:
         due = _sooner(due, deadline_of(state))
-    if state.ready and state.admitted and not state.paused and state.can_start():
+    if (state.ready or state.unfinished is not None) and state.has_unfinished_step():
         busy, due = True, state.created_at_ms  # its last step was full
     if state.gates is not None and state.gates.open:
         waiting = state.gates.open_by_status
