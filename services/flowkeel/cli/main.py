@@ -30,6 +30,7 @@ COMMANDS: Final = {
     "schedules": ("commands.schedules:app", "List, pause and resume schedules."),
     "keys": ("commands.keys:app", "Create, list and revoke API keys."),
     "events": ("commands.events:app", "Rebuild the event stream."),
+    "database": ("commands.database:app", "Create or upgrade the tables."),
     "capabilities": ("commands.capabilities:capabilities", "Show what an engine implements."),
 }
 

@@ -161,8 +161,8 @@ class Schedules:
                     f"expected one of the workflow's schedules ({known}), found another trigger id",
                 )
             if schedule.paused == paused:
-                return schedule
-            if paused:
+                changed = schedule  # saved all the same, since an earlier attempt may not be durable yet
+            elif paused:
                 changed = replace(schedule, paused=True, look_at_ms=None)
             else:
                 until_ms = max(self._now_ms(), schedule.settled_until_ms)

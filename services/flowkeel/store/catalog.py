@@ -40,6 +40,10 @@ INSERT INTO node_types VALUES ($1, $2, $3)
 ON CONFLICT (tenant, type_id) DO UPDATE SET declaration = excluded.declaration
 WHERE node_types.declaration <> excluded.declaration RETURNING 1
 """
+# Unlike DO NOTHING, this locks a row that is already there, and so waits until a standby has that row.
+_PUT_BUNDLE: Final = """
+INSERT INTO bundles VALUES ($1, $2, $3) ON CONFLICT (tenant, digest) DO UPDATE SET tenant = $1 WHERE false
+"""
 
 
 class NewVersion(Struct, frozen=True):
@@ -160,9 +164,7 @@ class Catalog:
         return page_of(list(map(_version, found)), limit, lambda version: version.revision)
 
     async def put_bundle(self, tenant: str, digest: str, data: bytes) -> None:
-        await self._fetch(
-            "INSERT INTO bundles VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", tenant, digest, data
-        )
+        await self._fetch(_PUT_BUNDLE, tenant, digest, data)
 
     async def bundle(self, tenant: str, digest: str) -> bytes | None:
         found = await self._fetch(

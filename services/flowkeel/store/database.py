@@ -25,6 +25,8 @@ class Session(Protocol):
 
 
 class Database(Protocol):
+    place: str  # names it in messages
+
     @property
     def general(self) -> Session: ...
 

@@ -87,10 +87,16 @@ INSERT INTO task_queues SELECT tenant, 0, 0, 0, NULL FROM catalogues
 _STEPS: Final = (_FIRST, _SECOND)
 FORMAT_VERSION: Final = len(_STEPS)  # also rises, with an empty step, when stored records change shape
 
+# Whatever an older release still running holds is void: its leases, and the plans that it has compiled.
+_DEPOSE: Final = (
+    "DELETE FROM replicas",
+    "UPDATE partitions SET owner = NULL, epoch = epoch + 1",
+    "UPDATE catalogues SET revision = revision + 1",
+)
 
-def migrate(place: str) -> Script[None]:
-    """Bring the database at `place` to this release's format. The caller holds the lock."""
-    yield ("CREATE TABLE IF NOT EXISTS stored_format (version integer PRIMARY KEY)",)
+
+def stored_format(place: str) -> Script[int]:
+    """The format of the database at `place`, which is refused if it is newer than this release's."""
     [(found,)] = yield ("SELECT coalesce(max(version), 0) FROM stored_format",)
     if found > FORMAT_VERSION:
         raise FlowkeelError(
@@ -98,6 +104,16 @@ def migrate(place: str) -> Script[None]:
             f"{place}: expected stored format {FORMAT_VERSION} or older, found {found}. "
             "A newer Flowkeel wrote it; upgrade this one.",
         )
+    return int(found)
+
+
+def migrate(place: str) -> Script[None]:
+    """Bring the database at `place` to this release's format. The caller holds the lock."""
+    yield ("CREATE TABLE IF NOT EXISTS stored_format (version integer PRIMARY KEY)",)
+    found = yield from stored_format(place)
+    if 0 < found < FORMAT_VERSION:
+        for statement in _DEPOSE:
+            yield (statement,)
     for version, step in enumerate(_STEPS[found:], found + 1):
         for statement in filter(None, step.split(";")):
             # Byte order is the cheapest to index, and is the same in both databases.

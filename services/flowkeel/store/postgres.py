@@ -1,30 +1,34 @@
-"""The store's database on PostgreSQL 14 or later, in a schema of its own."""
+"""The store's database on PostgreSQL 14 or later, in a schema of its own.
+
+A commit waits for the synchronous standby, if there is one. When that wait is cut short, by a cancel, the
+end of its backend or a restart, its rows show although only the primary has them. So a new connection
+first commits something itself: the standby confirms in order, and then has all that can be seen.
+"""
 
 import asyncio
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Final, cast
-from urllib.parse import urlsplit
 
 import asyncpg
-import structlog
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.store import postgres_commit
 from flowkeel.store.database import Row, Script, T, unstorable
 from flowkeel.store.errors import StoreUnavailable
-from flowkeel.store.migrations import migrate
+from flowkeel.store.migrations import FORMAT_VERSION
+from flowkeel.store.postgres_hosts import FAILURES, Connection, Hosts, cause_of
+from flowkeel.store.postgres_schema import prepare
+from flowkeel.store.postgres_url import read_url
 from flowkeel.store.rows import Commit
 
-log = structlog.get_logger()
-
-_OLDEST_SERVER: Final = 14
-_CONNECT_TIMEOUT_S: Final = 5
+_MIGRATION_TIMEOUT_S: Final = 600
 _SETTINGS: Final = {
     "application_name": "flowkeel",
+    "flowkeel.format": str(FORMAT_VERSION),
     "search_path": "flowkeel",
-    "synchronous_commit": "on",
+    "client_min_messages": "warning",  # only a warning tells that the wait for the standby was cancelled
     "default_transaction_isolation": "read committed",
     "idle_in_transaction_session_timeout": "5s",  # a frozen client gives up its locks
     "enable_seqscan": "off",  # statistics lag far behind a table that grows by thousands of rows a second
@@ -35,14 +39,18 @@ _SETTINGS: Final = {
 }
 COMMIT_SETTINGS: Final = _SETTINGS | {"plan_cache_mode": "force_generic_plan"}
 
-_FUNCTIONS: Final = (
-    """CREATE FUNCTION now_ms() RETURNS bigint LANGUAGE sql STABLE
-       AS 'SELECT (extract(epoch FROM statement_timestamp()) * 1000)::bigint'""",
-    """CREATE FUNCTION lock_key(key text) RETURNS void LANGUAGE sql
-       AS 'SELECT pg_advisory_xact_lock(hashtextextended(key, 0))'""",
-    """CREATE FUNCTION run_is_missing() RETURNS boolean LANGUAGE plpgsql
-       AS 'BEGIN RAISE foreign_key_violation; END'""",
-)
+# Settings go in a statement, since a pooler refuses or drops those that come with the connection.
+_CONFIGURE: Final = """
+SELECT set_config(name, value, false) FROM unnest($1::text[], $2::text[]) AS given(name, value)
+UNION ALL SELECT set_config('synchronous_commit', 'on', false)
+WHERE current_setting('synchronous_commit') <> 'remote_apply'
+"""
+_STANDBY_IS_AWAY: Final = """
+SELECT FROM pg_stat_activity
+WHERE application_name LIKE 'flowkeel%' AND wait_event = 'SyncRep' AND query_start < now() - interval '2.5s'
+"""
+# Locking a row writes to the WAL. The lock is exclusive, so only one backend is left waiting for a standby.
+_CONFIRM: Final = "SELECT FROM stored_format WHERE version = 1 FOR UPDATE"
 _END_PREDECESSOR: Final = """
 SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
 WHERE application_name = current_setting('application_name') AND pid <> pg_backend_pid()
@@ -58,7 +66,6 @@ WHERE datname = current_database() AND usename = current_user AND application_na
   AND wait_event_type = 'Client' AND xact_start < clock_timestamp() - interval '1 second'
   AND pid IN (SELECT pid FROM pg_locks WHERE relation = 'partitions'::regclass)
 """
-_FAILURES: Final = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 
 class _Conflict(Exception):
@@ -73,15 +80,16 @@ class _Lane:
     """
 
     def __init__(
-        self, url: str, size: int, timeout_s: int, settings: dict[str, str], on_connect: str = ""
+        self, hosts: Hosts, size: int, timeout_s: int, settings: dict[str, str], *on_connect: str
     ) -> None:
-        self._url = url
+        self._hosts = hosts
         self._timeout_s = timeout_s
         self._settings = settings | {"statement_timeout": f"{timeout_s}s"}
         self._on_connect = on_connect
         self._turns = asyncio.Semaphore(size)
-        self._idle: list[asyncpg.Connection[Any]] = []
+        self._idle: list[Connection] = []
         self._closed = False
+        self.siblings = [self]  # the process's lanes
 
     async def fetch(self, sql: str, *arguments: Any) -> Sequence[Row]:
         async with self._connection() as connection:
@@ -89,44 +97,50 @@ class _Lane:
 
     async def transact(self, script: Script[T]) -> T:
         async with self._connection() as connection:
-            await connection.execute("BEGIN")
-            try:
-                statement = next(script)
-                while True:
-                    statement = script.send(await connection.fetch(*statement))
-            except StopIteration as end:
-                await connection.execute("COMMIT")
-                return cast(T, end.value)
+            return await _transact(connection, script)
 
     async def close(self) -> None:
         self._closed = True
+        self.drop_idle()
+
+    def drop_idle(self) -> None:
         while self._idle:
             self._idle.pop().terminate()
 
     @asynccontextmanager
-    async def _connection(self) -> AsyncIterator["asyncpg.Connection[Any]"]:
+    async def _connection(self) -> AsyncIterator[Connection]:
+        connection = None
         try:
             async with asyncio.timeout(self._timeout_s), self._turns:
                 connection = self._reusable() or await self._connect()
                 answered = False
                 try:
                     yield connection
+                    if connection.is_closed():
+                        raise ConnectionError("a commit was not confirmed")
                     answered = True
                 except asyncpg.IntegrityConstraintViolationError as error:
                     answered = True
                     raise _Conflict(error.constraint_name) from None
                 finally:
-                    if answered and not self._closed and not connection.is_in_transaction():
-                        self._idle.append(connection)
-                    else:
-                        connection.terminate()
+                    self._give_back(connection, answered)
         except (asyncpg.DataError, asyncpg.ProgramLimitExceededError):
             raise unstorable() from None
-        except _FAILURES as error:
-            cause = str(error).partition("\n")[0] or "it did not answer in time"
-            raise StoreUnavailable(f"cannot use {_place(self._url)}: {cause}") from None
+        except FAILURES as error:
+            if connection and isinstance(error, TimeoutError):
+                self.drop_idle()  # after a failover, each would wait as long for the same silent host
+            raise _unavailable(self._hosts, error) from None
 
-    def _reusable(self) -> "asyncpg.Connection[Any] | None":
+    def _give_back(self, connection: Connection, answered: bool) -> None:
+        if connection.is_closed():  # its rows may show unconfirmed, which only a new connection waits out
+            for lane in self.siblings:
+                lane.drop_idle()
+        elif answered and not self._closed and not connection.is_in_transaction():
+            self._idle.append(connection)
+        else:
+            connection.terminate()
+
+    def _reusable(self) -> Connection | None:
         if self._closed:
             raise StoreUnavailable("the store is closed")
         while self._idle:
@@ -134,21 +148,13 @@ class _Lane:
                 return connection
         return None
 
-    async def _connect(self) -> "asyncpg.Connection[Any]":
+    async def _connect(self) -> Connection:
+        connection = await _open_session(self._hosts, self._settings)
         try:
-            connection = await asyncpg.connect(
-                self._url,
-                timeout=_CONNECT_TIMEOUT_S,
-                server_settings=self._settings,
-                max_cached_statement_lifetime=0,
-            )
-        except (ValueError, OverflowError) as error:
-            if isinstance(error, OSError):  # a rejected certificate is both
-                raise
-            raise _malformed_url() from None
-        try:
-            if self._on_connect:
-                await connection.execute(self._on_connect)
+            if await connection.fetch(_STANDBY_IS_AWAY):
+                raise ConnectionError("its synchronous standby is not confirming commits")
+            for statement in (_CONFIRM, *self._on_connect):
+                await connection.execute(statement)
         except BaseException:
             connection.terminate()
             raise
@@ -156,13 +162,17 @@ class _Lane:
 
 
 class Postgres:
-    def __init__(self, url: str) -> None:
-        self.general = _Lane(url, 6, 10, _SETTINGS)
-        self.leases = _Lane(url, 2, 3, _SETTINGS | {"lock_timeout": "1s"})
+    def __init__(self, hosts: Hosts) -> None:
+        self.place = hosts.place
+        self.general = _Lane(hosts, 6, 10, _SETTINGS)
+        self.leases = _Lane(hosts, 2, 3, _SETTINGS | {"lock_timeout": "1s"})
         # A commit whose connection was given up on could still land. Ending that backend first means
-        # that whatever the next attempt finds is final.
+        # that whatever the next attempt finds is final, once the standby has confirmed it too.
         name = {"application_name": f"flowkeel-commits-{os.urandom(8).hex()}"}
-        self._commits = _Lane(url, 1, 20, COMMIT_SETTINGS | name, f"{_END_PREDECESSOR}; {_PREFER_LZ4}")
+        self._commits = _Lane(hosts, 1, 20, COMMIT_SETTINGS | name, _END_PREDECESSOR, _CONFIRM, _PREFER_LZ4)
+        self._lanes = [self.general, self.leases, self._commits]
+        for lane in self._lanes:
+            lane.siblings = self._lanes
 
     async def write(self, commit: Commit) -> bool:
         try:
@@ -175,58 +185,67 @@ class Postgres:
         await self.leases.fetch(_END_FROZEN)
 
     async def close(self) -> None:
-        for lane in (self.general, self.leases, self._commits):
+        for lane in self._lanes:
             await lane.close()
 
 
 async def open_postgres(url: str) -> Postgres:
-    place = _place(url)
-    lane = _Lane(url, 1, 600, _SETTINGS)
+    hosts = Hosts(read_url(url))
     try:
-        await lane.transact(_prepare(place))
-    finally:
-        await lane.close()
-    return Postgres(url)
-
-
-def _prepare(place: str) -> Script[None]:
-    [(version, fsync)] = yield (
-        "SELECT current_setting('server_version_num')::int / 10000, current_setting('fsync')::bool",
-    )
-    if version < _OLDEST_SERVER:
+        async with asyncio.timeout(_MIGRATION_TIMEOUT_S):
+            await hosts.refuse_transaction_pooler()
+            while not await _prepared(hosts):
+                pass
+    except asyncpg.InsufficientPrivilegeError as error:
         raise FlowkeelError(
-            "validation_error", f"{place}: expected version {_OLDEST_SERVER} or later, found {version}"
-        )
-    if not fsync:  # unlike synchronous_commit, no session can turn it on
-        log.warning("the server has fsync off, so a power cut can lose runs", database=place)
-    yield ("SELECT pg_advisory_xact_lock(hashtextextended('flowkeel migrations', 0))",)
-    if not (yield ("SELECT FROM pg_namespace WHERE nspname = 'flowkeel'",)):
-        yield ("CREATE SCHEMA flowkeel",)
-    if not (yield ("SELECT FROM pg_tables WHERE schemaname = 'flowkeel' AND tablename = 'stored_format'",)):
-        for function in _FUNCTIONS:
-            yield (function,)
-    found = yield ("SELECT typname FROM pg_type WHERE typnamespace = 'flowkeel'::regnamespace",)
-    existing = {name for (name,) in found}
-    for name, fields in postgres_commit.ROW_TYPES.items():
-        if name not in existing:
-            yield (f"CREATE TYPE {name} AS ({fields})",)
-    yield from migrate(place)
+            "validation_error",
+            f"{hosts.place}: {cause_of(error)}. To create or upgrade the tables, run "
+            "`flowkeel database migrate` as the role that owns them.",
+        ) from None
+    except FAILURES as error:
+        raise _unavailable(hosts, error) from None
+    return Postgres(hosts)
 
 
-def _place(url: str) -> str:
-    """Names the database without its credentials."""
+async def _prepared(hosts: Hosts) -> bool:
+    """False if the migration lost a deadlock to a running replica."""
+    connection = await _open_session(hosts, _SETTINGS | {"statement_timeout": "0"})
     try:
-        parts = urlsplit(url)
-    except ValueError:
-        raise _malformed_url() from None
-    if url.count("@") > ("@" in parts.netloc):  # so part of the password could pass for a host or path
-        raise _malformed_url()
-    return f"PostgreSQL at {parts.netloc.rpartition('@')[2]}{parts.path}"
+        await _transact(connection, prepare(hosts.place))
+    except asyncpg.DeadlockDetectedError:
+        return False
+    finally:
+        connection.terminate()
+    return True
 
 
-def _malformed_url() -> FlowkeelError:
-    return FlowkeelError(
-        "validation_error",
-        "expected a database URL like postgresql://user:password@host:5432/name, with valid options and "
-        "any of @ / ? # in the password percent-encoded; found one that cannot be read",
-    )
+async def _open_session(hosts: Hosts, settings: dict[str, str]) -> Connection:
+    connection = await hosts.connect(max_cached_statement_lifetime=0)
+    connection.add_log_listener(_drop_if_unconfirmed)
+    try:
+        await connection.execute(_CONFIGURE, list(settings), list(settings.values()))
+    except BaseException:
+        connection.terminate()
+        raise
+    return connection
+
+
+def _drop_if_unconfirmed(connection: Any, message: Any) -> None:
+    """A commit whose wait for the standby is cancelled still reports success, after this warning."""
+    if message.server_source_filename == "syncrep.c":  # it has no code, and its text may be translated
+        connection.terminate()
+
+
+async def _transact(connection: Connection, script: Script[T]) -> T:
+    await connection.execute("BEGIN")
+    try:
+        statement = next(script)
+        while True:
+            statement = script.send(await connection.fetch(*statement))
+    except StopIteration as end:
+        await connection.execute("COMMIT")
+        return cast(T, end.value)
+
+
+def _unavailable(hosts: Hosts, error: BaseException) -> StoreUnavailable:
+    return StoreUnavailable(f"cannot use {hosts.place}: {cause_of(error)}")

@@ -9,7 +9,7 @@ from flowkeel.store.rows import Commit
 from flowkeel.store.writes import LOG_COLUMNS, RUN_COLUMNS, SLOT_COLUMNS, STANDING_COLUMNS, Writes, writes_of
 
 # Each table's rows travel as one array, which costs both ends less than an array for each column.
-# A type is never altered, since replicas of an older release may be using it: a new shape gets a new name.
+# A type is never altered: a new shape gets a new name, and comes with a new stored format.
 _STANDING: Final = "status text, compensation text, attention int2, wake int8, ended int8"
 ROW_TYPES: Final = {
     "new_run": "run text, tenant text, partition int2, workflow text, digest text, created int8, "

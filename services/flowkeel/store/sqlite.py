@@ -63,7 +63,7 @@ class Sqlite:
     def __init__(self, path: str) -> None:
         self.general = self.leases = self
         self._path = path
-        self._place = f"the SQLite database {path}"
+        self.place = f"the SQLite database {path}"
         self._thread = None if path == MEMORY else ThreadPoolExecutor(1, "flowkeel-sqlite")
         self._closed = False
 
@@ -106,10 +106,10 @@ class Sqlite:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
                 raise FlowkeelError(
                     "flowkeel.store_in_use",
-                    f"{self._place} is in use by another process. Stop that one, or use PostgreSQL to "
+                    f"{self.place} is in use by another process. Stop that one, or use PostgreSQL to "
                     "share a database.",
                 ) from None
-            raise StoreUnavailable(f"cannot use {self._place}: {error}") from None
+            raise StoreUnavailable(f"cannot use {self.place}: {error}") from None
 
     def _connect(self, now_ms: Callable[[], int]) -> None:
         if self._thread and not (path := Path(self._path)).exists():
@@ -123,7 +123,7 @@ class Sqlite:
             self._connection.execute(f"PRAGMA {pragma}")
         self._connection.create_function("now_ms", 0, now_ms)
         self._connection.create_function("lock_key", 1, lambda key: None)
-        self._transact(migrate(self._place))
+        self._transact(migrate(self.place))
         self._execute("DELETE FROM replicas")  # holding the file proves that they are gone
 
     def _execute(self, sql: str, *arguments: Any) -> Sequence[Row]:

@@ -12,6 +12,7 @@ from flowkeel.serving.auth import Authenticator
 from flowkeel.serving.key_service import KeyService
 from flowkeel.serving.keys import KeyRing
 from flowkeel.serving.server import Server
+from flowkeel.store.newer_format import until_newer_format
 from flowkeel.store.open import open_store
 from flowkeel.store.store import Store
 from flowkeel.v1 import internal_pb2, key_pb2, workflow_pb2
@@ -45,6 +46,7 @@ class Host(AsyncExitStack):
         if database_url is not None:
             self.store = await open_store(database_url)
             self.push_async_callback(self.store.close)
+            await self.enter_async_context(until_newer_format(self.store.database))
             self._keys = KeyRing(self.store.keys, service_token=security.service_token)
             self.callback(asyncio.create_task(self._keys.run()).cancel)
         self.server = Server(settings, Authenticator(security.service_token, self._keys))
