@@ -24,14 +24,38 @@ class Hello(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class TypeCapacitiesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     TYPE_IDS_FIELD_NUMBER: _builtins.int
     CAPACITY_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
+    TYPE_CAPACITIES_FIELD_NUMBER: _builtins.int
+    INSTANCE_ID_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """For logs, such as a host name."""
     capacity: _builtins.int
     """How many tasks it runs at once; at least 1. A task's result frees its place."""
+    instance_id: _builtins.str
+    """Optional: random, and the same on each of this worker's streams. A new stream then ends the earlier one."""
     @_builtins.property
     def type_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The node types that it serves."""
@@ -40,6 +64,10 @@ class Hello(_message.Message):
     def held(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeldTask]:
         """Tasks still running. Results not yet acknowledged go in the same message's `results`."""
 
+    @_builtins.property
+    def type_capacities(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """For some of its types, the most tasks that it runs at once; each at least 1. They count in `capacity` too."""
+
     def __init__(
         self,
         *,
@@ -47,10 +75,12 @@ class Hello(_message.Message):
         type_ids: _abc.Iterable[_builtins.str] | None = ...,
         capacity: _builtins.int = ...,
         held: _abc.Iterable[Global___HeldTask] | None = ...,
+        type_capacities: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        instance_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "held", b"held", "name", b"name", "type_ids", b"type_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "held", b"held", "instance_id", b"instance_id", "name", b"name", "type_capacities", b"type_capacities", "type_ids", b"type_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -101,6 +131,7 @@ class Task(_message.Message):
     TIMEOUT_MS_FIELD_NUMBER: _builtins.int
     FORWARD_EFFECT_ID_FIELD_NUMBER: _builtins.int
     TRACEPARENT_FIELD_NUMBER: _builtins.int
+    TRACESTATE_FIELD_NUMBER: _builtins.int
     token: _builtins.str
     """Names this attempt alone. A report with a stale token changes nothing."""
     type_id: _builtins.str
@@ -127,6 +158,8 @@ class Task(_message.Message):
     """For an inverse, the effect that it undoes."""
     traceparent: _builtins.str
     """The W3C trace context of the run, or empty."""
+    tracestate: _builtins.str
+    """The W3C tracestate that goes with it."""
     def __init__(
         self,
         *,
@@ -143,10 +176,11 @@ class Task(_message.Message):
         timeout_ms: _builtins.int = ...,
         forward_effect_id: _builtins.str = ...,
         traceparent: _builtins.str = ...,
+        tracestate: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_item", b"_item", "item", b"item"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_item", b"_item", "attempt", b"attempt", "effect_id", b"effect_id", "forward_effect_id", b"forward_effect_id", "inputs_json", b"inputs_json", "item", b"item", "node_id", b"node_id", "run_id", b"run_id", "timeout_ms", b"timeout_ms", "token", b"token", "traceparent", b"traceparent", "type_id", b"type_id", "visit", b"visit", "workflow_id", b"workflow_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_item", b"_item", "attempt", b"attempt", "effect_id", b"effect_id", "forward_effect_id", b"forward_effect_id", "inputs_json", b"inputs_json", "item", b"item", "node_id", b"node_id", "run_id", b"run_id", "timeout_ms", b"timeout_ms", "token", b"token", "traceparent", b"traceparent", "tracestate", b"tracestate", "type_id", b"type_id", "visit", b"visit", "workflow_id", b"workflow_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__item: _TypeAlias = _typing.Literal["item"]  # noqa: Y015
     _WhichOneofArgType__item: _TypeAlias = _typing.Literal["_item", b"_item"]  # noqa: Y015
@@ -311,6 +345,7 @@ class WorkResponse(_message.Message):
     STOP_FIELD_NUMBER: _builtins.int
     HEARTBEAT_MS_FIELD_NUMBER: _builtins.int
     DRAINING_FIELD_NUMBER: _builtins.int
+    ABANDONED_FIELD_NUMBER: _builtins.int
     heartbeat_ms: _builtins.int
     """In the first message: a worker that sends nothing for three times this long counts as lost."""
     draining: _builtins.bool
@@ -327,6 +362,10 @@ class WorkResponse(_message.Message):
     def stop(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Tokens of tasks to stop: cancelled, timed out or stale. Report each all the same."""
 
+    @_builtins.property
+    def abandoned(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those in `stop` whose outcome no longer matters. Report each without waiting for it, to free its place."""
+
     def __init__(
         self,
         *,
@@ -335,10 +374,11 @@ class WorkResponse(_message.Message):
         stop: _abc.Iterable[_builtins.str] | None = ...,
         heartbeat_ms: _builtins.int = ...,
         draining: _builtins.bool = ...,
+        abandoned: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "draining", b"draining", "heartbeat_ms", b"heartbeat_ms", "stop", b"stop", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abandoned", b"abandoned", "acknowledged", b"acknowledged", "draining", b"draining", "heartbeat_ms", b"heartbeat_ms", "stop", b"stop", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

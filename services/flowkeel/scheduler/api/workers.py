@@ -1,7 +1,7 @@
 """WorkerService: a worker's stream, served here when this replica is its tenant's home and relayed if not."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, suppress
 from typing import Any, Final
 
@@ -34,12 +34,17 @@ class WorkerService:
     def __init__(self, replica: Replica, peers: PeerLinks) -> None:
         self._replica = replica
         self._peers = peers
+        self._streams: dict[
+            tuple[str, str], Callable[[], None]
+        ] = {}  # how to end each, by tenant and instance
 
     async def work(self, requests: AsyncIterator[WorkRequest], caller: Caller) -> AsyncIterator[WorkResponse]:
         first = await anext(requests, None)
         if first is None or not first.hello.type_ids or not 1 <= first.hello.capacity <= _MAX_CAPACITY:
             expected = f"a hello with type_ids and a capacity of 1 to {_MAX_CAPACITY}"
             raise FlowkeelError("validation_error", f"expected the first message to hold {expected}")
+        if not all(first.hello.type_capacities.values()):
+            raise FlowkeelError("validation_error", "hello.type_capacities: expected at least 1, found 0")
         home = self._replica.router.owner_elsewhere(partition_of(caller.tenant))
         responses: Any
         if broker := self._replica.homes.broker(caller.tenant):
@@ -57,7 +62,7 @@ class WorkerService:
     ) -> AsyncIterator[WorkResponse]:
         settings, hello = self._replica.settings, first.hello
         held = {_own(task.token, caller): task.elapsed_ms / 1000 for task in hello.held}
-        session = broker.connect(hello.type_ids, hello.capacity, held)
+        session = broker.connect(hello.type_ids, hello.capacity, held, dict(hello.type_capacities))
         # A relayed stream that merely breaks lost its relay, and its worker is looking for another.
         grace_s = settings.worker_grace_ms / 1000 if caller.relayed else _RECONNECT_S
         silence_s = 3 * settings.worker_heartbeat_ms / 1000
@@ -68,6 +73,8 @@ class WorkerService:
             nonlocal grace_s, heard_at
             request: WorkRequest | None = first
             while request is not None:
+                if request is not first and request.HasField("hello"):
+                    raise FlowkeelError("validation_error", "expected one hello on a stream, found a second")
                 heard_at = loop.time()
                 take_request(broker, session, request, caller)
                 if request.disconnected:
@@ -86,6 +93,15 @@ class WorkerService:
         def ended() -> None:
             broker.disconnect(session, grace_s)
             session.outbox.close()
+            if self._streams.get(instance) is ended:
+                del self._streams[instance]
+
+        # The worker may give up on a silent stream long before this end does, and tasks would go nowhere.
+        instance = (caller.tenant, hello.instance_id)
+        if hello.instance_id:
+            if end_earlier := self._streams.get(instance):
+                end_earlier()
+            self._streams[instance] = ended
 
         async with reading(read(), ended), reading(watch(), ended):
             yield WorkResponse(heartbeat_ms=settings.worker_heartbeat_ms)
@@ -164,25 +180,24 @@ def take_request(broker: Broker, session: Session, request: WorkRequest, caller:
         token = result.token
         if token not in session.held:
             _own(token, caller)
-        if result.HasField("failure"):
-            failure = result.failure
-            broker.finished(
-                session,
-                TaskFailed(
-                    token,
-                    failure.code,
-                    failure.message,
-                    failure.details_json,
-                    failure.retryable,
-                    failure.declared,
-                ),
-            )
-        else:
-            broker.finished(session, TaskSucceeded(token, result.outputs_json or "{}"))
+        broker.finished(session, _outcome_of(token, result))
     if request.draining:
         broker.drain(session)
         session.outbox.put(("draining", ""))
     broker.fill(session)
+
+
+def _outcome_of(token: str, result: worker_pb2.TaskResult) -> TaskSucceeded | TaskFailed:
+    if outputs_json := result.outputs_json:
+        return TaskSucceeded(token, outputs_json)
+    if not result.HasField("failure"):
+        expected = "the worker's result to hold a failure or outputs_json, which is {} for no outputs"
+        message = f"expected {expected}, found neither"
+        return TaskFailed(token, "flowkeel.invalid_output", message, retryable=False)
+    failure = result.failure
+    return TaskFailed(
+        token, failure.code, failure.message, failure.details_json, failure.retryable, failure.declared
+    )
 
 
 def response_of(items: list[ToWorker]) -> WorkResponse:
@@ -192,10 +207,12 @@ def response_of(items: list[ToWorker]) -> WorkResponse:
             _add_task(response, item)
         elif item[0] == "acknowledged":
             response.acknowledged.append(item[1])
-        elif item[0] == "stop":
-            response.stop.append(item[1])
-        else:
+        elif item[0] == "draining":
             response.draining = True
+        else:
+            response.stop.append(item[1])
+            if item[0] == "abandoned":
+                response.abandoned.append(item[1])
     return response
 
 
@@ -220,3 +237,4 @@ def _add_task(response: WorkResponse, task: RunTask) -> None:
         message.forward_effect_id = task.forward_effect_id
     if task.traceparent:
         message.traceparent = task.traceparent
+        message.tracestate = task.tracestate

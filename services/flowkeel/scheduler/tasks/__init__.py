@@ -2,6 +2,6 @@
 
 All of a tenant's tasks and workers meet at one replica, its home: the holder of the partition that
 the tenant's name hashes to. That keeps credits, caps, rate limits and circuit breakers exact with any
-number of replicas. Nothing here is durable. When a home moves, the runs' owners offer their tasks
-again and the workers present what they hold.
+number of replicas. The queues are not durable. When a home moves, the runs' owners offer their tasks
+again, the workers present what they hold, and `checkpoint` brings the rest.
 """

@@ -1,22 +1,24 @@
 """One tenant's task queues and workers."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from math import inf
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Final, Literal
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import partition_of, run_of_token
+from flowkeel.scheduler.background import RETRY_S
 from flowkeel.scheduler.core.commands import TaskFailed, TaskInterrupted, TaskStreamed, TaskSucceeded
 from flowkeel.scheduler.core.effects import RunTask
 from flowkeel.scheduler.requests import IsWanted
 from flowkeel.scheduler.router import Router
-from flowkeel.scheduler.tasks.parts import Attempt, Phase, Session, TaskWatcher, TypeQueue
+from flowkeel.scheduler.tasks import reasons
+from flowkeel.scheduler.tasks.checkpoint import Checkpoint
+from flowkeel.scheduler.tasks.parts import ALONE_LOSSES, Attempt, Phase, Session, TaskWatcher, TypeQueue
+from flowkeel.scheduler.tasks.placement import Placement
 from flowkeel.scheduler.tasks.reports import Reports
 from flowkeel.scheduler.tasks.throttles import ThrottleState
 
-Cause = Literal["timeout", "lost", "orphaned", "withdrawn", "circuit_open", "shelved"]
+Cause = Literal["timeout", "lost", "lost_together", "orphaned", "withdrawn", "circuit_open", "shelved"]
 
 # A task that its run's present owner has not offered by then may be stale, so its run is asked.
 _UNOFFERED_S: Final = 5.0
@@ -27,17 +29,23 @@ _CATCH_UP_S: Final = 0.005
 class Broker:
     """`lease_ends_at` is when this replica can no longer be sure that it is the tenant's home."""
 
-    def __init__(self, router: Router, lease_ends_at: Callable[[], float], grace_ends_at: float) -> None:
+    def __init__(
+        self, router: Router, checkpoint: Checkpoint, lease_ends_at: Callable[[], float], grace_ends_at: float
+    ) -> None:
         self._router = router
-        self._reports = Reports(router, self._all_recorded)
+        self._checkpoint = checkpoint
+        self._placement = Placement()
+        self._reports = Reports(router, self._all_recorded, self._report_dropped)
         self._lease_ends_at = lease_ends_at
         self._grace_ends_at = grace_ends_at
         self._loop = asyncio.get_running_loop()
         self._attempts: dict[str, Attempt] = {}
         self._sessions: dict[Session, None] = {}
+        self._unoffered: set[str] = set()  # held by workers, and of a type that is not known yet
+        self._never_delivered: set[str] = set()  # their runs were told so, and a late offer must not belie it
         self.closed = False
         self.watcher: TaskWatcher | None = None
-        self.queues: defaultdict[str, TypeQueue] = defaultdict(TypeQueue)
+        self.queues = checkpoint.queues
 
     def offer(self, task: RunTask, epoch: int, *, recovered: bool, stopped: bool = False) -> None:
         attempt = self._attempts.get(task.token)
@@ -45,9 +53,10 @@ class Broker:
             attempt.epoch = epoch
             if attempt.task is None:
                 attempt.task = task
+                self._unoffered.discard(task.token)
                 if attempt.phase is Phase.HELD:
                     self._watch(attempt)
-        elif recovered:
+        elif recovered or task.token in self._never_delivered:
             attempt = self._attempts[task.token] = Attempt(task.token, task, Phase.UNCLAIMED, epoch)
             self._count_against_cap(attempt, task)
             self._interrupt_at(max(self._grace_ends_at, self._loop.time()), attempt, "orphaned")
@@ -73,29 +82,41 @@ class Broker:
             self._interrupt(attempt, "withdrawn")
             return
         if attempt.session:
-            attempt.session.outbox.put(("stop", token))
+            attempt.session.outbox.put(("abandoned" if abandon else "stop", token))
         if abandon:
             self._settle(attempt)
             del self._attempts[token]
+
+    def withdraw(self, run_id: str) -> None:
+        for token in [token for token in self._attempts if run_of_token(token) == run_id]:
+            self.stop(token, abandon=True)
 
     def owners_changed(self) -> None:
         """An owner may have died between giving a task up and saying so."""
         self._loop.call_later(_UNOFFERED_S, self._ask_of_former_owners_tasks)
 
-    def connect(self, type_ids: Iterable[str], capacity: int, held: dict[str, float]) -> Session:
+    def connect(
+        self,
+        type_ids: Iterable[str],
+        capacity: int,
+        held: dict[str, float],
+        type_capacities: Mapping[str, int] | None = None,
+    ) -> Session:
         """`held` gives the seconds that each of the worker's tasks has run. Call `fill` after its results."""
-        session = Session(capacity)
+        session = Session(capacity, type_capacities or {})
         self._sessions[session] = None
         for type_id in dict.fromkeys(type_ids):
             session.queues.append(self.queues[type_id])
             self.queues[type_id].sessions.append(session)
         for token, elapsed_s in held.items():
             self._present(session, token, elapsed_s)
+        self._checkpoint.save_soon()
         return session
 
     def drain(self, session: Session) -> None:
         while session.queues:
             session.queues.pop().sessions.remove(session)
+            self._checkpoint.save_soon()
 
     def disconnect(self, session: Session, grace_s: float) -> None:
         if session not in self._sessions:
@@ -109,7 +130,10 @@ class Broker:
                 attempt.session = next((other for other in self._sessions if token in other.held), None)
                 if attempt.session is None:
                     attempt.phase = Phase.UNCLAIMED
-                    self._interrupt_at(self._loop.time() + grace_s, attempt, "lost")
+                    in_company = len(session.held) > 1
+                    self._interrupt_at(
+                        self._loop.time() + grace_s, attempt, "lost_together" if in_company else "lost"
+                    )
 
     def streamed(self, session: Session, chunk: TaskStreamed) -> None:
         attempt = self._attempts.get(chunk.token)
@@ -131,6 +155,9 @@ class Broker:
         attempt = self._attempts.get(token)
         if attempt is None:
             attempt = self._attempts[token] = Attempt(token, None, Phase.UNCLAIMED)
+        elif attempt.phase is Phase.QUEUED:  # no worker has had it, so the result is of some other task
+            session.outbox.put(("acknowledged", token))
+            return
         attempt.reporters += (session,)
         if attempt.phase is Phase.REPORTED:
             return
@@ -153,11 +180,26 @@ class Broker:
             queues = [queue for queue in queues if self._start_one(queue)]
 
     def tick(self) -> None:
+        """Call a few times a second."""
         self.pump_all()
+        self._checkpoint.review()
 
     def pump_all(self) -> None:
-        for queue in list(self.queues.values()):
+        for queue in [] if self.closed else list(self.queues.values()):
             self._pump(queue)
+
+    def why_queued(self, token: str) -> reasons.Reason | None:
+        """None when it is not held up: a worker runs it, or its outcome is on the way to the log."""
+        attempt, now = self._attempts.get(token), self._loop.time()
+        if attempt is None or attempt.task is None:
+            return None
+        if attempt.phase is not Phase.QUEUED:
+            return reasons.UNCLAIMED if attempt.phase is Phase.UNCLAIMED else None
+        queue = self.queues[attempt.task.type_id]
+        lacks_database = queue.awaits_save or now > self._lease_ends_at()
+        return reasons.why_queued(
+            queue, attempt.task, now, at_cap=self._is_at_cap(queue, now), lacks_database=lacks_database
+        )
 
     def close(self) -> list[str]:
         """Send the workers elsewhere, and return the tokens that none of them ever saw."""
@@ -170,6 +212,7 @@ class Broker:
             session.outbox.close()
         for attempt in self._attempts.values():
             self._settle(attempt)
+        self._checkpoint.close()
         return unseen
 
     def _queue_of(self, task: RunTask) -> TypeQueue:
@@ -186,32 +229,57 @@ class Broker:
 
     def _start_one(self, queue: TypeQueue) -> bool:
         now = self._loop.time()
-        if not queue.waiting or now > self._lease_ends_at():
+        if now > self._lease_ends_at():
             return False
-        attempt = next(queue.heads())
-        task = attempt.task
-        assert task
-        throttle = queue.throttle if task.throttle else None
-        if throttle:
-            if self._refuse_if_open(throttle, attempt):
+        for attempt in queue.heads():
+            task = attempt.task
+            assert task
+            throttle = queue.throttle if task.throttle else None
+            if throttle and self._refuse_if_open(throttle, attempt):
                 return True
-            if wait_s := throttle.wait_s(now):
-                if wait_s != inf and not queue.timer:
-                    queue.timer = self._loop.call_later(max(wait_s, 0.001), self._pump_when_due, queue)
+            if throttle and self._is_throttled(queue, throttle, now):
                 return False
-        if not self._hand_out(queue, task, attempt, now):
+            if self._hand_out(queue, task, attempt, now):
+                queue.take_turn(task)
+                if throttle:
+                    throttle.started(now)
+                return True
+            if not queue.has_suspects():  # the other lines' tasks would fare the same
+                break
+        return False
+
+    def _is_throttled(self, queue: TypeQueue, throttle: ThrottleState, now: float) -> bool:
+        if self._is_at_cap(queue, now):
+            return True
+        wait_s = throttle.rate_wait_s(now)
+        if wait_s and not queue.timer:
+            queue.timer = self._loop.call_later(max(wait_s, 0.001), self._pump_when_due, queue)
+        return wait_s > 0
+
+    def _is_at_cap(self, queue: TypeQueue, now: float) -> bool:
+        """After a move, any task that workers have yet to present, or runs to offer, may be of this type."""
+        if queue.throttle is None or queue.throttle.limits.max_concurrency is None:
             return False
-        queue.take_turn(task)
-        if throttle:
-            throttle.started(now)
-        return True
+        if now < self._grace_ends_at and self._checkpoint.has_predecessor(queue):
+            return True
+        return queue.throttle.room_under_cap() <= len(self._unoffered)
 
     def _hand_out(self, queue: TypeQueue, task: RunTask, attempt: Attempt, now: float) -> bool:
-        if (session := queue.free_session()) is None:
+        if (session := self._placement.session_for(queue, attempt, task, now)) is None:
             return False
+        if task.created_at_ms > queue.horizon_ms or (
+            task.throttle and queue.throttle and queue.throttle.lacks_permit()
+        ):
+            queue.awaits_save = True
+            self._checkpoint.save_soon()
+            return False
+        if task.created_at_ms > queue.newest_ms:
+            queue.newest_ms = task.created_at_ms
         attempt.phase, attempt.session, attempt.started_at = Phase.HELD, session, now
-        session.held[task.token] = None
+        session.held[task.token] = task
         session.outbox.put(task, len(task.inputs_json))
+        if task.losses >= ALONE_LOSSES:
+            self._placement.keep(session, attempt, task, now)
         if self.watcher:
             self.watcher.started(task.type_id, now - attempt.queued_at)
         if task.throttle or task.timeout_ms:
@@ -237,7 +305,9 @@ class Broker:
             attempt.phase, attempt.session = Phase.HELD, session
             attempt.started_at = self._loop.time() - elapsed_s
             self._watch(attempt)
-        if attempt.stopping or attempt.phase is not Phase.HELD:
+        if attempt.phase is not Phase.HELD:
+            session.outbox.put(("abandoned", token))
+        elif attempt.stopping:
             session.outbox.put(("stop", token))
 
     def _watch(self, attempt: Attempt) -> None:
@@ -247,8 +317,11 @@ class Broker:
             attempt.timer = None
         task = attempt.task
         if task is None:
+            self._unoffered.add(attempt.token)
             attempt.timer = self._loop.call_later(_UNOFFERED_S, self._ask_if_wanted, attempt)
             return
+        if attempt.session and attempt.token in attempt.session.held:
+            attempt.session.held[attempt.token] = task
         self._count_against_cap(attempt, task)
         if task.timeout_ms:
             self._interrupt_at(attempt.started_at + task.timeout_ms / 1000, attempt, "timeout")
@@ -277,6 +350,8 @@ class Broker:
         if throttle and attempt.task and not attempt.task.forward_effect_id and not attempt.stopping:
             if failed:
                 throttle.failed(self._loop.time())
+                if throttle.limits.circuit_breaker:
+                    self._checkpoint.save_soon()
             else:
                 throttle.succeeded()
 
@@ -286,18 +361,32 @@ class Broker:
         attempt.timer = self._loop.call_at(when, self._interrupt, attempt, cause)
 
     def _interrupt(self, attempt: Attempt, cause: Cause) -> None:
-        if self.watcher and attempt.task:
-            self.watcher.ended(attempt.task.type_id, cause, None)
-        if cause == "timeout":
+        task, token = attempt.task, attempt.token
+        earlier: list[TaskInterrupted] = []
+        if cause == "orphaned" and not self._checkpoint.loaded:
+            self._interrupt_at(self._loop.time() + RETRY_S, attempt, cause)
+            return
+        if cause == "orphaned" and task and not self._checkpoint.may_have_left(task):
+            self._never_delivered.add(token)
+            earlier.append(TaskInterrupted(token, "shelved"))
+        elif cause == "lost_together" and task and task.losses < ALONE_LOSSES:
+            cause = "lost"  # this one does not fail it, and brings it nearer to running alone
+        elif cause == "lost_together" and task:
+            self._placement.lost_together(task)
+        elif cause == "timeout":
             self._count_outcome(attempt, failed=True)
+        if self.watcher and task:
+            self.watcher.ended(task.type_id, cause, None)
         if attempt.session:
-            attempt.session.outbox.put(("stop", attempt.token))
+            attempt.session.outbox.put(("abandoned", token))
         self._settle(attempt)
-        self._reports.add(attempt, TaskInterrupted(attempt.token, cause))
+        self._reports.add(attempt, *earlier, TaskInterrupted(token, cause))
 
     def _settle(self, attempt: Attempt) -> None:
         if attempt.phase is Phase.QUEUED and attempt.task:
             self.queues[attempt.task.type_id].remove(attempt.task)
+        elif attempt.task is None:
+            self._unoffered.discard(attempt.token)
         attempt.phase = Phase.REPORTED
         if attempt.timer:
             attempt.timer.cancel()
@@ -307,6 +396,12 @@ class Broker:
             queue.throttle.running -= 1
             if queue.waiting:
                 self._loop.call_soon(self._pump, queue)
+
+    def _report_dropped(self, attempt: Attempt) -> None:
+        """Its run may offer it again once it is forgotten here, and must not hear that it never left."""
+        if task := attempt.task:
+            queue = self.queues[task.type_id]
+            queue.inherited_ms = max(queue.inherited_ms, min(task.created_at_ms, queue.newest_ms))
 
     def _all_recorded(self, attempt: Attempt) -> None:
         if attempt.phase is Phase.REPORTED and not self.closed:

@@ -1,20 +1,38 @@
 """The brokers that this replica hosts, and the way from a run's owner to its tenant's broker."""
 
 import asyncio
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Final
 
+from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import partition_of, run_of_token
+from flowkeel.scheduler.background import Background
 from flowkeel.scheduler.core.effects import RunTask, StopTask
-from flowkeel.scheduler.requests import Offer, Redo, Reply, Stop, ignore
+from flowkeel.scheduler.requests import Offer, QueueRequest, Redo, Reply, Stop, WhyQueued, Withdraw, ignore
 from flowkeel.scheduler.router import Call, Router
 from flowkeel.scheduler.tasks.broker import Broker
+from flowkeel.scheduler.tasks.checkpoint import Checkpoint
 from flowkeel.scheduler.tasks.parts import TaskWatcher
+from flowkeel.scheduler.tasks.reasons import NO_ANSWER, Reason
+from flowkeel.store.task_queues import TaskQueues
+
+_ANSWER_S: Final = 1.0
 
 
 class Homes:
-    def __init__(self, router: Router, lease_ends_at: Callable[[], float], grace_s: float, *_: object) -> None:
+    def __init__(
+        self,
+        router: Router,
+        lease_ends_at: Callable[[], float],
+        grace_s: float,
+        table: TaskQueues,
+        background: Background,
+        now_ms: Callable[[], int],
+    ) -> None:
         self._router = router
+        self._table = table
+        self._background = background
+        self._now_ms = now_ms
         self._lease_ends_at = lease_ends_at
         self._grace_s = grace_s
         self._grace_ends_at: dict[int, float] = {}  # for each partition whose tenants are at home here
@@ -46,9 +64,29 @@ class Homes:
         """None when the tenant's home is not here."""
         broker = self.brokers.get(tenant)
         if broker is None and (grace_ends_at := self._grace_ends_at.get(partition_of(tenant))) is not None:
-            broker = self.brokers[tenant] = Broker(self._router, self._lease_ends_at, grace_ends_at)
+            epoch = self._router.epoch_of(partition_of(tenant))
+            checkpoint = Checkpoint(self._table, tenant, epoch, self._now_ms)
+            broker = self.brokers[tenant] = Broker(
+                self._router, checkpoint, self._lease_ends_at, grace_ends_at
+            )
             broker.watcher = self.watch(tenant) if self.watch else None
+            pump_all = broker.pump_all
+
+            async def keep_checkpoint() -> None:
+                await checkpoint.run(pump_all)
+
+            self._background.keep(keep_checkpoint)
         return broker
+
+    async def why_queued(self, tenant: str, tokens: Iterable[str]) -> dict[str, Reason]:
+        """A reason for each of these tasks that no worker runs, wherever the tenant's home is."""
+        request = WhyQueued(list(tokens))
+        try:
+            async with asyncio.timeout(_ANSWER_S):
+                answer = await self._router.ask(tenant, request) if request.tokens else {}
+        except (TimeoutError, FlowkeelError):
+            return dict.fromkeys(request.tokens, NO_ANSWER)
+        return {token: Reason(*reason) for token, reason in answer.items()}
 
     def offer(self, tenant: str, task: RunTask, epoch: int, *, recovered: bool, stopped: bool) -> None:
         token = task.token
@@ -69,12 +107,23 @@ class Homes:
             pending[0].stopped = True
         self._router.call(tenant, Stop(effect.token, effect.abandon), ignore)
 
-    def handle(self, tenant: str, request: Offer | Stop, reply: Reply) -> None:
+    def withdraw(self, tenant: str, run_id: str) -> None:
+        """For a run whose tasks nobody can name, since its log cannot be read."""
+        for token in [token for token in self._offers if run_of_token(token) == run_id]:
+            self.stop(tenant, StopTask(token, abandon=True))
+        self._router.call(tenant, Withdraw(run_id), ignore)
+
+    def handle(self, tenant: str, request: QueueRequest, reply: Reply) -> None:
         broker = self.broker(tenant)
         if broker is None:
             reply(Redo.NOT_TAKEN)
             return
-        if isinstance(request, Stop):
+        if isinstance(request, WhyQueued):
+            reply({token: reason for token in request.tokens if (reason := broker.why_queued(token))})
+            return
+        if isinstance(request, Withdraw):
+            broker.withdraw(request.run_id)
+        elif isinstance(request, Stop):
             broker.stop(request.token, abandon=request.abandon)
         elif request.epoch >= self._router.epoch_of(partition_of(run_of_token(request.task.token))):
             broker.offer(request.task, request.epoch, recovered=request.recovered, stopped=request.stopped)

@@ -3,16 +3,21 @@
 import asyncio
 import enum
 from collections import OrderedDict, deque
-from collections.abc import Iterator
-from typing import Literal, Protocol
+from collections.abc import Iterator, Mapping
+from typing import Final, Literal, Protocol
 
 from flowkeel.scheduler.core.commands import AnyCommand
 from flowkeel.scheduler.core.effects import RunTask
+from flowkeel.scheduler.core.tasks import MAX_REDELIVERIES
 from flowkeel.scheduler.tasks.throttles import ThrottleState
 from flowkeel.wire.outbox import Outbox
 
 # A task to run, a word for the worker with the token that it is about.
-ToWorker = RunTask | tuple[Literal["acknowledged", "stop", "draining"], str]
+ToWorker = RunTask | tuple[Literal["acknowledged", "stop", "abandoned", "draining"], str]
+
+# After so many losses of its worker, a task runs with few others that were lost, and then with no other.
+SUSPECT_LOSSES: Final = 2
+ALONE_LOSSES: Final = MAX_REDELIVERIES
 
 
 class TaskWatcher(Protocol):
@@ -24,10 +29,13 @@ class TaskWatcher(Protocol):
 class Session:
     """One worker's stream."""
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, type_capacities: Mapping[str, int]) -> None:
         self.capacity = capacity
+        self.type_capacities = type_capacities
         self.queues: deque[TypeQueue] = deque()
-        self.held: dict[str, None] = {}  # tokens that take up a place until the worker reports them
+        self.held: dict[str, RunTask | None] = {}  # each takes up a place until the worker reports it
+        self.kept_for: Attempt | None = None  # a task that is to run alone
+        self.kept_until = 0.0
         self.outbox: Outbox[ToWorker] = Outbox()
 
 
@@ -73,37 +81,44 @@ class TypeQueue:
     """Workflows take turns, so that one's large map or flood of runs does not hold up another."""
 
     def __init__(self) -> None:
-        # By workflow, next turn first, and then by token, oldest first.
-        self.waiting: OrderedDict[str, OrderedDict[str, Attempt]] = OrderedDict()
+        # By line, next turn first, and then by token, oldest first.
+        self.waiting: OrderedDict[str | int, OrderedDict[str, Attempt]] = OrderedDict()
         self.sessions: deque[Session] = deque()
         self.throttle: ThrottleState | None = None
         self.timer: asyncio.TimerHandle | None = None
+        # Times of tasks' creation, as `checkpoint` explains.
+        self.horizon_ms = -1  # none after this may be handed out
+        self.newest_ms = 0  # of those that were
+        self.inherited_ms = 0  # one up to this may be with a worker although this broker does not know it
+        self.pace = 0  # tasks that left the queue lately
+        self.awaits_save = False  # a task could start but for that
 
     def add(self, task: RunTask, attempt: Attempt) -> None:
-        if task.workflow_id not in self.waiting:
-            self.waiting[task.workflow_id] = OrderedDict()
-        self.waiting[task.workflow_id][task.token] = attempt
+        key = _line_of(task)
+        if key not in self.waiting:
+            self.waiting[key] = OrderedDict()
+        self.waiting[key][task.token] = attempt
 
     def remove(self, task: RunTask) -> None:
-        line = self.waiting[task.workflow_id]
+        key = _line_of(task)
+        line = self.waiting[key]
         del line[task.token]
         if not line:
-            del self.waiting[task.workflow_id]
+            del self.waiting[key]
 
     def take_turn(self, task: RunTask) -> None:
-        self.waiting.move_to_end(task.workflow_id)
+        self.waiting.move_to_end(_line_of(task))
         self.remove(task)
+        self.pace += 1
 
     def heads(self) -> Iterator[Attempt]:
-        """Each workflow's oldest, in the order of their turns."""
+        """Each line's oldest, in the order of their turns."""
         return (next(iter(line.values())) for line in self.waiting.values())
 
-    def free_session(self) -> Session | None:
-        """Workers take turns."""
-        sessions = self.sessions
-        for _ in range(len(sessions)):
-            session = sessions[0]
-            sessions.rotate(-1)
-            if len(session.held) < session.capacity:
-                return session
-        return None
+    def has_suspects(self) -> bool:
+        return SUSPECT_LOSSES in self.waiting or ALONE_LOSSES in self.waiting
+
+
+def _line_of(task: RunTask) -> str | int:
+    """Each workflow has a line. Suspects have their own, since they must wait where others can go."""
+    return task.workflow_id if task.losses < SUSPECT_LOSSES else min(task.losses, ALONE_LOSSES)

@@ -18,15 +18,18 @@ from flowkeel.wire.errors import RETRYABLE_CODES
 class Reports:
     """One message about an attempt is in flight at a time, so that a failover cannot reorder its chunks."""
 
-    def __init__(self, router: Router, all_recorded: Callable[[Attempt], None]) -> None:
+    def __init__(
+        self, router: Router, all_recorded: Callable[[Attempt], None], dropped: Callable[[Attempt], None]
+    ) -> None:
         self._router = router
         self._all_recorded = all_recorded
+        self._dropped = dropped
 
-    def add(self, attempt: Attempt, report: AnyCommand) -> None:
+    def add(self, attempt: Attempt, *reports: AnyCommand) -> None:
         if attempt.backlog is not None:
-            attempt.backlog.append(report)
+            attempt.backlog += reports
         else:
-            self._send(attempt, [report], [])
+            self._send(attempt, list(reports), [])
 
     def _send(self, attempt: Attempt, reports: list[AnyCommand], later: list[AnyCommand]) -> None:
         attempt.backlog = later
@@ -50,6 +53,7 @@ class Reports:
         if refusal.code in RETRYABLE_CODES:
             asyncio.get_running_loop().call_later(RETRY_S, self._send, attempt, reports, later)
         elif refusal.code != "payload_too_large":
+            self._dropped(attempt)
             return False
         elif half := len(reports) // 2:
             self._send(attempt, reports[:half], reports[half:] + later)
