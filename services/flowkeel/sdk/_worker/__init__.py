@@ -1,1 +1,1 @@
-"""The worker: `attempts` runs users' code, `holdings` keeps what the engine has not yet acknowledged."""
+"""The worker: `runners` and `attempts` run users' code, and `holdings` keeps what is not yet acknowledged."""

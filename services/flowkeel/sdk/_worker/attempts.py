@@ -1,41 +1,43 @@
 """One attempt at a task, from its arrival until the engine acknowledges its result."""
 
 import asyncio
-from collections.abc import Callable
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine
+from contextvars import copy_context
 from time import monotonic
 from typing import Any, Final
 
 from flowkeel.model.values import decode
 from flowkeel.sdk._connection import MAX_VALUE_BYTES, too_large
 from flowkeel.sdk._nodes import AnyNode
-from flowkeel.sdk._running import running_task
 from flowkeel.sdk._task import TaskContext, UndeclaredFailure
-from flowkeel.sdk._tracing import mark_failed, task_span
+from flowkeel.sdk._tracing import mark_failed, task_span, tracing_is_on
+from flowkeel.sdk._worker.isolation import enter_task, may_be_ctrl_c
 from flowkeel.sdk._worker.outcomes import STOPPED, failure_of, sendable
 from flowkeel.v1.worker_pb2 import Task, TaskChunk, TaskFailure
 
 Outcome = str | TaskFailure
+# Runs a coroutine on an event loop, in the caller's context, and waits for it.
+OnLoop = Callable[[Coroutine[Any, Any, Outcome]], Outcome]
 
 _CHUNK_OVERHEAD_BYTES: Final = 256
 
 
 class Attempt:
     __slots__ = (
+        "_awaiting",
         "_context",
         "_node",
-        "_on_chunk",
-        "_running",
-        "_stopping",
         "_streamed_bytes",
         "chunks",
+        "given_up",
+        "on_chunk",
         "outcome",
-        "runner",
         "started_at",
+        "stopping",
         "task",
         "token",
     )
-
-    runner: "asyncio.Task[None]"  # of an async node; the loop itself keeps only a weak reference
 
     def __init__(
         self, token: str, task: Task, node: AnyNode, on_chunk: Callable[["Attempt", str], None]
@@ -45,61 +47,79 @@ class Attempt:
         self.started_at = monotonic()
         self.chunks: list[TaskChunk] = []
         self.outcome: Outcome | None = None
+        self.on_chunk = on_chunk
+        self.stopping = False
+        self.given_up = False  # it did not stop, and nobody waits for it any more
         self._node = node
-        self._on_chunk = on_chunk
         self._context: TaskContext | None = None
-        self._stopping = False
-        self._running = False
+        self._awaiting: asyncio.Task[Any] | None = None  # the asyncio task that awaits the node
         self._streamed_bytes = 0
 
-    async def run(self) -> Outcome:
-        if self._stopping:
-            return STOPPED
-        self._running = True
+    async def run(self, begun: Awaitable[object] | None = None) -> Outcome:
+        """Calls an `async def` node, or awaits what another has returned. It needs a task of its own."""
+        runner = self._awaiting = asyncio.current_task()
         try:
-            return sendable(await self._node.function(**self._arguments()), "the result")
-        except (KeyboardInterrupt, GeneratorExit):
-            raise
+            if self.stopping:
+                if inspect.iscoroutine(begun):
+                    begun.close()
+                return STOPPED
+            result = await (self._node.function(**self._arguments()) if begun is None else begun)
+            while type(result) is not dict and inspect.isawaitable(result):
+                result = await result
+            return sendable(result, "the result")
         except BaseException as error:  # sys.exit() in one node must not end the others
-            if self._stopping and isinstance(error, asyncio.CancelledError):
+            if may_be_ctrl_c(error) or (runner and not runner.get_loop().is_running()):
+                raise
+            if self.stopping and isinstance(error, asyncio.CancelledError):
                 return STOPPED
             return failure_of(error, self.task, self._node.is_sensitive)
         finally:
-            self._running = False
-
-    def run_blocking(self) -> Outcome:
-        try:
-            arguments = self._arguments()
-            # Checked once the context exists, so that a stop reaches either this line or the function.
-            return STOPPED if self._stopping else sendable(self._node.function(**arguments), "the result")
-        except BaseException as error:
-            return failure_of(error, self.task, self._node.is_sensitive)
+            self._awaiting = None
 
     async def run_traced(self) -> Outcome:
         with task_span(self.task) as span:
             return _marked(span, await self.run())
 
-    def run_blocking_traced(self) -> Outcome:
+    def run_blocking(self, on_loop: OnLoop = asyncio.run) -> Outcome:
+        """Calls the node on this thread. A plain decorator over an `async def` returns an awaitable."""
+        return copy_context().run(self._call, on_loop)
+
+    def traced(self, perform: Callable[[], Outcome]) -> Outcome:
+        if not tracing_is_on():
+            return perform()
         with task_span(self.task) as span:
-            return _marked(span, self.run_blocking())
+            return _marked(span, perform())
 
     def stop(self) -> None:
-        """Only the first request cancels, so that a node's own clean-up is not cut short."""
-        if self._stopping:
+        """From any thread. Only the first request cancels, so that a node's clean-up is not cut short."""
+        if self.stopping:
             return
-        self._stopping = True
-        if self._context is not None:
-            self._context.request_stop()
-        if self._running:
-            self.runner.cancel()
+        self.stopping = True
+        if context := self._context:
+            context.request_stop()
+        if runner := self._awaiting:
+            runner.get_loop().call_soon_threadsafe(runner.cancel)
 
     def release(self) -> None:
         """The context refers back to this attempt; parting them spares the garbage collector."""
         self._context = None
 
+    def _call(self, on_loop: OnLoop) -> Outcome:
+        try:
+            arguments = self._arguments()
+            # Checked once the context exists, so that a stop reaches either this line or the function.
+            if self.stopping:
+                return STOPPED
+            result = self._node.function(**arguments)
+            if type(result) is dict or not inspect.isawaitable(result):
+                return sendable(result, "the result")
+        except BaseException as error:
+            return failure_of(error, self.task, self._node.is_sensitive)
+        return on_loop(self.run(result))
+
     def _arguments(self) -> dict[str, Any]:
         task, signature = self.task, self._node.signature
-        running_task.set(task)
+        enter_task(task)
         arguments = signature.arguments(decode(task.inputs_json or "{}"))
         if signature.context_name is not None:
             arguments[signature.context_name] = self._context = TaskContext(
@@ -121,7 +141,7 @@ class Attempt:
         self._streamed_bytes += len(text.encode()) + _CHUNK_OVERHEAD_BYTES
         if self._streamed_bytes > MAX_VALUE_BYTES:  # all are kept, to send again, until the result is taken
             raise UndeclaredFailure(too_large("one attempt's chunks", self._streamed_bytes).as_failure())
-        self._on_chunk(self, text)
+        self.on_chunk(self, text)
 
 
 def _marked(span: Any, outcome: Outcome) -> Outcome:

@@ -1,16 +1,12 @@
 """The attempts that a worker holds and what it owes the engine about them. They outlive any one stream."""
 
-import asyncio
-import contextvars
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from time import monotonic
 
 from flowkeel.sdk._nodes import AnyNode
-from flowkeel.sdk._tracing import tracing_is_on
 from flowkeel.sdk._worker.attempts import Attempt, Outcome
+from flowkeel.sdk._worker.runners import Runners
 from flowkeel.v1.worker_pb2 import Hello, TaskChunk, WorkRequest, WorkResponse
 from flowkeel.wire.outbox import Outbox
 
@@ -19,14 +15,14 @@ Report = Attempt | TaskChunk | None
 
 
 class Holdings:
-    def __init__(self, nodes: dict[str, AnyNode], capacity: int) -> None:
+    def __init__(self, nodes: dict[str, AnyNode], on_hung: Callable[[], None]) -> None:
         self.attempts: dict[str, Attempt] = {}
         self.draining = False
         self._nodes = nodes
         self._outbox: Outbox[Report] = Outbox()
-        self._loop = asyncio.get_running_loop()
+        self._on_hung = on_hung
         self._loop_thread = threading.get_ident()
-        self._threads = ThreadPoolExecutor(capacity, "flowkeel-node")
+        self.runners = Runners(nodes.values(), self._finish)
 
     def receive(self, response: WorkResponse) -> None:
         attempts = self.attempts
@@ -34,7 +30,6 @@ class Holdings:
             held = attempts.get(token)
             if held is not None and held.outcome is not None:
                 del attempts[token]
-        traced = tracing_is_on()
         for task in response.tasks:
             token = task.token
             if token in attempts:  # offered again by a new owner of its run
@@ -42,13 +37,13 @@ class Holdings:
                 continue
             node = self._nodes[task.type_id]
             attempt = attempts[token] = Attempt(token, task, node, self._on_chunk)
-            if node.is_async:
-                attempt.runner = self._loop.create_task(self._run(attempt, traced))
-            else:
-                self._threads.submit(contextvars.copy_context().run, self._run_blocking, attempt, traced)
+            self.runners.start(attempt, node)
         for token in response.stop:
             if token in attempts:
                 attempts[token].stop()
+        for token in response.abandoned:
+            if token in attempts:
+                self.runners.abandon(attempts[token], self._on_hung)
 
     def ask_for_message(self) -> None:
         self._outbox.put(None)
@@ -83,20 +78,9 @@ class Holdings:
 
     async def abandon(self) -> None:
         """Stop what still runs and report none of it, so that the engine hands it to another worker."""
-        running = [attempt for attempt in self.attempts.values() if attempt.outcome is None]
-        for attempt in running:
+        for attempt in self.attempts.values():
             attempt.stop()
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        if runners := [attempt.runner for attempt in running if hasattr(attempt, "runner")]:
-            await asyncio.wait(runners, timeout=1)
-
-    async def _run(self, attempt: Attempt, traced: bool) -> None:
-        self._finish(attempt, await (attempt.run_traced() if traced else attempt.run()))
-
-    def _run_blocking(self, attempt: Attempt, traced: bool) -> None:
-        self._from_thread(
-            self._finish, attempt, attempt.run_blocking_traced() if traced else attempt.run_blocking()
-        )
+        await self.runners.close()
 
     def _finish(self, attempt: Attempt, outcome: Outcome) -> None:
         attempt.outcome = outcome
@@ -105,7 +89,7 @@ class Holdings:
 
     def _on_chunk(self, attempt: Attempt, text: str) -> None:
         if threading.get_ident() != self._loop_thread:
-            self._from_thread(self._on_chunk, attempt, text)
+            self.runners.from_thread(self._on_chunk, attempt, text)
         elif attempt.outcome is None:
             chunk = TaskChunk(token=attempt.token, index=len(attempt.chunks), chunk_json=text)
             attempt.chunks.append(chunk)
@@ -116,10 +100,6 @@ class Holdings:
             self._outbox.put(chunk, chunk.ByteSize())
         if attempt.outcome is not None:
             self._outbox.put(attempt, _size_bytes(attempt.outcome))
-
-    def _from_thread(self, callback: Callable[..., None], *arguments: object) -> None:
-        with suppress(RuntimeError):  # an abandoned node can outlive the loop
-            self._loop.call_soon_threadsafe(callback, *arguments)
 
 
 def _size_bytes(outcome: Outcome) -> int:

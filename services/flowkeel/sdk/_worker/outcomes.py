@@ -1,8 +1,9 @@
 """What a function returned or raised, as the report of its attempt."""
 
+import inspect
 import traceback
 from contextlib import suppress
-from typing import Final
+from typing import Final, TypeVar
 
 from flowkeel.model.errors import Failure, FlowkeelError
 from flowkeel.sdk._connection import MAX_VALUE_BYTES, too_large
@@ -10,6 +11,8 @@ from flowkeel.sdk._json import json_text
 from flowkeel.sdk._task import NodeError, UndeclaredFailure
 from flowkeel.sdk._worker.log import log
 from flowkeel.v1.worker_pb2 import Task, TaskFailure
+
+Kind = TypeVar("Kind")
 
 STOPPED: Final = TaskFailure(
     code="flowkeel.task_stopped", message="the attempt was asked to stop before it finished", retryable=True
@@ -23,6 +26,9 @@ def sendable(value: object, what: str) -> str:
     try:
         text = json_text(value, what)
     except FlowkeelError as refusal:
+        if inspect.isgenerator(value) or inspect.isasyncgen(value):
+            message = f"{what}: expected a value, found a generator; use task.stream in place of yield"
+            raise UndeclaredFailure(Failure("flowkeel.invalid_output", message)) from None
         raise UndeclaredFailure(Failure("flowkeel.invalid_output", refusal.message)) from None
     if len(text) > MAX_VALUE_BYTES // 4 and (size_bytes := len(text.encode())) > MAX_VALUE_BYTES:
         raise UndeclaredFailure(too_large(what, size_bytes).as_failure())
@@ -30,20 +36,23 @@ def sendable(value: object, what: str) -> str:
 
 
 def failure_of(error: BaseException, task: Task, sensitive: bool) -> TaskFailure:
-    if isinstance(error, NodeError):
-        return _report(Failure(error.code, error.message, error.details, error.retryable), declared=True)
-    if isinstance(error, UndeclaredFailure):
-        return _report(error.failure, declared=False)
+    causes = _causes(error)
+    if declared := _only(NodeError, causes):
+        first, retryable = declared[0], all(each.retryable for each in declared)
+        message = "; ".join([str(first.message), *map(str, declared[1:])])
+        return _report(Failure(first.code, message, first.details, retryable), declared=True)
+    if undeclared := _only(UndeclaredFailure, causes):
+        return _report(undeclared[0].failure, declared=False)
     # An exception can quote a value in part, or escaped, where no masking would find it. So the text of
     # one from a node with a sensitive parameter goes nowhere, and neither do those chained to it.
-    name = type(error).__name__
     if sensitive:
+        name = ", ".join(dict.fromkeys(type(cause).__name__ for cause in causes))
         message = f"{name} (its message is withheld, since the node has sensitive parameters)"
         trace = "".join(
             ["Traceback (most recent call last):\n", *traceback.format_tb(error.__traceback__), message]
         )
     else:
-        message = traceback.format_exception_only(error)[0].strip()
+        message = "; ".join(dict.fromkeys(map(_summary, causes)))
         trace = "".join(traceback.format_exception(error)).rstrip()
     with suppress(OSError):  # a closed or full log must not leave the attempt unreported
         log().error(
@@ -55,6 +64,24 @@ def failure_of(error: BaseException, task: Task, sensitive: bool) -> TaskFailure
             exception=_carriable(trace, None),  # as text: a renderer given the exception may print its locals
         )
     return TaskFailure(code="flowkeel.node_exception", message=_carriable(message), retryable=True)
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    """A group, as from a `TaskGroup`, says nothing but that its members were raised."""
+    if isinstance(error, BaseExceptionGroup):
+        return [cause for member in error.exceptions for cause in _causes(member)]
+    return [error]
+
+
+def _only(kind: type[Kind], causes: list[BaseException]) -> list[Kind]:
+    """All of them, or none if any is of another kind."""
+    found: list[Kind] = [cause for cause in causes if isinstance(cause, kind)]
+    return found if len(found) == len(causes) else []
+
+
+def _summary(error: BaseException) -> str:
+    """Its type and message. A syntax error's place comes first, and is indented."""
+    return next(line for line in traceback.format_exception_only(error) if not line.startswith(" ")).strip()
 
 
 def _report(error: Failure, *, declared: bool) -> TaskFailure:

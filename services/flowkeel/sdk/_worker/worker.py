@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import secrets
 import signal
 import socket
 import threading
@@ -15,6 +16,7 @@ from flowkeel.model.values import decode
 from flowkeel.sdk._connection import Backoff, Connection
 from flowkeel.sdk._nodes import AnyNode, by_type_id, declarations_json
 from flowkeel.sdk._worker.holdings import Holdings
+from flowkeel.sdk._worker.isolation import forks_reset_signals
 from flowkeel.sdk._worker.log import log
 from flowkeel.sdk._worker.stream import Stream
 from flowkeel.v1.worker_pb2 import Hello
@@ -24,6 +26,7 @@ from flowkeel.wire.errors import RETRYABLE_CODES
 
 # Together with gRPC's own backoff, this stays within the grace that a new scheduler gives its workers.
 _RECONNECT_S = 0.2
+_MOST_HUNG = 1000
 _PLACE = re.compile(r"^nodeTypes\[(\d+)\]\.?")
 
 
@@ -65,13 +68,22 @@ class Worker:
             raise FlowkeelError("validation_error", f"capacity: expected at least 1, found {capacity}")
         self._connection = Connection(address, api_key, tls, tenant)
         self._hello = Hello(
-            name=name or f"{socket.gethostname()}:{os.getpid()}", type_ids=self._nodes, capacity=capacity
+            name=name or f"{socket.gethostname()}:{os.getpid()}",
+            type_ids=self._nodes,
+            capacity=capacity,
+            type_capacities={
+                type_id: min(node.processes, capacity)
+                for type_id, node in self._nodes.items()
+                if node.processes
+            },
+            instance_id=secrets.token_urlsafe(),
         )
         self._drain_timeout_s = drain_timeout_s
         self._serving: asyncio.Task[None] | None = None
         self._accepted = asyncio.Event()
         self._stream: Stream | None = None
         self._outage_logged = False
+        self._worn_out: FlowkeelError | None = None
 
     @property
     def load(self) -> tuple[bool, int, int]:
@@ -121,7 +133,7 @@ class Worker:
     def _start(self) -> "asyncio.Task[None]":
         if self._serving is not None:
             raise RuntimeError("a Worker serves once; make another")
-        self._holdings = Holdings(self._nodes, self._hello.capacity)
+        self._holdings = Holdings(self._nodes, self._drain_if_worn_out)
         self._serving = asyncio.create_task(self._serve())
         return self._serving
 
@@ -137,9 +149,16 @@ class Worker:
             await self._holdings.abandon()
         if not self._serving.cancelled():
             self._serving.result()
+        if self._worn_out:
+            raise self._worn_out
 
     async def _serve(self) -> None:
-        await self._declare()
+        with forks_reset_signals():
+            await self._holdings.runners.start_pools()
+            await self._declare()
+            await self._keep_stream()
+
+    async def _keep_stream(self) -> None:
         backoff = Backoff(_RECONNECT_S)
         while True:
             stream = self._stream = Stream(
@@ -178,6 +197,14 @@ class Worker:
         self._outage_logged = False
         self._accepted.set()
         log().info("serving", address=self._connection.address, types=sorted(self._nodes))
+
+    def _drain_if_worn_out(self) -> None:
+        """Only a new process gets back the threads and memory of nodes that never return."""
+        if len(self._holdings.runners.hung) >= _MOST_HUNG and not self._worn_out:
+            message = f"{_MOST_HUNG} nodes never stopped, so this worker leaves; start it again"
+            log().error(message)
+            self._worn_out = FlowkeelError("flowkeel.worker_worn_out", message)
+            self.drain()
 
     def _leave_if_drained(self) -> None:
         stream = self._stream
