@@ -1,6 +1,6 @@
 """The planner, one scheduler and the compensation service, on a database in memory."""
 
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from typing import Any, Final, cast
 
 from structlog.testing import capture_logs
@@ -37,6 +37,9 @@ _SETTINGS: Final = SchedulerSettings(lease_ms=10_000 * 365 * 86_400_000)
 class _NoPeers:
     def send(self, address: str, key: str, request: Request, reply: Reply) -> None:
         raise RuntimeError("a lone replica holds every partition")
+
+    def probes(self, address: str, replica_id: str) -> AsyncGenerator[str | None, None]:
+        raise RuntimeError("a lone replica has no peer")
 
     def keep(self, addresses: set[str]) -> None:
         """There is no link to close."""
