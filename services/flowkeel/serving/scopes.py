@@ -57,6 +57,8 @@ REQUIRED: Final[dict[str, dict[str, frozenset[str] | None]]] = {
         "SkipCompensation": _OPERATE,
         "SubstituteCompensation": _OPERATE,
         "TerminateCompensation": _OPERATE,
+        "ConfirmEffect": _OPERATE,
+        "DismissEffect": _OPERATE,
         "ListAudit": _OPERATE,
     },
     "ScheduleService": {"ListSchedules": _READ, "PauseSchedule": _OPERATE, "ResumeSchedule": _OPERATE},
