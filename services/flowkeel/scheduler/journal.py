@@ -12,7 +12,7 @@ from flowkeel.model.records import encode_records
 from flowkeel.scheduler.background import RETRY_S
 from flowkeel.scheduler.core.effects import ForgetChild, StartChild
 from flowkeel.scheduler.live_run import Change, LiveRun
-from flowkeel.store.errors import CommitRefused, StoreUnavailable
+from flowkeel.store.errors import CommitRefused, StoreUnavailable, Unstorable
 from flowkeel.store.rows import ChildWait, Commit, Lease, LogRow, RunRow, Slot
 from flowkeel.store.store import Store
 
@@ -185,6 +185,9 @@ class Journal:
                 await self._commit(commit)
             except CommitRefused as refusal:
                 self._listener.refused(refusal, changes)
+            except Unstorable:
+                await self._write_apart(changes, rows)
+                return
             else:
                 for watch in self.watchers:
                     watch(changes, perf_counter() - began)
@@ -192,10 +195,23 @@ class Journal:
                 return
             finally:
                 self.writing_since = None
-            for change in changes:
-                if change.run.discarded:
-                    self._listener.abandoned(change)
-            changes = [change for change in changes if not change.run.discarded]
+            changes = self._still_wanted(changes)
+
+    async def _write_apart(self, changes: list[Change], rows: dict[Change, LogRow]) -> None:
+        """The database does not say whose change it cannot store, so halve them until one is left."""
+        if len(changes) == 1:
+            log.error("the database cannot store the run's change", run_id=changes[0].run.run_id)
+            self._listener.unwritable(changes[0])
+            return
+        middle = len(changes) // 2
+        for half in (changes[:middle], changes[middle:]):
+            await self._write(self._still_wanted(half), rows)
+
+    def _still_wanted(self, changes: list[Change]) -> list[Change]:
+        for change in changes:
+            if change.run.discarded:
+                self._listener.abandoned(change)
+        return [change for change in changes if not change.run.discarded]
 
     async def _commit(self, commit: Commit) -> None:
         """The same commit is sent until its outcome is known: the store takes a repeat as done."""
@@ -208,7 +224,7 @@ class Journal:
                 if not away:
                     log.warning("the database is away; runs wait for it", cause=error.message)
                 away = True
-            except CommitRefused:
+            except (CommitRefused, Unstorable):
                 raise
             except Exception:
                 log.exception("a commit failed; its partitions will be read again")

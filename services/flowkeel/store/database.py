@@ -7,7 +7,6 @@ is a generator that yields statements and is sent their rows, so SQLite can run 
 from collections.abc import Generator, Sequence
 from typing import Any, Protocol, TypeVar
 
-from flowkeel.model.errors import FlowkeelError
 from flowkeel.store.rows import Commit
 
 T = TypeVar("T")
@@ -41,9 +40,3 @@ class Database(Protocol):
         """End the transactions of clients that stopped part-way and still hold locks."""
 
     async def close(self) -> None: ...
-
-
-def unstorable() -> FlowkeelError:
-    return FlowkeelError(
-        "validation_error", "expected names without NUL and numbers within 64 bits, found one that is not"
-    )

@@ -10,6 +10,14 @@ class StoreUnavailable(FlowkeelError):
         super().__init__("service_unavailable", message, retry_after_ms=500)
 
 
+class Unstorable(FlowkeelError):
+    """A value does not fit its column, so nothing was written."""
+
+    def __init__(self) -> None:
+        message = "expected names without NUL and numbers within 64 bits, found one that is not"
+        super().__init__("validation_error", message)
+
+
 class CommitRefused(Exception):
     """Nothing of the commit was written, for these reasons."""
 

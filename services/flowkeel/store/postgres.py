@@ -15,8 +15,8 @@ import asyncpg
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.store import postgres_commit
-from flowkeel.store.database import Row, Script, T, unstorable
-from flowkeel.store.errors import StoreUnavailable
+from flowkeel.store.database import Row, Script, T
+from flowkeel.store.errors import StoreUnavailable, Unstorable
 from flowkeel.store.migrations import FORMAT_VERSION
 from flowkeel.store.postgres_hosts import FAILURES, Connection, Hosts, cause_of
 from flowkeel.store.postgres_schema import prepare
@@ -125,7 +125,7 @@ class _Lane:
                 finally:
                     self._give_back(connection, answered)
         except (asyncpg.DataError, asyncpg.ProgramLimitExceededError):
-            raise unstorable() from None
+            raise Unstorable from None
         except FAILURES as error:
             if connection and isinstance(error, TimeoutError):
                 self.drop_idle()  # after a failover, each would wait as long for the same silent host

@@ -11,8 +11,8 @@ from typing import Any, Final, cast
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.values import to_text
-from flowkeel.store.database import Row, Script, T, unstorable
-from flowkeel.store.errors import StoreUnavailable
+from flowkeel.store.database import Row, Script, T
+from flowkeel.store.errors import StoreUnavailable, Unstorable
 from flowkeel.store.migrations import migrate
 from flowkeel.store.rows import Commit
 from flowkeel.store.writes import (
@@ -101,7 +101,7 @@ class Sqlite:
                 return function(*arguments)
             return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
         except OverflowError:
-            raise unstorable() from None
+            raise Unstorable from None
         except (sqlite3.DatabaseError, OSError) as error:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
                 raise FlowkeelError(
@@ -166,5 +166,5 @@ def _bindable(argument: Any) -> Any:
     """A list travels as JSON. NUL is refused as PostgreSQL refuses it, since `json_each` would cut there."""
     is_list = isinstance(argument, list)
     if any(isinstance(item, str) and "\0" in item for item in (argument if is_list else (argument,))):
-        raise unstorable()
+        raise Unstorable
     return to_text(argument) if is_list else argument
