@@ -1,3 +1,4 @@
+from flowkeel.store.errors import Unstorable
 from tests.simulation.desk import scripted
 from tests.support.core import flow, work
 
@@ -11,14 +12,14 @@ async def test_a_change_that_the_database_cannot_store_costs_no_other_run_anythi
     runs, epochs, shared = replica.world.store.runs, dict(replica.engine.journal.epochs), []
     commit = runs.commit
 
-    async def with_a_number_too_large(written):
+    async def refusing_one_row(written):
         for row in written.log:
             if row.run_id == unlucky.run_id and b"node.completed" in row.data:
-                row.position = 2**64
                 shared.append(len(written.log))
+                raise Unstorable
         await commit(written)
 
-    runs.commit = with_a_number_too_large
+    runs.commit = refusing_one_row
     desk.worker(succeeds=True)
 
     assert {await desk.ending(run) for run in others} == {"completed"}

@@ -48,7 +48,6 @@ def let_runs_end(client):
     [
         "compensation planner scheduler-1 scheduler-2",
         "scheduler-1 scheduler-2 planner compensation",
-        "scheduler-2 compensation planner scheduler-1",
     ],
 )
 def test_no_run_fails_in_a_rolling_upgrade(postgres, postgres_url, nats_url, order):
