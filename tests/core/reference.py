@@ -57,7 +57,7 @@ class Reference:
         if self.status[source] == "completed":
             return "live" if kind is None or bool(self.ok.get(source)) == (kind == "truthy") else "dead"
         if self.status[source] == "skipped":
-            return "live" if kind == "falsy" else "dead"
+            return "dead"
         return "failed" if self.status[source] == "failed" else "open"
 
     def _edges_allow(self, name):

@@ -156,8 +156,8 @@ def test_an_outsiders_answer_is_refused_and_audited():
     assert run.answer("gate", ACCEPT, "ops-1").reply == "completed"
 
 
-def test_a_timeout_rejects_whatever_on_timeout_says_and_a_late_answer_cannot_beat_the_timer():
-    run = gate(timeoutMs=1500, onTimeout="approve")
+def test_a_timeout_rejects_and_a_late_answer_cannot_beat_the_timer():
+    run = gate(timeoutMs=1500, onTimeout="reject")
     run.now_ms += 1500
     assert refused(run.answer, "gate", ACCEPT) == "interrupt_already_resolved"
 

@@ -45,18 +45,20 @@ RULES = {
 
 @pytest.mark.parametrize("rule", RULES)
 def test_fault_trigger_rules_mishandle_skipped_parents(rule):
-    """Every mix of three edge outcomes, in every order. `catch` keeps a failure from stopping the run."""
+    """Every mix of three sources' outcomes, in every order. `catch` keeps a failure from stopping the run."""
     taken = {"type": "equals", "left": "output", "right": "live"}
-    edges = [
-        edge(source, "x", rule, **({} if rule == "any_failed" else {"condition": taken})) for source in "abc"
-    ]
+    edges = [edge(f"before-{source}", source, condition=taken) for source in "abc"]
+    edges += [edge(source, "x", rule) for source in "abc"]
     edges += [edge(source, "catch", "all_complete") for source in "abc"]
-    definition = flow(*map(work, "abc"), core("x", "noop"), core("catch", "noop"), edges=edges)
+    tasks = [work(name) for source in "abc" for name in (f"before-{source}", source)]
+    definition = flow(*tasks, core("x", "noop"), core("catch", "noop"), edges=edges)
     for mix in product(("live", "dead", "failed"), repeat=3):
         for order in permutations(zip("abc", mix, strict=True)):
             run = start(definition)
             for source, outcome in order:
-                run.fail(source) if outcome == "failed" else run.succeed(source, outcome)
+                run.succeed(f"before-{source}", "dead" if outcome == "dead" else "live")
+                if outcome != "dead":
+                    run.fail(source) if outcome == "failed" else run.succeed(source)
             assert run.status == "completed"
             assert run.statuses()["x"] == ("completed" if RULES[rule](mix) else "skipped"), order
             assert run.nodes_with("node.started").count("x") <= 1
@@ -120,11 +122,11 @@ def test_a_condition_tests_its_sources_outputs(condition, value, holds):
     assert run.running == (["b"] if holds else [])
 
 
-def test_a_falsy_edge_from_a_skipped_source_is_live():
+def test_no_condition_holds_on_a_skipped_source():
     edges = [edge("a", kind, condition={"type": kind, "left": "ok"}) for kind in ("falsy", "truthy")]
     run = start(flow(work("a", disabled=True), work("falsy"), work("truthy"), edges=edges))
 
-    assert run.running == ["falsy"]
+    assert (run.running, run.terminal["skippedTerminals"]) == ([], ["falsy", "truthy"])
 
 
 def test_a_condition_that_cannot_be_evaluated_fails_the_run_and_guesses_no_route():

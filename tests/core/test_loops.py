@@ -162,7 +162,7 @@ def test_a_loop_may_repeat_on_failure_and_only_the_latest_outcome_counts(route, 
 
 
 def test_a_fresh_visit_never_erases_a_failure_that_nothing_handled():
-    edges = [edge("skipped", "check", "none_failed"), back("check", "a")]
+    edges = [edge("skipped", "check", "all_complete"), back("check", "a")]
     run = start(
         flow(
             work("a", next="skipped", onError="outside"),
@@ -188,7 +188,7 @@ def test_each_visit_is_undone_with_its_own_outputs():
             work("book", compensation=undo, next="check"),
             work("check", next="stop"),
             core("stop", "fail"),
-            edges=[back("check", "book")],
+            edges=[back("check", "book", effects="undo")],
         )
     )
     for number, verdict in enumerate(["again", "enough"]):

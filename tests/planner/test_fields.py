@@ -167,7 +167,8 @@ def test_descriptive_fields_are_kept_and_change_nothing():
     described = flow(
         node("a", position={"x": 1, "y": 2}, outputRole="primary", notes="n"),
         metadata={"anything": [1]},
-        status="draft",
+        status="active",
+        scopeId="billing",
         channels={},
         triggers=[{"id": "t", "type": "webhook", "enabled": False}],
     )
@@ -175,10 +176,10 @@ def test_descriptive_fields_are_kept_and_change_nothing():
     assert plan(described).nodes == plan(flow(A)).nodes
 
 
-def test_config_and_static_bindings_are_never_templates():
-    text = "{{ inputs.x }}"
-    [only] = plan(flow(node("a", config={"c": text}, inputs={"s": {"type": "static", "value": text}}))).nodes
-    assert (only.config, only.inputs) == ({"c": text}, {"s": Constant(text)})
+def test_a_static_binding_is_never_a_template():
+    text = "{{ inputs.x }} ${inputs.x}"
+    [only] = plan(flow(node("a", inputs={"s": {"type": "static", "value": text}}))).nodes
+    assert only.inputs == {"s": Constant(text)}
 
 
 def test_retries_start_from_the_workflows_default():

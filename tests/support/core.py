@@ -156,8 +156,11 @@ class Run:
         return self.send(commands.TaskSucceeded(self.task(node_id, item).token, text))
 
     def fail(self, node_id, item=None, *, code="boom", message="it broke", declared=True, **fields):
-        token = self.task(node_id, item).token
-        return self.send(commands.TaskFailed(token, code, message, declared=declared, **fields))
+        """Unless told, a declared failure is retryable only where the definition has a retry for it."""
+        task = self.task(node_id, item)
+        has_retry = task.forward_effect_id or self.state.program.by_id[node_id].node.retry
+        fields.setdefault("retryable", bool(has_retry) or not declared)
+        return self.send(commands.TaskFailed(task.token, code, message, declared=declared, **fields))
 
     def interrupt(self, node_id, cause, item=None):
         return self.send(commands.TaskInterrupted(self.task(node_id, item).token, cause))

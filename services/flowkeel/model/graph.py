@@ -67,24 +67,27 @@ def reachable(successors: _ByVertex[Key], starts: Iterable[Key]) -> set[Key]:
 
 
 class Paths:
-    """Which vertices of an acyclic graph lie between any two, as bit sets over their places in `order`."""
+    """Which vertices of an acyclic graph lie before and after each, itself included.
+
+    The sets are bit sets over the vertices' places in `order`.
+    """
 
     def __init__(self, successors: Successors, order: Sequence[int]) -> None:
         self._order = order
-        self._before = [0] * len(order)
-        self._after = [0] * len(order)
+        self.before = [0] * len(order)
+        self.after = [0] * len(order)
         for rank, vertex in enumerate(order):
-            self._after[vertex] = 1 << rank
-            self._before[vertex] |= 1 << rank
+            self.after[vertex] = 1 << rank
+            self.before[vertex] |= 1 << rank
             for target in successors[vertex]:
-                self._before[target] |= self._before[vertex]
+                self.before[target] |= self.before[vertex]
         for vertex in reversed(order):
             for target in successors[vertex]:
-                self._after[vertex] |= self._after[target]
+                self.after[vertex] |= self.after[target]
 
     def between(self, first: int, last: int) -> Iterator[int]:
         """In order, both ends included; nothing if no path leads from `first` to `last`."""
-        members = self._after[first] & self._before[last]
+        members = self.after[first] & self.before[last]
         while members:
             lowest = members & -members
             yield self._order[lowest.bit_length() - 1]

@@ -24,10 +24,12 @@ _ACTIONS: Final[dict[str, type[plans.Action]]] = {
 _UNLIMITED: Final = Limits(edges=2**62)
 
 
+def child_of(node: Node) -> str | None:
+    return node.action.workflow_id if isinstance(node.action, plans.SubWorkflow | plans.Map) else None
+
+
 def children_of(plan: Plan) -> Iterator[str]:
-    for node in plan.nodes:
-        if isinstance(node.action, plans.SubWorkflow | plans.Map) and node.action.workflow_id is not None:
-            yield node.action.workflow_id
+    return filter(None, map(child_of, plan.nodes))
 
 
 def types_of(plan: Plan) -> Iterator[str]:
@@ -148,6 +150,8 @@ def _graph_issues(plan: Plan) -> Iterator[Issue]:
                 f"edges[{number}]",
                 "expected a bounded loop with the body that the graph gives",
             )
+        if any(not 0 <= n < len(plan.edges) or plan.edges[n].target != edge.target for n in edge.guard or ()):
+            yield Issue("invalid_field", f"edges[{number}]", "expected a guard among the edges into one node")
         if edge.target in feeders and edge.rule != "any_failed" and not edge.loopback:
             feeders[edge.target].add(edge.source)
     for node_id, action in actions.items():

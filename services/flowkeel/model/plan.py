@@ -22,6 +22,8 @@ ALL_UNWIND_TRIGGERS: Final[tuple[UnwindTrigger, ...]] = (
     "operator-request",
 )
 
+PLAN_FORMAT: Final = 2
+
 
 class Part(Struct, frozen=True, omit_defaults=True, rename="camel", forbid_unknown_fields=True):
     """The encoding that all parts of a plan share."""
@@ -36,6 +38,9 @@ class Retry(Part, frozen=True):
     def delay_ms(self, failed_attempts: int) -> int:
         doublings = min(failed_attempts - 1, 64)
         return int(min(self.backoff_ms * self.multiplier**doublings, self.max_backoff_ms))
+
+
+DEFAULT_RETRY: Final = Retry(max_attempts=5)  # for an undo, and for a failure that calls itself retryable
 
 
 class Loopback(Part, frozen=True):
@@ -59,6 +64,9 @@ class Edge(Part, frozen=True):
     source_output: str | None = None
     target_input: str | None = None
     loopback: Loopback | None = None
+    then: Literal["fail", "continue"] | None = None  # what the run does after this error route
+    guard: tuple[int, ...] | None = None  # the target runs only if this edge, or one of those, is live
+    rejoins: bool = False  # an error route straight to a node on the source's own main path
 
 
 class Read(Part, frozen=True):
@@ -154,6 +162,7 @@ class Variable(Part, frozen=True):
     required: bool = False
     default: Any | UnsetType = UNSET
     sensitive: bool = False
+    format: str | None = None
 
 
 class Concurrency(Part, frozen=True):
@@ -186,6 +195,7 @@ class Plan(Part, frozen=True):
     concurrency: Concurrency | None = None
     schedules: tuple[Schedule, ...] = ()
     configurable_schema: dict[str, Any] | None = None
+    format: int = 1  # of the release that compiled it. A run keeps the rules that it started under.
 
 
 class Bundle(Part, frozen=True):

@@ -5,6 +5,7 @@ from typing import Final
 from flowkeel.model import core_types
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.parameters import Resolver
+from flowkeel.model.plan import Conditional, Node, Plan
 from flowkeel.model.schemas import compile_schema
 from flowkeel.model.values import Json, JsonObject
 
@@ -60,3 +61,25 @@ def _check_schema(schema: Json, parameter: str) -> None:
 
 def _invalid(parameter: str, message: str) -> FlowkeelError:
     return FlowkeelError("flowkeel.invalid_parameter", message, details={"parameter": parameter})
+
+
+def gates_that_route_refine(plan: Plan) -> set[str]:
+    """The gates after which something tells `refine` from `accept`: a loopback, or a test on every way on."""
+    nodes = {node.id: node for node in plan.nodes}
+    looping, tested, untested = set(), set(), set()
+    for edge in plan.edges:
+        if nodes[edge.source].type_id not in core_types.GATES or edge.rule == "any_failed":
+            continue
+        if edge.loopback and edge.loopback.on:
+            looping.add(edge.source)
+        elif edge.condition is not None or _tests_answer(nodes[edge.target], edge.source):
+            tested.add(edge.source)
+        else:
+            untested.add(edge.source)
+    for node in plan.nodes:
+        tested.update(read.node for read in node.reads if _tests_answer(node, read.node))
+    return looping | (tested - untested)
+
+
+def _tests_answer(node: Node, gate: str) -> bool:
+    return isinstance(node.action, Conditional) and any(read.node == gate for read in node.reads)

@@ -14,6 +14,7 @@ from flowkeel.model.values import ABSENT, JsonObject
 from flowkeel.planner import policies, shapes
 from flowkeel.planner.actions import Step, step_of, unsupported
 from flowkeel.planner.conform import conform
+from flowkeel.planner.joins import mark_joins
 from flowkeel.planner.parameters import check_schema
 from flowkeel.planner.reader import definition_digest
 from flowkeel.planner.report import Place, Report, quoted
@@ -72,6 +73,9 @@ class Draft:
         topology = survey(nodes, wiring.edges, limits)
         self._report_faults(topology, wiring.places)
         self._check_entrypoint(topology, whole=whole)
+        if not report.findings:
+            mark_joins(nodes, wiring, topology.order, report)
+        self.edge_places = wiring.places
         self.plan = self._plan(nodes, wiring.edges, topology)
         self._check_names()
 
@@ -216,6 +220,7 @@ class Draft:
             self._concurrency(settings.concurrency) if settings.concurrency else None,
             schedules_of(definition.triggers or [], self.input_checker, report),
             definition.configurable_schema,
+            plan.PLAN_FORMAT,
         )
 
     def _concurrency(self, written: shapes.Concurrency) -> plan.Concurrency:

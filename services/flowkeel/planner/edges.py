@@ -24,6 +24,9 @@ def condition_of(
     needed, unread = ("expression", "left") if written.type == "expression" else ("left", "expression")
     if getattr(written, unread) is not None:
         report.add("invalid_field", (*place, unread), f"expected no {unread} in a {written.type} condition")
+    if written.type in ("truthy", "falsy", "expression") and written.right not in (UNSET, None):
+        message = f"expected no right in a {written.type} condition, which would not look at it"
+        report.refuse_new("invalid_field", (*place, "right"), message, "to compare, use equals", at_key=True)
     text = getattr(written, needed)
     if text is None:
         report.add("invalid_field", (*place, needed), f"expected {needed} in a {written.type} condition")

@@ -10,7 +10,6 @@ from flowkeel.planner.actions import Step
 from flowkeel.planner.report import Report
 from flowkeel.planner.uses import MAPPING_ROOTS, PER_ITEM, Binder, Call
 
-_INVERSE_RETRY: Final = plan.Retry(max_attempts=5)
 _INVERSE_TIMEOUT_MS: Final = 60_000
 _DEFAULT_POLICY: Final = shapes.CompensationPolicy(list(plan.ALL_UNWIND_TRIGGERS))
 
@@ -20,7 +19,8 @@ def attempts_of(
 ) -> tuple[plan.Retry | None, int | None]:
     """A node's retry and its timeout for each attempt."""
     own = step.node.settings
-    retry = plan.Retry(settings.max_retries + 1) if settings.max_retries and step.runs_on_worker else None
+    retries = settings.max_retries if step.runs_on_worker else None
+    retry = None if retries is None else plan.Retry(retries + 1)
     if own is None:
         return retry, None
     place = (*step.place, "settings")
@@ -32,7 +32,7 @@ def attempts_of(
                 )
                 report.add("invalid_field", (*place, name), message, _instead(step), at_key=True)
         return None, None
-    if own.retry and not retry and own.retry.max_attempts is None:
+    if own.retry and not retries and own.retry.max_attempts is None:
         message = "expected maxAttempts, since the workflow sets no maxRetries"
         report.add("invalid_field", (*place, "retry", "maxAttempts"), message)
     return _overlaid(retry or plan.Retry(), own.retry) if own.retry else retry, own.timeout_ms
@@ -89,7 +89,7 @@ def compensation_of(step: Step, settings: shapes.Settings, binder: Binder) -> pl
     return plan.Compensation(
         type_id,
         binder.mapping(written.input_mapping or {}, call, roots),
-        _overlaid(_overlaid(_INVERSE_RETRY, policy.retry), written.retry),
+        _overlaid(_overlaid(plan.DEFAULT_RETRY, policy.retry), written.retry),
         policy.timeout_ms or _INVERSE_TIMEOUT_MS,
         always or written.requires_approval,
         always or (written.requires_approval if waiver is None else waiver),

@@ -9,7 +9,7 @@ from flowkeel.model.integrity import check_bundle
 from flowkeel.model.limits import Limits
 from flowkeel.model.node_types import NodeType
 from flowkeel.model.plan import digest_of, encode_bundle
-from flowkeel.model.values import decode, encode
+from flowkeel.model.values import JsonObject, decode, encode
 from flowkeel.planner.bundles import bundle_of
 from flowkeel.planner.catalogue import Catalogue, decode_node_type, read_node_types
 from flowkeel.planner.compiler import compile_documents
@@ -53,7 +53,8 @@ class _Decoded(Mapping[str, T], Generic[T]):
 class _Tenant:
     """One tenant's catalogue at one revision, with the plans already compiled against it."""
 
-    def __init__(self, snapshot: Snapshot, unchanged: Mapping[str, bytes]) -> None:
+    def __init__(self, name: str, snapshot: Snapshot, unchanged: Mapping[str, bytes]) -> None:
+        self.name = name
         self.revision = snapshot.revision
         self.definitions = {**unchanged, **snapshot.definitions}
         self.node_types = {type_id: decode_node_type(data) for type_id, data in snapshot.node_types.items()}
@@ -151,6 +152,7 @@ class Registry:
             node_types, issues = read_node_types(texts, self._limits)
             compiled = compile_documents(documents, current.catalogue(node_types), self._limits)
             issues += compiled.issues
+            issues += _meant_for_others(current.name, compiled.definitions)
             versions = [
                 NewVersion(
                     workflow_id,
@@ -179,14 +181,24 @@ class Registry:
         revision = await self._catalog.revision(tenant)
         current = self._tenants.get(tenant)
         if current is None or current.revision > revision:  # the second is a database that was restored
-            current = _Tenant(await self._catalog.snapshot(tenant), {})
+            current = _Tenant(tenant, await self._catalog.snapshot(tenant), {})
         elif current.revision < revision:
-            current = _Tenant(await self._catalog.snapshot(tenant, current.revision), current.definitions)
+            current = _Tenant(
+                tenant, await self._catalog.snapshot(tenant, current.revision), current.definitions
+            )
         self._tenants.pop(tenant, None)  # so that the first is the one least recently used
         self._tenants[tenant] = current
         if len(self._tenants) > _TENANTS_KEPT:
             del self._tenants[next(iter(self._tenants))]
         return current
+
+
+def _meant_for_others(tenant: str, definitions: Mapping[str, JsonObject]) -> Iterator[Issue]:
+    for workflow_id, definition in definitions.items():
+        if definition.get("tenantId") not in (None, "", tenant):
+            message = f"expected the tenant that registers it, {tenant}, found another"
+            hint = "use a key of that tenant, or remove tenantId"
+            yield Issue("invalid_field", "tenantId", message, document=workflow_id, hint=hint)
 
 
 def _encoded(node_types: Mapping[str, NodeType]) -> dict[str, bytes]:

@@ -111,6 +111,13 @@ class Compensation(Shape):
     waive_requires_approval: bool | None = None
 
 
+class ErrorRoute(Shape):
+    """The node to run after a failure, and whether the run then fails and undoes, or goes on."""
+
+    run: Name
+    then: Literal["fail", "continue"]
+
+
 class Node(Shape):
     """One step of the workflow."""
 
@@ -119,7 +126,7 @@ class Node(Shape):
     config: Object | None = None
     inputs: Object | None = None
     next: Name | list[Name] | None = None
-    on_error: Name | None = None
+    on_error: Name | ErrorRoute | None = None
     after: Name | None = None
     settings: NodeSettings | None = None
     disabled: bool = False
@@ -163,7 +170,8 @@ class Edge(Shape):
     source_node_id: Name
     target_node_id: Name
     id: Annotated[str, Meta(min_length=1, max_length=512)] | None = None
-    trigger_rule: TriggerRule = "all_success"
+    trigger_rule: TriggerRule | None = None
+    then: Literal["fail", "continue"] | None = None
     condition: Condition | None = None
     source_output: str | None = None
     target_input: Filled | None = None
@@ -241,7 +249,7 @@ class Settings(Shape):
     """What applies to a whole run."""
 
     timeout: Milliseconds = 0
-    max_retries: Count = 0
+    max_retries: Count | None = None
     max_parallel: Positive | None = None
     concurrency: Concurrency | None = None
     compensation: CompensationPolicy | None = None

@@ -6,7 +6,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from flowkeel.model import core_types
-from flowkeel.model.plan import Edge, TriggerRule
+from flowkeel.model.plan import Edge
 from flowkeel.planner import shapes
 from flowkeel.planner.actions import Step
 from flowkeel.planner.edges import carry, condition_of, loopback_of, names_branch
@@ -27,6 +27,7 @@ class Wiring:
     def __init__(self, steps: dict[str, Step], declared: list[shapes.Edge], binder: Binder) -> None:
         self.edges: list[Edge] = []
         self.places: list[Place] = []
+        self.ruled: set[int] = set()  # the edges whose triggerRule is written out
         self._steps = steps
         self._binder = binder
         self._report = binder.report
@@ -80,17 +81,21 @@ class Wiring:
     def _add_declared(self, written: shapes.Edge, place: Place) -> None:
         source = self._find(written.source_node_id, (*place, "sourceNodeId"))
         target = self._find(written.target_node_id, (*place, "targetNodeId"))
-        if not source or not target or not written.trigger_rule:
+        if not source or not target or self._report.is_unreadable((*place, "triggerRule")):
             return
         edge = Edge(
             source.node.id,
             target.node.id,
-            written.trigger_rule,
+            written.trigger_rule or "all_success",
             written.id,
             condition_of(written.condition, source, (*place, "condition"), self._binder),
             source_output=written.source_output,
             target_input=written.target_input,
+            then=written.then,
         )
+        if written.then and (written.loopback or edge.rule not in ("any_failed", "all_complete")):
+            message = "expected then only on an any_failed or all_complete edge that is no loopback"
+            self._report.add("invalid_field", (*place, "then"), message, at_key=True)
         if written.loopback:
             plain = not written.condition and edge.rule != "any_failed"
             loopback = loopback_of(
@@ -100,6 +105,8 @@ class Wiring:
         elif self._report.is_unreadable((*place, "loopback")):
             return
         if routed := self._routed(edge, source, target, place):
+            if written.trigger_rule:
+                self.ruled.add(len(self.edges))
             self._add(routed, place)
             if routed.target_input is not None:
                 carry(routed, target, place, self._binder)
@@ -167,7 +174,10 @@ class Wiring:
                 for number, target in enumerate(node.next):
                     self._add_plain(node.id, target, (*step.place, "next", number))
         if node.on_error and self._reads(step, "onError"):
-            self._add_plain(node.id, node.on_error, (*step.place, "onError"), "any_failed")
+            route, place = node.on_error, (*step.place, "onError")
+            target, then = (route, None) if isinstance(route, str) else (route.run, route.then)
+            if self._find(target, place if isinstance(route, str) else (*place, "run")):
+                self._add(Edge(node.id, target, "any_failed", then=then), place)
 
     def _reads(self, step: Step, shorthand: str) -> bool:
         type_id = step.node.type_id
@@ -180,9 +190,9 @@ class Wiring:
             )
         return False
 
-    def _add_plain(self, source: str, target: str, place: Place, rule: TriggerRule = "all_success") -> None:
+    def _add_plain(self, source: str, target: str, place: Place) -> None:
         if self._find(target, place):
-            self._add(Edge(source, target, rule), place)
+            self._add(Edge(source, target), place)
 
     def _add_choices(self, step: Step, config: shapes.ConditionalConfig) -> None:
         source = step.node.id

@@ -1,9 +1,8 @@
 """After every command: do all that the run now can, one record at a time, and end it if that is all."""
 
 from flowkeel.model.errors import Failure
-from flowkeel.scheduler.core import ending, launching, loops, maps, outcomes, tasks
+from flowkeel.scheduler.core import edges, ending, launching, loops, maps, outcomes, tasks
 from flowkeel.scheduler.core import vocabulary as words
-from flowkeel.scheduler.core.appliers import graph
 from flowkeel.scheduler.core.program import Vertex
 from flowkeel.scheduler.core.state import FAILED, RUNNING, SKIPPED, UNSTARTED, RunState
 from flowkeel.scheduler.core.status import deadline_of
@@ -13,7 +12,7 @@ from flowkeel.scheduler.core.unwind import hooks
 
 def advance(step: Step) -> None:
     state = step.state
-    if state.ending:
+    if state.ending or state.awaits_source:
         return
     if state.timeout_ms is not None:
         _check_deadline(step)
@@ -87,9 +86,16 @@ def _skip_cause(state: RunState, vertex: Vertex) -> tuple[str, str]:
         return words.DISABLED, ""
     if run.lost_read is not None:
         return words.READ_UNAVAILABLE, vertices[run.lost_read].id
-    edges = [link for link in vertex.incoming if link.edge and graph.has_settled(state, link)]
+    blocking = 0 if state.program.is_format_1 else edges.blocking_failures(state, vertex)
+    if blocking and (run.live_edges or vertex.rule == "none_failed"):
+        return words.UPSTREAM_FAILED, vertices[blocking.bit_length() - 1].id
+    settled = [link for link in vertex.incoming if link.edge and edges.has_settled(state, link)]
     # The most telling edge: a failure before a choice, and an ordinary edge before an error route.
-    link = min(edges, key=lambda each: (each.rule == "any_failed", state.nodes[each.source].status != FAILED))
+    link = min(
+        settled, key=lambda each: (each.rule == "any_failed", state.nodes[each.source].status != FAILED)
+    )
+    if not blocking and not run.open_edges:
+        link = edges.failed_guard(state, vertex) or link
     status = state.nodes[link.source].status
     if status == SKIPPED:
         cause = words.UPSTREAM_SKIPPED

@@ -159,12 +159,13 @@ def _vote(step: Step, execution: Execution, interrupt: Interrupt, value: JsonObj
     fields: JsonObject = {
         name: value[name] for name in ("action", "refineFeedback", "editedArtifactData") if name in value
     }
-    if action == "reject":
+    if action == "reject" or (action == "refine" and _would_pass_for_approval(step.state, execution)):
         gates.resolve(step, execution, principal, {"resumeValue": value, "decision": "rejected", **fields})
         details = {name: value[name] for name in ("decidedBy", "feedback") if name in value}
-        outcomes.fail(
-            step, execution, Failure("approval_rejected", f"{principal} rejected it", details, False)
+        what = (
+            "rejected it" if action == "reject" else "sent it back, and the gate has no loop to go back along"
         )
+        outcomes.fail(step, execution, Failure("approval_rejected", f"{principal} {what}", details, False))
     else:
         gates.resume(
             step,
@@ -173,6 +174,12 @@ def _vote(step: Step, execution: Execution, interrupt: Interrupt, value: JsonObj
             principal,
             fields | ({} if action == "refine" else {"decision": "granted"}),
         )
+
+
+def _would_pass_for_approval(state: RunState, execution: Execution) -> bool:
+    """Completing the gate would let its successors, or a parent, go on as if it had been accepted."""
+    gate = execution.vertex
+    return bool(gate.links or state.parent_id) and gate.id not in state.program.gates_that_route_refine
 
 
 def _side(action: str | None) -> str | None:

@@ -10,10 +10,9 @@ from flowkeel.model.errors import Failure, FlowkeelError
 from flowkeel.model.masking import MASK
 from flowkeel.model.plan import Merge
 from flowkeel.model.values import ABSENT, Json, JsonObject
-from flowkeel.scheduler.core import outcomes, secret_parts
+from flowkeel.scheduler.core import edges, outcomes, secret_parts
 from flowkeel.scheduler.core import vocabulary as words
-from flowkeel.scheduler.core.appliers import graph
-from flowkeel.scheduler.core.checks import json_type
+from flowkeel.scheduler.core.checks import json_type, variable_fault
 from flowkeel.scheduler.core.ending import check_total
 from flowkeel.scheduler.core.program import Vertex
 from flowkeel.scheduler.core.state import Execution, RunState
@@ -69,10 +68,8 @@ def _set_variable(step: Step, execution: Execution, parameters: JsonObject) -> N
     program = step.state.program
     step.measure(parameters, "the node's inputs")
     for name, value in parameters.items():
-        declared = program.variables[name].type if name in program.variables else None
-        if declared not in (None, json_type(value)):
-            message = f"variable {name}: expected {declared}, found {json_type(value)}"
-            raise FlowkeelError("flowkeel.invalid_parameter", message)
+        if name in program.variables and (fault := variable_fault(program.variables[name], value)):
+            raise FlowkeelError("flowkeel.invalid_parameter", f"variable {name}: {fault}")
     parts = secret_parts.of_inputs(step.state, execution.vertex, program.secret_variables) or {}
     for name, value in parameters.items():
         outcomes.assign(step, execution, name, value, parts.get(name, ()))
@@ -126,9 +123,9 @@ def _feeders(state: RunState, vertex: Vertex, with_reads: bool) -> JsonObject:
     values = {}
     for link in vertex.incoming:
         source = state.nodes[link.source]
-        if source.shown_outputs is None or not graph.has_settled(state, link):
+        if source.shown_outputs is None or not edges.has_settled(state, link):
             continue
-        if with_reads if link.edge is None else graph.fires(link, source):
+        if with_reads if link.edge is None else edges.fires(link, source):
             values[state.program.vertices[link.source].id] = words.value_of(source.shown_outputs)
     return values
 

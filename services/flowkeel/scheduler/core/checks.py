@@ -3,7 +3,8 @@
 from typing import Final
 
 from flowkeel.model.errors import FlowkeelError, Issue
-from flowkeel.model.schemas import Schema, type_of
+from flowkeel.model.plan import Variable
+from flowkeel.model.schemas import Schema, compile_schema, type_of
 from flowkeel.model.values import Json
 from flowkeel.scheduler.core.state import RunState
 from flowkeel.scheduler.core.status import status_of
@@ -39,3 +40,11 @@ def wrong_state(state: RunState, expected: str) -> FlowkeelError:
 def require_unended(state: RunState) -> None:
     if state.ended_at_ms is not None:
         raise wrong_state(state, "a run that has not ended")
+
+
+def variable_fault(variable: Variable, value: Json) -> str | None:
+    if variable.type not in (None, json_type(value)):
+        return f"expected {variable.type}, found {json_type(value)}"
+    if variable.format and not compile_schema({"format": variable.format}).is_valid(value):
+        return f"expected text in the format {variable.format}"
+    return None

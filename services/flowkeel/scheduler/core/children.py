@@ -92,6 +92,7 @@ def ended(step: Step, command: ChildEnded) -> None:
         "status": outcome.status,
         "rollup": outcome.compensation_status,
         "hasEffects": outcome.has_effects,
+        "traits": list(outcome.traits),
     }
     private = {"child": child}
     outputs: JsonObject = {"childRunId": command.child_id, "childStatus": outcome.status}

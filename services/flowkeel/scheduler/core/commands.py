@@ -134,6 +134,7 @@ class ChildOutcome(Struct, array_like=True):
     compensation_status: str = "none"
     has_effects: bool = False  # some compensable or irreversible effect still stands
     secret_parts: dict[str, list[Any]] | None = None  # what each sensitive variable was built from
+    traits: tuple[str, ...] = ()  # what its caller's own undo must know: see unwind/facts.py
 
 
 class ChildEnded(Command):

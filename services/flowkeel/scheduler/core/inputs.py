@@ -6,7 +6,7 @@ from flowkeel.model.bindings import Scope
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.evaluation import gather_within
 from flowkeel.model.values import ABSENT, Json, JsonObject, to_text
-from flowkeel.scheduler.core.appliers import graph
+from flowkeel.scheduler.core import edges
 from flowkeel.scheduler.core.program import Link, Vertex
 from flowkeel.scheduler.core.state import SKIPPED, Execution, RunState
 from flowkeel.scheduler.core.vocabulary import value_of
@@ -69,7 +69,7 @@ def _wired(state: RunState, vertex: Vertex) -> JsonObject:
 
 def _carried(state: RunState, link: Link) -> Json:
     source = state.nodes[link.source]
-    if not graph.has_settled(state, link) or source.status == SKIPPED or not graph.fires(link, source):
+    if not edges.has_settled(state, link) or source.status == SKIPPED or not edges.fires(link, source):
         return ABSENT
     outputs = state.outputs[state.program.vertices[link.source].id]
     if link.edge is not None and link.edge.source_output is not None:

@@ -1,6 +1,7 @@
 """A plan made ready to run: nodes by position, links with their tests, and compiled bindings."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Final
 
 from msgspec import UNSET, Struct, field
@@ -26,6 +27,7 @@ from flowkeel.model.plan import (
     Transform,
     WorkerTask,
 )
+from flowkeel.model.questions import gates_that_route_refine
 from flowkeel.model.schemas import compile_schema
 from flowkeel.model.templates import paths_of
 
@@ -44,7 +46,8 @@ class Link(Struct):
     number: int  # its place among its source's `links`, by which records name it
     edge: Edge | None = None
     test: Callable[[Scope], bool] | None = None
-    survives_skip: bool = False  # a `falsy` condition holds on a skipped source
+    survives_skip: bool = False  # in format 1, a `falsy` condition holds on a skipped source
+    rejoins: bool = False  # an error route that counts among its target's ordinary edges
     held_by: int | None = None  # the outermost loop that it leaves; it settles when that ends
     closes: int | None = None  # the loop whose loopback edge it is
 
@@ -75,6 +78,7 @@ class Vertex(Struct):
     links: list[Link] = field(default_factory=list)
     tested: list[Link] = field(default_factory=list)  # those of `links` that may not hold
     incoming: list[Link] = field(default_factory=list)  # loopback edges aside
+    guards: list[list[Link]] = field(default_factory=list)  # one of each list must be live
     wires: list[Link] = field(default_factory=list)  # those of `incoming` that carry data
     histories: list[int] = field(default_factory=list)  # loops that hand it their earlier rounds
 
@@ -101,6 +105,7 @@ class Program:
         self.digest = digest
         self.limits = limits
         self.trusted = True
+        self.is_format_1 = plan.format == 1
 
         nodes = {node.id: node for node in plan.nodes}
         self.vertices = [
@@ -133,14 +138,20 @@ class Program:
         program.trusted = False
         return program
 
+    @cached_property
+    def gates_that_route_refine(self) -> set[str]:
+        return gates_that_route_refine(self.plan)
+
     def _link_edges(self) -> None:
+        links = []
         for edge in self.plan.edges:
             source, target = self.by_id[edge.source], self.by_id[edge.target]
-            link = Link(source.index, target.index, edge.rule, len(source.links), edge)
+            link = Link(source.index, target.index, edge.rule, len(source.links), edge, rejoins=edge.rejoins)
+            links.append(link)
             source.links.append(link)
             if edge.condition is not None:
                 link.test = predicate(edge.condition)
-                link.survives_skip = edge.condition.type == "falsy" and edge.branches is None
+                link.survives_skip = self.is_format_1 and edge.condition.type == "falsy" and not edge.branches
             if edge.condition is not None or edge.branches is not None or edge.loopback is not None:
                 source.tested.append(link)
             if edge.loopback is not None:
@@ -150,11 +161,15 @@ class Program:
             if edge.target_input is not None:
                 target.wires.append(link)
                 target.stable_inputs = False
-            if edge.rule == "any_failed":
+            if edge.rule != "any_failed":
+                target.rule = edge.rule
+            if edge.rule == "any_failed" and not edge.rejoins:
                 target.error_edge_count += 1
             else:
-                target.rule = edge.rule
                 target.edge_count += 1
+        for edge, link in zip(self.plan.edges, links, strict=True):
+            if edge.guard is not None:
+                self.vertices[link.target].guards.append([link, *(links[number] for number in edge.guard)])
 
     def _add_loop(self, link: Link, declared: Loopback, target: Vertex) -> None:
         link.closes = len(self.loops)

@@ -14,7 +14,7 @@ from flowkeel.model.limits import Limits
 from flowkeel.model.masking import MASK
 from flowkeel.model.owner import owner_of
 from flowkeel.model.values import ABSENT, JsonObject, admit, encode_canonical, native
-from flowkeel.scheduler.core.checks import check_schema, json_type, refusal
+from flowkeel.scheduler.core.checks import check_schema, json_type, refusal, variable_fault
 from flowkeel.scheduler.core.commands import Start
 from flowkeel.scheduler.core.program import Program
 from flowkeel.scheduler.core.step import Step
@@ -96,9 +96,8 @@ def _check_inputs(program: Program, inputs: JsonObject) -> None:
         if variable is None:
             message = f"expected one of the workflow's variables ({', '.join(program.variables)})"
             issues.append(Issue("unknown_field", f"inputs.{name}", f"{message}, found another name"))
-        elif variable.type is not None and json_type(value) != variable.type:
-            message = f"expected {variable.type}, found {json_type(value)}"
-            issues.append(Issue("invalid_field", f"inputs.{name}", message))
+        elif fault := variable_fault(variable, value):
+            issues.append(Issue("invalid_field", f"inputs.{name}", fault))
         if len(issues) >= 100:
             break
     for name, variable in program.variables.items():

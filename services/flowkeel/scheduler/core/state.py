@@ -101,7 +101,8 @@ class NodeRun(Struct):
     visit: int = 0
     live_edges: int = 0
     failed_edges: int = 0
-    error_routed: bool = False  # an `any_failed` edge lets it in
+    let_in: bool = False  # its edges allow it to run
+    blocked_by: int = 0  # once skipped: the failures above it that no route led past, as a bit set
     lost_read: int | None = None  # a node that it must read, and that did not complete
     execution: Execution | None = None
     map: MapRun | None = None
@@ -121,6 +122,14 @@ class LoopRun(Struct):
     open: int  # its own nodes that have not settled, and inner loops that have not ended
     rounds: list[Json] = field(default_factory=list)  # one for each time that it went back
     ended: bool = False
+    earlier: dict[str, int] | None = None  # each node's last visit in the rounds that are over
+
+
+class Failing(Struct):
+    """Failures whose error routes say `then: fail`. The run fails once those routes have settled."""
+
+    failures: list[int]
+    awaited: set[int]
 
 
 class Stop(Struct, omit_defaults=True):
@@ -150,6 +159,8 @@ class EffectFact(Struct):
     child_has_effects: bool = False
     item_value: Json = None
     origin: str = ""  # the run that performed it, if a fork inherited it
+    child_irreversible: bool = False
+    part: str = ""  # which one it is, when a call of a child makes two facts
 
 
 class Mailbox(Struct):
@@ -200,6 +211,7 @@ class RunState(Struct):
     author_id: str = ""  # the run whose id effect and child ids derive from: in a copied log, not this one
     reused_effects: dict[str, str] | None = None  # ids of unknown outcomes, by execution
     resumed_by: str = ""
+    awaits_source: bool = False  # a resume does nothing until its source has handed over
 
     # The graph.
     variables: JsonObject = field(default_factory=dict)  # the same object as `inputs` until one is set
@@ -213,6 +225,7 @@ class RunState(Struct):
     doomed: list[int] = field(default_factory=list)  # likewise
     failed: dict[int, None] | None = None  # nodes whose latest outcome is a failure, in order of failing
     unhandled: int | None = None
+    failing: Failing | None = None
     loops: list[LoopRun] | None = None
     loop_rounds: int = 0
     loops_due: list[int] | None = None  # their bodies have settled
@@ -240,6 +253,8 @@ class RunState(Struct):
     dead_letter: bool = False
 
     effect_facts: list[EffectFact] = field(default_factory=list)  # in the order that they settled
+    undeclared: dict[str, int] | None = None  # in a child: the last visit at which a node without an undo ran
+    committed: bool = False  # it, or a run below it, kept something for good
     unwind: Unwind | None = None
 
     def scope(self) -> Scope:
@@ -247,7 +262,7 @@ class RunState(Struct):
 
     def can_start(self) -> bool:
         """A node is ready and `maxParallel` lets it start. An open gate holds no place."""
-        if not self.ready:
+        if not self.ready or self.awaits_source:
             return False
         most = self.program.plan.max_parallel
         return most is None or self.running - (len(self.gates.open) if self.gates else 0) < most

@@ -4,6 +4,7 @@ from typing import Final
 
 from flowkeel.model.errors import Failure, FlowkeelError
 from flowkeel.model.masking import MASK, Secrets
+from flowkeel.model.plan import DEFAULT_RETRY
 from flowkeel.model.values import JsonObject, admit, decode
 from flowkeel.scheduler.core import inputs, outcomes
 from flowkeel.scheduler.core import vocabulary as words
@@ -151,6 +152,9 @@ def interrupted(step: Step, command: TaskInterrupted, delivery: Delivery) -> Non
 
 def _attempt_failed(step: Step, execution: Execution, failure: Failure, effect: str) -> None:
     retry = execution.vertex.node.retry
+    # Only a node's own word that it had no effect makes a repeat safe unasked.
+    if retry is None and effect == RELEASED and not step.state.program.is_format_1:
+        retry = DEFAULT_RETRY
     may_retry = failure.retryable and not (execution.chunks or execution.halted or step.state.ended_by)
     if retry is None or not may_retry or execution.failures + 1 >= retry.max_attempts:
         _give_up(step, execution, failure, effect)

@@ -6,9 +6,10 @@ record that then starts or skips it takes it off again.
 
 from collections.abc import Collection
 from heapq import heappop, heappush
-from typing import Final
 
-from flowkeel.scheduler.core.program import FAILURE_ROUTES, READ, REQUIRED_READ, Link, Loop, Vertex
+from flowkeel.scheduler.core import edges
+from flowkeel.scheduler.core.edges import LIVE, fires, has_settled, outcome
+from flowkeel.scheduler.core.program import READ, REQUIRED_READ, Link, Loop, Vertex
 from flowkeel.scheduler.core.state import (
     COMPLETED,
     DOOMED,
@@ -19,13 +20,13 @@ from flowkeel.scheduler.core.state import (
     SETTLED,
     SKIPPED,
     UNSTARTED,
+    Failing,
     LoopRun,
     NodeRun,
     RunState,
 )
 
-LIVE: Final = "live"
-DEAD: Final = "dead"
+__all__ = ["fires", "has_settled"]
 
 
 def open_graph(state: RunState) -> None:
@@ -43,30 +44,6 @@ def fresh_loop(loop: Loop) -> LoopRun:
     return LoopRun(len(loop.nodes) + len(loop.inner))
 
 
-def outcome(link: Link, source: NodeRun) -> str:
-    """LIVE, FAILED or DEAD, for an edge whose source has settled."""
-    if source.status == COMPLETED:
-        return DEAD if source.dead_links and link.number in source.dead_links else LIVE
-    if source.status == FAILED:
-        return FAILED
-    return LIVE if link.survives_skip and link.closes is None else DEAD
-
-
-def fires(link: Link, source: NodeRun) -> bool:
-    """Whether a settled edge speaks for its target: it is live, or it routes a failure."""
-    if link.rule != "any_failed":
-        return outcome(link, source) == LIVE
-    if source.status != FAILED or source.streamed:
-        return False
-    return not (source.dead_links and link.number in source.dead_links)
-
-
-def has_settled(state: RunState, link: Link) -> bool:
-    if state.nodes[link.source].status not in SETTLED:
-        return False
-    return link.held_by is None or (state.loops is not None and state.loops[link.held_by].ended)
-
-
 def start(state: RunState, run: NodeRun) -> None:
     run.status = RUNNING
     state.running += 1
@@ -79,6 +56,8 @@ def start(state: RunState, run: NodeRun) -> None:
 def skip(state: RunState, vertex: Vertex, run: NodeRun) -> None:
     if run.status == READY:
         state.charged -= 1
+    if state.failed and run.status != PENDING:
+        run.blocked_by = edges.failures_passed_on(state, vertex)
     run.status = SKIPPED
     _tidy(state, state.ready, READY)
     _tidy(state, state.doomed, DOOMED)
@@ -90,6 +69,9 @@ def skip(state: RunState, vertex: Vertex, run: NodeRun) -> None:
 def settle(state: RunState, vertex: Vertex, run: NodeRun) -> None:
     """Pass on the outcome that `run.status` now holds."""
     state.unsettled -= 1
+    if state.failing is not None:
+        state.failing.awaited.discard(vertex.index)
+        _fail_if_routed(state, state.failing)
     for link in vertex.links:
         if link.held_by is None and link.closes is None:
             deliver(state, link)
@@ -118,9 +100,12 @@ def _count(link: Link, source: NodeRun, target: NodeRun) -> None:
         target.open_reads -= 1
         if rule == REQUIRED_READ and source.status != COMPLETED:
             target.lost_read = link.source
+    elif link.rejoins:
+        target.open_edges -= 1
+        target.live_edges += fires(link, source)
     elif rule == "any_failed":
         target.open_error_edges -= 1
-        target.error_routed |= fires(link, source)
+        target.let_in |= fires(link, source)
     else:
         target.open_edges -= 1
         settled_as = outcome(link, source)
@@ -131,9 +116,14 @@ def _count(link: Link, source: NodeRun, target: NodeRun) -> None:
 
 
 def _review(state: RunState, vertex: Vertex, run: NodeRun) -> None:
-    allowed = run.error_routed or _rule_allows(vertex, run)
-    if run.lost_read is not None or (allowed is False and not run.open_error_edges):
+    allowed = run.let_in or edges.allow(state, vertex, run)
+    run.let_in = allowed is True
+    if allowed is False and not run.open_error_edges:
         _doom(state, vertex, run)
+    elif run.lost_read is not None:
+        # Until its edges settle it holds back the joins below it, which a failure may yet block.
+        if allowed or state.program.is_format_1:
+            _doom(state, vertex, run)
     elif allowed and not run.open_reads:
         if vertex.node.disabled:
             _doom(state, vertex, run)
@@ -141,21 +131,6 @@ def _review(state: RunState, vertex: Vertex, run: NodeRun) -> None:
             run.status = READY
             state.charged += 1
             heappush(state.ready, vertex.index)
-
-
-def _rule_allows(vertex: Vertex, run: NodeRun) -> bool | None:
-    """The verdict of a node's ordinary edges, or None while it is open."""
-    rule = vertex.rule
-    if not rule:
-        return not vertex.error_edge_count
-    if rule == "any_success":
-        if run.live_edges:
-            return True
-    elif run.failed_edges and rule != "all_complete":
-        return False
-    if run.open_edges:
-        return None
-    return run.live_edges > 0 or rule in ("none_failed", "all_complete")
 
 
 def _doom(state: RunState, vertex: Vertex, run: NodeRun) -> None:
@@ -171,9 +146,11 @@ def _tidy(state: RunState, heap: list[int], status: str) -> None:
 def find_routes(state: RunState, vertex: Vertex, run: NodeRun) -> None:
     """Count the nodes that may still handle a node's failure."""
     run.open_routes = 0
-    for link in () if run.streamed else vertex.links:
-        if link.rule not in FAILURE_ROUTES or (link.rule == "any_failed" and not fires(link, run)):
-            continue
+    routes = [link for link in vertex.links if edges.routes_failure(link, run)]
+    if last := [link.target for link in routes if link.edge and link.edge.then == "fail"]:
+        _fail_after(state, vertex.index, last)
+        return
+    for link in routes:
         target = state.nodes[link.target]
         if link.closes is not None:
             run.open_routes += link.rule == "any_failed"
@@ -186,6 +163,25 @@ def find_routes(state: RunState, vertex: Vertex, run: NodeRun) -> None:
     _judge(state, vertex.index, run)
 
 
+def _fail_after(state: RunState, index: int, route: list[int]) -> None:
+    failing = state.failing = state.failing or Failing([], set())
+    failing.failures.append(index)
+    seen = set(route)
+    for at in route:
+        if state.nodes[at].status not in SETTLED:
+            failing.awaited.add(at)
+        for link in state.program.vertices[at].links:
+            if link.edge is not None and link.closes is None and link.target not in seen:
+                seen.add(link.target)
+                route.append(link.target)
+    _fail_if_routed(state, failing)
+
+
+def _fail_if_routed(state: RunState, failing: Failing) -> None:
+    if not failing.awaited and state.unhandled is None:
+        state.unhandled = failing.failures[0]
+
+
 def lose_route(state: RunState, index: int) -> None:
     run = state.nodes[index]
     run.open_routes -= 1
@@ -194,12 +190,17 @@ def lose_route(state: RunState, index: int) -> None:
 
 def _judge(state: RunState, index: int, run: NodeRun) -> None:
     if not run.open_routes and not run.handled and state.unhandled is None:
-        state.unhandled = index
+        # If an alert fails too, the run still fails for what it was an alert about.
+        state.unhandled = state.failing.failures[0] if state.failing else index
 
 
 def reopen(state: RunState, indexes: Collection[int], next_visit: bool) -> None:
     """Make nodes undecided again, and count once more the links into them that stay settled."""
     vertices = state.program.vertices
+    if state.failing is not None:
+        reopened = set(indexes)
+        failures = [index for index in state.failing.failures if index not in reopened]
+        state.failing = Failing(failures, state.failing.awaited) if failures else None
     for index in indexes:
         vertex, old = vertices[index], state.nodes[index]
         state.unsettled += old.status not in UNSTARTED and old.status != RUNNING
