@@ -51,6 +51,10 @@ class Pair:
     def send(self, address, key, request, reply):
         self.loop.call_later(0.002, lambda: self.replicas[address].router.take_relayed(key, request, reply))
 
+    async def probes(self, address, replica_id):
+        while True:
+            yield None
+
     def keep(self, addresses):
         pass
 

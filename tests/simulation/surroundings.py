@@ -190,6 +190,10 @@ class Peers:
 
         link.to_server(arrive)
 
+    async def probes(self, address, replica_id):
+        while True:
+            yield None if address in self._rig.listening else "nothing listens there"
+
     def keep(self, addresses):
         for address, (link, _) in self._links.items():
             if address not in addresses:

@@ -82,8 +82,11 @@ class ExchangeRequest(_message.Message):
 
     MESSAGES_FIELD_NUMBER: _builtins.int
     FORMAT_FIELD_NUMBER: _builtins.int
+    PIECE_FIELD_NUMBER: _builtins.int
     format: _builtins.int
     """The sender's stored format. Releases of different formats do not understand each other's messages."""
+    piece: _builtins.bytes
+    """In place of messages: a piece of one that is too large to send whole. The next message is its end."""
     @_builtins.property
     def messages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Each an encoded peer message."""
@@ -93,10 +96,11 @@ class ExchangeRequest(_message.Message):
         *,
         messages: _abc.Iterable[_builtins.bytes] | None = ...,
         format: _builtins.int = ...,
+        piece: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "messages", b"messages"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "messages", b"messages", "piece", b"piece"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -109,6 +113,12 @@ class ExchangeResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     MESSAGES_FIELD_NUMBER: _builtins.int
+    PIECE_FIELD_NUMBER: _builtins.int
+    REPLICA_ID_FIELD_NUMBER: _builtins.int
+    piece: _builtins.bytes
+    """As in the request."""
+    replica_id: _builtins.str
+    """Who answers. Only in the first response, which holds nothing else."""
     @_builtins.property
     def messages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Each an encoded peer message."""
@@ -117,10 +127,12 @@ class ExchangeResponse(_message.Message):
         self,
         *,
         messages: _abc.Iterable[_builtins.bytes] | None = ...,
+        piece: _builtins.bytes = ...,
+        replica_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["messages", b"messages"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["messages", b"messages", "piece", b"piece", "replica_id", b"replica_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -71,6 +71,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Only {{ $value }} of the 32 partitions have a scheduler. The others' runs stand still."
+      - alert: FlowkeelSchedulersCutOff
+        expr: flowkeel_peers_unreachable > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach another scheduler, so one is left out. Its log has the cause."
       - alert: FlowkeelCommitStalled
         expr: flowkeel_commit_pending_seconds > 10
         for: 1m

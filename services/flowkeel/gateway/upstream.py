@@ -12,6 +12,7 @@ from flowkeel.sdk._connection import Stubs
 from flowkeel.serving.auth import PRINCIPAL_HEADER, TENANT_HEADER
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.channels import Endpoint, Metadata
+from flowkeel.wire.moving import connect
 
 # gRPC refuses headers past 8 KiB in all, and not always with a clear status.
 _HEADER_VALUE: Final = re.compile(r"[ -~]{1,3072}")
@@ -24,7 +25,7 @@ class Upstream(Stubs):
     """Stubs: `runs`, `workflows`, `compensation`, `schedules` and `keys`. Pass `metadata=` to each call."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        super().__init__(endpoint.open())
+        super().__init__(connect(endpoint))
         self.batches = Batches(self)
         self.leaving = False  # no longer ready, but still serving
         self.stopping = False  # requests that are still open are being ended

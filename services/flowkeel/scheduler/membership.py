@@ -9,9 +9,11 @@ from typing import Final, Protocol
 import structlog
 
 from flowkeel.model.ids import PARTITIONS
+from flowkeel.scheduler.router import Router
 from flowkeel.scheduler.settings import SchedulerSettings
 from flowkeel.store.errors import StoreUnavailable
-from flowkeel.store.rows import Cluster, Lease, Owner
+from flowkeel.store.leases import Cluster
+from flowkeel.store.rows import Lease, Owner
 from flowkeel.store.store import Store
 
 _HURRIED_S: Final = 0.05
@@ -20,6 +22,8 @@ log = structlog.get_logger()
 
 
 class Holder(Protocol):
+    router: Router
+
     def adopt(self, leases: list[Lease]) -> None: ...
 
     def lose(self, partitions: set[int]) -> None: ...
@@ -60,6 +64,7 @@ class Membership:
         self.lease_ends_at = 0.0
 
     async def join(self) -> None:
+        self._holder.router.reach.join(self.replica_id, self._settings.lease_ms / 1000)
         await self._leases.join(self.replica_id, self._address, self._settings.lease_ms)
         await self._renew()
 
@@ -103,7 +108,10 @@ class Membership:
         asked_at = asyncio.get_running_loop().time()
         lease_ms = self._settings.lease_ms
         busy = set(self._handing_over)
-        cluster = await self._leases.heartbeat(self.replica_id, self._address, lease_ms, self._leaving)
+        reach = self._holder.router.reach
+        wants_none, report = (True, "") if self._leaving else (reach.left_out, reach.report())
+        cluster = await self._leases.heartbeat(self.replica_id, self._address, lease_ms, wants_none, report)
+        reach.follow(cluster.members)
         mine = {
             key: owner.epoch for key, owner in cluster.owners.items() if owner.replica_id == self.replica_id
         }

@@ -1,11 +1,12 @@
 """Gets a request to the replica that holds its partition, however often that changes on the way."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from typing import Any, Final, Protocol
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import partition_of
+from flowkeel.scheduler.reach import Reach
 from flowkeel.scheduler.requests import Begin, Offer, Redo, Reply, Request, Tell
 from flowkeel.store.rows import Owner
 
@@ -21,8 +22,15 @@ class Peers(Protocol):
     def send(self, address: str, key: str, request: Request, reply: Reply) -> None:
         """Calls `reply` once: with `Redo.MAYBE_TAKEN` if the link breaks."""
 
+    def probes(self, address: str, replica_id: str) -> AsyncGenerator[str | None, None]:
+        """Each step tries to reach that replica, and yields why it could not, or None."""
+
     def keep(self, addresses: set[str]) -> None:
         """Close the links to all others."""
+
+
+class LeftOut(FlowkeelError):
+    """This replica cannot reach the owner, and another one can."""
 
 
 class Call:
@@ -70,6 +78,7 @@ class Call:
 class Router:
     def __init__(self, peers: Peers, handler: Handler, look_again: Callable[[], None]) -> None:
         self._peers = peers
+        self.reach = Reach(peers.probes)
         self._handler = handler
         self._look_again = look_again
         self.open: set[int] = set()  # the partitions whose requests this replica takes
@@ -127,6 +136,11 @@ class Router:
     def owner_elsewhere(self, partition: int) -> Owner | None:
         return self._others.get(partition)
 
+    def waits_for_peer(self, run_id: str, tenant: str) -> str | None:
+        """Why the run's owner is cut off from its tenant's task queues or from this replica, if it is."""
+        owner, home = self._holder_of(run_id), self._holder_of(tenant)
+        return self.reach.fault_between(owner, home) or self.reach.fault_between(self.reach.own_id, owner)
+
     def follow(self, others: dict[int, Owner]) -> None:
         """A frozen owner never breaks its link, so calls are taken back from one that was deposed."""
         earlier, self._others = self._others, others
@@ -160,19 +174,30 @@ class Router:
         for call in waiting:
             if call.gives_up_at is None:
                 call.gives_up_at = now + PATIENCE_S
-            if not call.patient and (self.closed or now > call.gives_up_at):
-                call(
-                    FlowkeelError("service_unavailable", "no scheduler holds the run now", retry_after_ms=100)
-                )
+            if not call.patient and (refusal := self._refusal(call, self.closed or now > call.gives_up_at)):
+                call(refusal)
             elif call.reply and not self.closed:
                 self._route(call)
-        if self._waiting:
+        if self._waiting and not self.reach.left_out:
             self._look_again()
+
+    def _refusal(self, call: Call, out_of_time: bool) -> FlowkeelError | None:
+        """A replica that is kept waits, since the one that it cannot reach is about to hand over."""
+        reach, holder = self.reach, self._holder_of(call.key)
+        is_hopeless = reach.left_out and reach.is_down(holder)
+        if not (is_hopeless or out_of_time):
+            return None
+        message = reach.fault_between(reach.own_id, holder) or "no scheduler holds the run now"
+        return (LeftOut if is_hopeless else FlowkeelError)("service_unavailable", message, retry_after_ms=100)
+
+    def _holder_of(self, key: str) -> str:
+        owner = self._others.get(partition_of(key))
+        return owner.replica_id if owner else self.reach.own_id
 
     def _route(self, call: Call) -> None:
         if call.partition in self.open:
             self._handler(call.key, call.partition, call.request, call)
-        elif owner := self._others.get(call.partition):
+        elif (owner := self._others.get(call.partition)) and not self.reach.is_down(owner.replica_id):
             self._relay(call, owner.address)
         else:
             self.redo(call, Redo.NOT_TAKEN)

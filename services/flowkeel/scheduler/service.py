@@ -52,7 +52,9 @@ async def hosted(
         for link in (planner, compensation, peers):
             stack.push_async_callback(link.close)
         world = World(store, bus, planner.get_plan, compensation.decide, peers, _now_ms)
-        replica = Replica(os.urandom(8).hex(), world, settings)
+        replica = Replica(f"{_now_ms():012x}{os.urandom(4).hex()}", world, settings)  # ids sort by age
+        reach = replica.router.reach
+        reach.on_left_out_changed = lambda: replica.background.spawn(server.set_ready(not reach.left_out))
         starts, queries = Starts(replica), Queries(replica)
         controls = Controls(replica, starts)
         runs = _Joined(starts, queries, controls, Events(replica), Capabilities(settings))

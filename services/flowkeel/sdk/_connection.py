@@ -23,7 +23,8 @@ from flowkeel.v1 import (
     workflow_pb2_grpc,
 )
 from flowkeel.wire.channels import DEFAULT_ADDRESS, MAX_MESSAGE_BYTES, Endpoint, Tls
-from flowkeel.wire.errors import RETRYABLE_CODES, STATUS_KEY, error_from_rpc
+from flowkeel.wire.errors import RETRYABLE_CODES, error_from_rpc, is_unanswered
+from flowkeel.wire.moving import connect
 
 Request = TypeVar("Request", bound=Message)
 Response = TypeVar("Response")
@@ -36,7 +37,6 @@ _LONGEST_BACKOFF_S: Final = 0.5
 # A wait that stood this long was being served: gRPC gives up on a silent peer sooner.
 _STEADY_S: Final = 30.0
 _HEADER_VALUE: Final = re.compile(r"[ -~]+")
-_NO_ANSWER: Final = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 
 
 def too_large(what: str, size_bytes: int) -> FlowkeelError:
@@ -124,7 +124,7 @@ class Connection:
         for name, value in (("api_key", key), ("tenant", tenant), ("principal", principal)):
             if value and not _HEADER_VALUE.fullmatch(value):
                 raise FlowkeelError("validation_error", f"{name}: expected printable ASCII characters only")
-        self._endpoint = Endpoint(self.address, key or None, tls)
+        self._endpoint = Endpoint(self.address, key or None, tls, may_use_proxy=True)
         identity = (("flowkeel-tenant", tenant), ("flowkeel-principal", principal))
         self.metadata = (*self._endpoint.metadata, *((name, value) for name, value in identity if value))
         self.patience_s = patience_s
@@ -138,7 +138,7 @@ class Connection:
         if self.closed:
             raise closed_error()
         try:
-            return Stubs(self._endpoint.open())
+            return Stubs(connect(self._endpoint))
         except OSError as error:
             message = f"cannot read the TLS file {error.filename}: {error.strerror}"
             raise FlowkeelError("validation_error", message) from None
@@ -171,7 +171,7 @@ class Connection:
                 timeout_s = max(deadline - clock(), 1.0)
                 await stubs.runs.GetCapabilities(run_pb2.GetCapabilitiesRequest(), timeout=timeout_s)
             except grpc.aio.AioRpcError as failed:
-                if failed.code() in _NO_ANSWER and STATUS_KEY not in (failed.trailing_metadata() or ()):
+                if is_unanswered(failed):
                     if clock() >= deadline:
                         return (failed.details() or "").rpartition("last error: ")[2]
                     await asyncio.sleep(0.05)

@@ -33,7 +33,7 @@ async def converse(
             on_response(response)
     except grpc.aio.AioRpcError as failed:
         error = error_from_rpc(failed)
-        # gRPC reports INTERNAL when a write is the first to meet a lost connection.
+        # A fault in serving the stream is no reason to give up all the work that shares it.
         if error.code != "internal_error":
             return error
         return FlowkeelError("service_unavailable", f"the stream broke: {error.message}")

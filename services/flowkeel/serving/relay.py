@@ -11,12 +11,12 @@ from google.protobuf.descriptor import MethodDescriptor
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.serving.auth import Caller
 from flowkeel.wire.channels import Endpoint
-from flowkeel.wire.errors import STATUS_KEY, error_from_rpc
+from flowkeel.wire.errors import error_from_rpc, is_unanswered
+from flowkeel.wire.moving import connect
 
 PATIENCE_S: Final = 5.0
 _RETRY_S: Final = 0.1
 _CALL_TIMEOUT_S: Final = 120.0
-_CONNECTION_LOST: Final = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 log = structlog.get_logger()
 
@@ -27,7 +27,7 @@ class Relay:
     def __init__(self, endpoint: Endpoint, patience_s: float = PATIENCE_S) -> None:
         self._endpoint = endpoint
         self._patience_s = patience_s
-        self._channel = endpoint.open()
+        self._channel = connect(endpoint)
 
     def forwarder(self, method: MethodDescriptor) -> Callable[[bytes, Caller], Awaitable[bytes]]:
         service = method.containing_service
@@ -43,7 +43,7 @@ class Relay:
                 try:
                     return await send(request, metadata=metadata, timeout=_CALL_TIMEOUT_S)
                 except grpc.aio.AioRpcError as failed:
-                    if not _is_away(failed) or clock() >= give_up_at:
+                    if not is_unanswered(failed) or clock() >= give_up_at:
                         raise self._error(service.name, failed) from None
                 await asyncio.sleep(_RETRY_S)
 
@@ -55,7 +55,7 @@ class Relay:
     def _error(self, service: str, failed: grpc.aio.AioRpcError) -> FlowkeelError:
         if failed.code() == grpc.StatusCode.UNAUTHENTICATED:
             cause = "refused this service's token: all services need the same FLOWKEEL_SERVICE_TOKEN"
-        elif _is_away(failed):
+        elif is_unanswered(failed):
             cause = "is not answering"
         else:
             return error_from_rpc(failed)
@@ -63,8 +63,3 @@ class Relay:
         return FlowkeelError(
             "upstream_unavailable", f"{service} at {self._endpoint.address} {cause}", retry_after_ms=1000
         )
-
-
-def _is_away(failed: grpc.aio.AioRpcError) -> bool:
-    """The connection failed, as opposed to the service answering that it cannot help."""
-    return failed.code() in _CONNECTION_LOST and STATUS_KEY not in (failed.trailing_metadata() or ())

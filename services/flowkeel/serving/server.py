@@ -20,7 +20,7 @@ from flowkeel.serving.calls import Calls, Method
 from flowkeel.serving.relay import PATIENCE_S, Relay
 from flowkeel.serving.scopes import REQUIRED
 from flowkeel.serving.tls import ServerTls
-from flowkeel.wire.channels import BOTH_ENDS, KEEPALIVE_MS, Endpoint
+from flowkeel.wire.channels import BOTH_ENDS, PATIENT_PING_MS, PING_EVERY_MS, Endpoint, pings
 
 LIVENESS: Final = "liveness"  # the health service name that stays SERVING for as long as the process answers
 
@@ -28,8 +28,10 @@ _LAST_WORDS_S: Final = 0.5
 _OPTIONS: Final = (
     ("grpc.so_reuseport", 0),
     *BOTH_ENDS,
+    *pings(PATIENT_PING_MS, PATIENT_PING_MS),  # a worker that is paused briefly keeps its tasks
     ("grpc.keepalive_permit_without_calls", 1),
-    ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MS // 2),
+    ("grpc.http2.min_ping_interval_without_data_ms", PING_EVERY_MS // 5),
+    ("grpc.http2.max_ping_strikes", 0),  # pings that a slow link has bunched up are no abuse
     # Past these, gRPC cancels calls that Python has not yet picked up. Its default is 1,000.
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 30_000),

@@ -34,6 +34,9 @@ _PLAIN_CODE: Final = {grpc_code: codes[0] for grpc_code, codes in _CODES.items()
     grpc.StatusCode.RESOURCE_EXHAUSTED: "payload_too_large",  # gRPC's own means an oversized message
     grpc.StatusCode.CANCELLED: "service_unavailable",
     grpc.StatusCode.DEADLINE_EXCEEDED: "service_unavailable",
+    # Flowkeel's own faults come with a status. Without one, these are a stream that a proxy reset.
+    grpc.StatusCode.INTERNAL: "service_unavailable",
+    grpc.StatusCode.UNKNOWN: "service_unavailable",
 }
 
 
@@ -126,6 +129,12 @@ def _status(message: common_pb2.Error) -> status_pb2.Status:
         retry.retry_delay.FromMilliseconds(message.retry_after_ms)
         status.details.add().Pack(retry)
     return status
+
+
+def is_unanswered(failed: grpc.aio.AioRpcError) -> bool:
+    """The connection failed, as opposed to the service answering that it cannot help."""
+    is_plain = STATUS_KEY not in (failed.trailing_metadata() or ())
+    return is_plain and _PLAIN_CODE.get(failed.code()) == "service_unavailable"
 
 
 def error_from_rpc(failed: grpc.aio.AioRpcError) -> FlowkeelError:

@@ -12,6 +12,7 @@ from flowkeel.serving.relay import Relay
 from flowkeel.store.migrations import FORMAT_VERSION
 from flowkeel.v1 import internal_pb2, internal_pb2_grpc, workflow_pb2
 from flowkeel.wire.channels import Endpoint
+from flowkeel.wire.moving import connect
 
 _WORKFLOW_SERVICE: Final = workflow_pb2.DESCRIPTOR.services_by_name["WorkflowService"]
 _DECISION_TIMEOUT_S: Final = 10.0
@@ -42,7 +43,7 @@ class CompensationLink:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._channel = endpoint.open()
+        self._channel = connect(endpoint)
         self._stream: (
             grpc.aio.StreamStreamCall[internal_pb2.DecideRequest, internal_pb2.DecideResponse] | None
         )

@@ -1,37 +1,45 @@
 """Relaying between replicas: one batched stream to each, carrying requests out and answers back."""
 
-import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any, Final
 
 import grpc
 import msgspec
+import structlog
 from msgspec import Struct
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.values import encode, exact_number
 from flowkeel.scheduler.api.streams import BROKEN, reading
 from flowkeel.scheduler.background import Background
+from flowkeel.scheduler.reach import PROBE_TIMEOUT_S
 from flowkeel.scheduler.requests import Progress, Redo, Reply, Request
 from flowkeel.scheduler.router import Router
 from flowkeel.serving.auth import Caller
 from flowkeel.store.migrations import FORMAT_VERSION, require_same_format
 from flowkeel.v1 import common_pb2, internal_pb2, internal_pb2_grpc
-from flowkeel.wire.channels import MAX_MESSAGE_BYTES, Endpoint
-from flowkeel.wire.errors import error_message, error_of
-from flowkeel.wire.outbox import Outbox
+from flowkeel.wire.channels import Endpoint
+from flowkeel.wire.errors import error_from_rpc, error_message, error_of
+from flowkeel.wire.moving import connect
+from flowkeel.wire.outbox import BATCH_BYTES, Outbox
+
+log = structlog.get_logger()
 
 
-class _Ask(Struct, array_like=True, gc=False):
+class _Numbered(Struct, array_like=True, gc=False):
     id: int
+
+
+class _Ask(_Numbered):
     key: str
     request: Request
 
 
-class _Answer(Struct, array_like=True, gc=False):
-    id: int
+class _Answer(_Numbered):
     value: Any = None
     progress: Progress | None = None
     error: bytes | None = None
@@ -40,7 +48,7 @@ class _Answer(Struct, array_like=True, gc=False):
 
 _decode_ask: Final = msgspec.json.Decoder(_Ask, float_hook=exact_number).decode
 _decode_answer: Final = msgspec.json.Decoder(_Answer, float_hook=exact_number).decode
-_LARGEST_ASK_BYTES: Final = MAX_MESSAGE_BYTES - 1024
+_decode_numbered: Final = msgspec.json.Decoder(_Numbered).decode
 
 
 def encode_answer(number: int, outcome: Any) -> bytes:
@@ -52,10 +60,46 @@ def encode_answer(number: int, outcome: Any) -> bytes:
 
 
 def decode_answer(data: bytes) -> tuple[int, Any]:
-    answer = _decode_answer(data)
+    try:
+        answer = _decode_answer(data)
+    except msgspec.ValidationError as error:
+        return _unreadable(data, error)
     if answer.error is not None:
         return answer.id, error_of(common_pb2.Error.FromString(answer.error))
     return answer.id, answer.progress or answer.redo or answer.value
+
+
+def _unreadable(data: bytes, error: Exception) -> tuple[int, FlowkeelError]:
+    """It fails alone. Were it to break the stream, it would be sent again and break the next."""
+    log.error("a message from another scheduler cannot be read", cause=str(error))
+    message = "one scheduler could not read another's message; its log has the cause"
+    return _decode_numbered(data).id, FlowkeelError("internal_error", message)
+
+
+def _frames(messages: list[bytes]) -> Iterator[dict[str, Any]]:
+    """The fields of each gRPC message for one batch, where a large message is always alone."""
+    first = messages[0]
+    pieces = range(0, len(first) - BATCH_BYTES, BATCH_BYTES)
+    for start in pieces:
+        yield {"piece": first[start : start + BATCH_BYTES]}
+    yield {"messages": [first[len(pieces) * BATCH_BYTES :]] if pieces else messages}
+
+
+class _Joiner:
+    """Undoes `_frames`, for one direction of one stream."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+
+    def messages(
+        self, frame: internal_pb2.ExchangeRequest | internal_pb2.ExchangeResponse
+    ) -> Sequence[bytes]:
+        if piece := frame.piece:
+            self._pieces.append(piece)
+        elif self._pieces:
+            pieces, self._pieces = self._pieces, []
+            return [b"".join((*pieces, *frame.messages))]
+        return frame.messages
 
 
 class PeerService:
@@ -72,15 +116,22 @@ class PeerService:
             outbox.put(data, len(data))
 
         async def read() -> None:
+            joiner = _Joiner()
             async for request in requests:
                 require_same_format(request.format)
-                for ask in map(_decode_ask, request.messages):
-                    self._router.take_relayed(ask.key, ask.request, partial(answer, ask.id))
+                for data in joiner.messages(request):
+                    try:
+                        ask = _decode_ask(data)
+                    except msgspec.ValidationError as error:
+                        answer(*_unreadable(data, error))
+                    else:
+                        self._router.take_relayed(ask.key, ask.request, partial(answer, ask.id))
 
-        yield internal_pb2.ExchangeResponse()
+        yield internal_pb2.ExchangeResponse(replica_id=self._router.reach.own_id)
         async with reading(read(), outbox.close):
             while messages := await outbox.take():
-                yield internal_pb2.ExchangeResponse(messages=messages)
+                for fields in _frames(messages):
+                    yield internal_pb2.ExchangeResponse(**fields)
 
 
 class _Link:
@@ -102,22 +153,33 @@ class PeerLinks:
 
     def channel(self, address: str) -> grpc.aio.Channel:
         if address not in self._channels:
-            self._channels[address] = Endpoint(address, self._own.token, self._own.tls).open()
+            self._channels[address] = connect(replace(self._own, address=address))
         return self._channels[address]
 
     def send(self, address: str, key: str, request: Request, reply: Reply) -> None:
         number = next(self._numbers)
         data = encode(_Ask(number, key, request))
-        if len(data) > _LARGEST_ASK_BYTES:
-            message = f"the request is {len(data)} bytes, and replicas relay at most {_LARGEST_ASK_BYTES}"
-            asyncio.get_running_loop().call_soon(reply, FlowkeelError("payload_too_large", message))
-            return
         link = self._links.get(address)
         if link is None:
             link = self._links[address] = _Link()
             self._background.spawn(self._carry(address, self.channel(address), link))
         link.pending[number] = reply
         link.outbox.put(data, len(data))
+
+    async def probes(self, address: str, replica_id: str) -> AsyncGenerator[str | None, None]:
+        """On a connection of their own, so that they never wait behind a large message."""
+        async with replace(self._own, address=address).open() as channel:
+            exchange = internal_pb2_grpc.PeerServiceStub(channel).Exchange
+            while True:
+                call = exchange(metadata=self._own.metadata, timeout=PROBE_TIMEOUT_S)
+                with suppress(*BROKEN):  # reading gives the cause
+                    await call.done_writing()
+                try:
+                    answered_by = [response.replica_id async for response in call]
+                except grpc.aio.AioRpcError as failed:
+                    yield error_from_rpc(failed).message
+                else:
+                    yield None if answered_by == [replica_id] else "another scheduler answers at its address"
 
     def keep(self, addresses: set[str]) -> None:
         for address in self._channels.keys() - addresses:
@@ -134,14 +196,16 @@ class PeerLinks:
 
             async def write() -> None:
                 while messages := await link.outbox.take():
-                    await stream.write(internal_pb2.ExchangeRequest(messages=messages, format=FORMAT_VERSION))
+                    for fields in _frames(messages):
+                        await stream.write(internal_pb2.ExchangeRequest(format=FORMAT_VERSION, **fields))
 
             # Nothing is sent before the other's greeting, so a failure up to here took nothing.
             await stream.read()
             link.connected = True
+            joiner = _Joiner()
             async with reading(write(), lambda: None):
                 while isinstance(response := await stream.read(), internal_pb2.ExchangeResponse):
-                    for number, outcome in map(decode_answer, response.messages):
+                    for number, outcome in map(decode_answer, joiner.messages(response)):
                         link.pending.pop(number)(outcome)
         except BROKEN:
             pass

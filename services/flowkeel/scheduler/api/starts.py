@@ -14,6 +14,7 @@ from flowkeel.scheduler.core.commands import Start
 from flowkeel.scheduler.occupancy import overloaded
 from flowkeel.scheduler.replica import Replica
 from flowkeel.scheduler.requests import AwaitEnd, Begin, Progress
+from flowkeel.scheduler.router import LeftOut
 from flowkeel.serving.auth import Caller
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import RUN_STATUS
@@ -116,6 +117,8 @@ class Starts:
                 while not (all_read and not unanswered) and (answers := await outbox.take()):
                     unanswered -= len(answers)
                     yield _batch_response(answers)
+                    if self._router.reach.left_out:
+                        _end_if_left_out(answers)
         finally:
             asker.gone = True
 
@@ -198,6 +201,13 @@ def _fill_created(response: run_pb2.CreateRunResponse, run_id: str, progress: Pr
         response.already_existed = True
     if progress.result is not None:
         response.result.MergeFromString(progress.result)
+
+
+def _end_if_left_out(answers: list[tuple[int, bool, str, Any]]) -> None:
+    """The caller would try again on this same stream, while a new one can reach another replica."""
+    for *_, outcome in answers:
+        if isinstance(outcome, LeftOut):
+            raise outcome
 
 
 def _batch_response(answers: list[tuple[int, bool, str, Any]]) -> run_pb2.BatchResponse:

@@ -29,6 +29,9 @@ def _health(replica: Replica) -> Iterator[Metric]:
     engine = replica.engine
     since = engine.journal.writing_since
     yield reading("partitions", "Partitions that this replica serves.", len(replica.router.open))
+    reach = replica.router.reach
+    yield reading("peers_unreachable", "Live schedulers that this one cannot reach.", len(reach.unreachable))
+    yield reading("left_out", "1 while this replica holds no partitions for that reason.", reach.left_out)
     yield reading("live_runs", "Runs in memory.", replica.occupancy.total_runs)
     yield reading("live_runs_limit", "The value of --max-live-runs.", replica.settings.max_live_runs)
     yield reading(
