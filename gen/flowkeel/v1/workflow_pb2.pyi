@@ -429,7 +429,9 @@ class DeclareNodeTypesRequest(_message.Message):
     NODE_TYPES_JSON_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def node_types_json(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Each `{"typeId", "description"?, "parameters"?, "acceptsAny"?, "throttle"?}`."""
+        """Each `{"typeId", "description"?, "parameters"?, "acceptsAny"?, "outputs"?, "sensitiveOutputs"?,
+        "throttle"?}`.
+        """
 
     def __init__(
         self,

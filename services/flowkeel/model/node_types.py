@@ -43,3 +43,4 @@ class NodeType(Struct, frozen=True, omit_defaults=True, rename="camel", forbid_u
     accepts_any: bool = False  # undeclared inputs and config reach the node unchecked
     throttle: Throttle | None = None
     outputs: dict[str, Any] | bool = True  # the JSON Schema of a task's result
+    sensitive_outputs: tuple[str, ...] = ()  # the ports that a node must mark in `outputSensitivity`

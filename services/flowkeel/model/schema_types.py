@@ -5,8 +5,9 @@ from functools import cached_property, partial
 from typing import Final
 from urllib.parse import unquote
 
+from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.lookups import child_of
-from flowkeel.model.schemas import type_of
+from flowkeel.model.schemas import compile_schema, type_of
 from flowkeel.model.value_types import ANY, BY_KIND, MAX_DEPTH, NOTHING, Form, Type, object_of, union
 from flowkeel.model.values import Json, JsonObject
 
@@ -27,7 +28,7 @@ _MORE_MEMBERS: Final = frozenset(
 
 def type_from(schema: Json) -> Type:
     """The type of the values that `schema` admits."""
-    return _Reader(schema).read(schema, closed=False)
+    return _whole(schema, closed=False)
 
 
 def outputs_from(schema: Json) -> Type:
@@ -35,9 +36,17 @@ def outputs_from(schema: Json) -> Type:
 
     The engine puts a result that is no object on the port `output`.
     """
-    result = _Reader(schema).read(schema, closed=True)
+    result = _whole(schema, closed=True)
     others = Type(*(form for form in result.forms if form.kind != "object"))
     return union([result.only("object"), object_of({"output": others}, ["output"]) if others else NOTHING])
+
+
+def _whole(schema: Json, closed: bool) -> Type:
+    try:
+        compile_schema(schema)
+    except FlowkeelError:  # which is reported where the schema is declared
+        return ANY
+    return _Reader(schema).read(schema, closed)
 
 
 class _Unread(Type):

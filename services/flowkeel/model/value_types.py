@@ -42,7 +42,7 @@ class Type:
 
     def children(self) -> "Type":
         """Any member or element."""
-        return union(part for form in self.forms for part in (*form.parts.values(), form.rest))
+        return union(form.children for form in self.forms)
 
     def names(self) -> list[str]:
         return list(
@@ -53,7 +53,7 @@ class Type:
 NOTHING: Final = Type()
 
 
-class Form(Struct, eq=False):
+class Form(Struct, eq=False, dict=True):
     """One kind of value, named as in JSON Schema. An array's `parts` are named by position."""
 
     kind: str
@@ -64,6 +64,10 @@ class Form(Struct, eq=False):
     is_constant: bool = False  # `values` is what a definition happens to say, and no declaration
     is_declared: bool = True  # false for a number that may be meant as an integer or as a decimal
     encoding: str | None = None  # the schema's `format` or `contentEncoding`
+
+    @cached_property
+    def children(self) -> Type:
+        return union([*self.parts.values(), self.rest])
 
     def child(self, step: str | int) -> Type:
         name = str(step)
@@ -120,7 +124,8 @@ def constant(value: Json) -> Type:
         return object_of({name: constant(member) for name, member in value.items()}, value)
     if isinstance(value, list):
         return tuple_of(map(constant, value))
-    return Type(Form(type_of(value), values=(value,), is_constant=True))
+    kind = type_of(value)
+    return Type(Form(kind, values=(value,), is_constant=True)) if kind in BY_KIND else ANY
 
 
 class Clash(NamedTuple):
@@ -135,25 +140,23 @@ class Comparer:
     """Remembers each pair, so that types which are shared or recursive are compared once."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[Type, Type], Clash | None] = {}
+        self._known: dict[tuple[Form, Form], Clash | None] = {}
 
     def clash(self, wanted: Type, found: Type, depth: int = 0) -> Clash | None:
         """None if a value can have both types. It is not enough that both allow an empty list or object."""
         if wanted is ANY or found is ANY or not found or depth > MAX_DEPTH:
             return None
-        if (wanted, found) not in self._known:
-            self._known[wanted, found] = None
-            self._known[wanted, found] = self._compare(wanted, found, depth)
-        return self._known[wanted, found]
-
-    def _compare(self, wanted: Type, found: Type, depth: int) -> Clash | None:
         inner = None
         for left in wanted.forms:
             for right in found.forms:
-                if _may_be_equal(left, right):
-                    if (clash := self._compare_parts(left, right, depth + 1)) is None:
-                        return None
-                    inner = inner or clash
+                if (left, right) not in self._known:
+                    if not _may_be_equal(left, right):
+                        continue
+                    self._known[left, right] = None
+                    self._known[left, right] = self._compare_parts(left, right, depth + 1)
+                if self._known[left, right] is None:
+                    return None
+                inner = inner or self._known[left, right]
         return inner or Clash((), wanted, found)
 
     def _compare_parts(self, wanted: Form, found: Form, depth: int) -> Clash | None:

@@ -44,8 +44,7 @@ def compile_documents(
         batch.add_children(registered)
     workflow_ids = None if registered is None else {*registered, *batch.by_id}
     linker = Linker(batch.by_id, catalogue.node_types if catalogue else None, workflow_ids)
-    for draft in batch.drafts:
-        linker.link(draft)
+    linker.link(batch.drafts)
     issues = [issue for source in batch.sources for issue in source.issues()]
     deferred = [
         Issue("deferred", path_text(place), message, document=source.name or None)

@@ -1,14 +1,17 @@
 """Checks a draft against what it calls: node types, compensators and child workflows."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from flowkeel.model import core_types
 from flowkeel.model.node_types import NodeType
 from flowkeel.planner.catalogue import is_reserved
 from flowkeel.planner.draft import Draft
+from flowkeel.planner.ignored import check_ignored
 from flowkeel.planner.parameters import ParameterChecker
 from flowkeel.planner.report import Report, quoted
 from flowkeel.planner.taint import check_secrets
+from flowkeel.planner.type_checks import TypeChecker
+from flowkeel.planner.undo_choices import UndoChoices
 from flowkeel.planner.uses import Call
 
 
@@ -27,8 +30,14 @@ class Linker:
         self._type_ids = {*self._node_types, *core_types.CORE_TYPES}
         self._workflow_ids = workflow_ids
         self._checkers: dict[str, ParameterChecker] = {}
+        self._undo_choices = UndoChoices(drafts)
 
-    def link(self, draft: Draft) -> None:
+    def link(self, drafts: Sequence[Draft]) -> None:
+        for draft in drafts:
+            self._link(draft)
+        TypeChecker(self._drafts, self._node_types).check(drafts)
+
+    def _link(self, draft: Draft) -> None:
         for call in draft.calls:
             if draft.report.full:
                 return
@@ -37,6 +46,8 @@ class Linker:
             elif call.workflow_id:
                 self._check_child(call, call.workflow_id, draft.report)
         check_secrets(draft, self._drafts, self._node_types)
+        check_ignored(draft, self._node_types)
+        self._undo_choices.check(draft)
 
     def _check_typed(self, call: Call, type_id: str, draft: Draft) -> None:
         report = draft.report

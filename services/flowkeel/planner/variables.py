@@ -16,7 +16,9 @@ def variables_of(written: list[shapes.Variable], report: Report) -> dict[str, Va
     variables = {}
     for name, number in report.unique([each.name for each in written], "variables", "name").items():
         each = written[number]
-        variables[name] = Variable(name, each.type, each.required, each.default_value, each.sensitive)
+        variables[name] = Variable(
+            name, each.type, each.required, each.default_value, each.sensitive, each.format
+        )
         if each.default_value is not UNSET:
             check_type(variables[name], each.default_value, ("variables", number, "defaultValue"), report)
     return variables
@@ -51,3 +53,6 @@ def check_type(variable: Variable, value: Json, place: Place, report: Report) ->
         hint = "put it in quotes" if variable.type == "string" else None
         for violation in compile_schema({"type": variable.type}).violations(value):
             report.add("invalid_field", place, violation.message, hint)
+    if variable.format:
+        for violation in compile_schema({"format": variable.format}).violations(value):
+            report.refuse_new("invalid_field", place, violation.message)

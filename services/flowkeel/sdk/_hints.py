@@ -12,6 +12,9 @@ from uuid import UUID
 
 import msgspec
 
+from flowkeel.model.schema_types import outputs_from
+from flowkeel.model.values import Json
+
 T = TypeVar("T")
 
 _TEXT: Final = (str, bytes, bytearray, UUID, date, time, timedelta)
@@ -28,7 +31,7 @@ SkipIfMissing = Annotated[T, Marker.SKIP_IF_MISSING]
 """A required parameter whose absence skips the node in place of failing it."""
 
 Sensitive = Annotated[T, Marker.SENSITIVE]
-"""A parameter that may receive sensitive values, which are masked wherever the run is shown."""
+"""A parameter or an output that holds sensitive values, which are masked wherever the run is shown."""
 
 
 def pydantic_support() -> ModuleType | None:
@@ -38,7 +41,7 @@ def pydantic_support() -> ModuleType | None:
 
 def parts_of(hint: Any, *, fields: bool = True) -> Iterator[Any]:
     """The hint and all that it holds at any depth, annotations included, and with `fields` those too."""
-    pending, seen, support = [hint], set(), pydantic_support()
+    pending, seen = [hint], set()
     while pending:
         yield (part := pending.pop())
         pending += get_args(part)
@@ -48,10 +51,18 @@ def parts_of(hint: Any, *, fields: bool = True) -> Iterator[Any]:
         seen.add(id(owner))
         if not isinstance(owner, type):
             pending += _aliased(owner)
-        elif fields and support and support.is_model(owner):
-            pending += support.field_hints(owner)
         elif fields:
-            pending += get_type_hints(owner, include_extras=True).values()
+            pending += _fields_of(owner).values()
+
+
+def _fields_of(cls: type) -> dict[str, Any]:
+    """Each field's hint, by the name that it is written under."""
+    if (support := pydantic_support()) and support.is_model(cls):
+        return dict(support.field_hints(cls))
+    hints = get_type_hints(cls, include_extras=True)
+    if issubclass(cls, msgspec.Struct):
+        return {field.encode_name: hints[field.name] for field in msgspec.structs.fields(cls)}
+    return hints
 
 
 def _aliased(hint: Any) -> list[Any]:
@@ -66,6 +77,19 @@ def markers_of(hint: Any) -> set[Marker]:
     if any(part is Marker.SENSITIVE or (support and support.is_secret(part)) for part in parts_of(hint)):
         markers.add(Marker.SENSITIVE)
     return markers
+
+
+def sensitive_ports(hint: Any, schema: Json) -> tuple[str, ...]:
+    """The ports that a result's hint marks. Raises TypeError if a marked part has no name."""
+    if Marker.SENSITIVE not in markers_of(hint):
+        return ()
+    ports, marked = outputs_from(schema).names(), []
+    if Marker.SENSITIVE not in parts_of(hint, fields=False):
+        fields = (field for cls in _classes([hint]) for field in _fields_of(cls).items())
+        marked = [name for name, field in fields if name in ports and Marker.SENSITIVE in markers_of(field)]
+    if not ports:
+        raise TypeError("only a named output can be Sensitive; return a dataclass or a TypedDict")
+    return tuple(dict.fromkeys(marked or ports))
 
 
 def bare(hint: Any) -> Any:

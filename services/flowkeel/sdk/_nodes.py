@@ -83,7 +83,7 @@ def node(
             )
         try:
             signature = Signature(function, parameters)
-            result = outputs_of(function) if outputs is None else outputs
+            result, sensitive = outputs_of(function) if outputs is None else (outputs, ())
         except SignatureError as error:
             raise _refusal(f"node {type_id}: {error}") from None
         declaration = NodeType(
@@ -93,6 +93,7 @@ def node(
             accepts_any=signature.takes_any and parameters is None,
             throttle=throttle,
             outputs=result,
+            sensitive_outputs=sensitive,
         )
         return Node(function, signature, declaration, processes)
 

@@ -36,8 +36,11 @@ def has_models(hint: Any) -> bool:
     return any(map(is_model, parts_of(hint)))
 
 
-def field_hints(model: type[pydantic.BaseModel]) -> list[Any]:
-    return [part for field in model.model_fields.values() for part in (field.annotation, *field.metadata)]
+def field_hints(model: type[pydantic.BaseModel]) -> dict[str, Any]:
+    return {
+        field.serialization_alias or name: field.rebuild_annotation()
+        for name, field in model.model_fields.items()
+    }
 
 
 def dump(value: object) -> object:

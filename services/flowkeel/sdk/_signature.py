@@ -13,7 +13,7 @@ from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.node_types import Parameter
 from flowkeel.model.values import JsonObject, decode
 from flowkeel.sdk._conversion import Converter, result_schema
-from flowkeel.sdk._hints import Marker, markers_of
+from flowkeel.sdk._hints import Marker, markers_of, sensitive_ports
 from flowkeel.sdk._json import json_text
 from flowkeel.sdk._task import NodeError, TaskContext
 
@@ -113,12 +113,14 @@ def body_of(function: Callable[..., Any]) -> Callable[..., Any]:
     return function if is_function or inspect.isclass(function) else type(function).__call__
 
 
-def outputs_of(function: Callable[..., Any]) -> dict[str, Any] | bool:
-    """The schema of the function's result."""
+def outputs_of(function: Callable[..., Any]) -> tuple[dict[str, Any] | bool, tuple[str, ...]]:
+    """The schema of the function's result, and the ports that it marks as sensitive."""
     try:
-        return result_schema(_resolved_hint(function, inspect.signature(function).return_annotation))
+        hint = _resolved_hint(function, inspect.signature(function).return_annotation)
+        schema = result_schema(hint)
+        return schema, sensitive_ports(hint, schema)
     except NameError:  # it is imported only for type checking, or defined further down
-        return True
+        return True, ()
     except TypeError as error:
         raise _unfit("its result", error) from None
 

@@ -12,6 +12,7 @@ from flowkeel.cli.terminal import Line, Span, columns
 from flowkeel.cli.views.plan import mermaid_lines, plan_lines
 from flowkeel.cli.views.words import moment
 from flowkeel.model.plan import decode_bundle
+from flowkeel.model.schema_types import outputs_from
 from flowkeel.model.values import encode
 from flowkeel.model.wording import clipped, count
 from flowkeel.planner.export import to_yaml
@@ -87,12 +88,12 @@ async def plan(
 @app.command("node-types")
 @calls_engine
 async def node_types(client: Client, remote: Remote) -> None:
-    """List the catalogue of node types. A required parameter has a *."""
+    """List the catalogue of node types. A required parameter has a *, and ... stands for any other name."""
     catalogue = await client.list_node_types()
     rows = map(_node_type_row, catalogue)
     remote.show(
         {"node_types": catalogue},
-        lambda: columns(rows, ("type", "parameters", "description")),
+        lambda: columns(rows, ("type", "parameters", "outputs", "description")),
         "No node types.",
     )
 
@@ -100,7 +101,11 @@ async def node_types(client: Client, remote: Remote) -> None:
 def _node_type_row(node_type: NodeType) -> list[Span]:
     names = [name + "*" * parameter.required for name, parameter in node_type.parameters.items()]
     summary = clipped(node_type.description.partition("\n")[0], 100)
-    return [(node_type.type_id, "bold"), ", ".join(names + ["..."] * node_type.accepts_any), summary]
+    parameters = ", ".join(names + ["..."] * node_type.accepts_any)
+    outputs = outputs_from(node_type.outputs)
+    has_more = bool(outputs.names()) and any(form.rest for form in outputs.forms)
+    ports = ", ".join(outputs.names() + ["..."] * has_more)
+    return [(node_type.type_id, "bold"), parameters, ports, summary]
 
 
 @app.command()

@@ -71,6 +71,10 @@ class Sandbox:
                 refusal.add_note(
                     "In a sandbox, give a type's node as `nodes=`, or mock it before `register`."
                 )
+            elif mocked and any("`/`" in each.message for each in refusal.issues):
+                refusal.add_note(
+                    "A mock declares no outputs. Give the type's node as `nodes=`, and mock it too."
+                )
             raise
         self._bench.nodes |= real
         self._bench.known |= real.keys()

@@ -1,0 +1,81 @@
+"""Checks the types of what a node, an undo or a child is given against those that it takes."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from flowkeel.model import core_types
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.node_types import NodeType, Parameter
+from flowkeel.model.parameters import BUNDLE_PORT, parameters_of, takes_input
+from flowkeel.model.schema_types import type_from
+from flowkeel.model.value_types import ANY, BY_KIND, Type
+from flowkeel.planner.draft import Draft
+from flowkeel.planner.report import Place, quoted
+from flowkeel.planner.type_report import TypeReport
+from flowkeel.planner.uses import Call
+
+
+class Given(NamedTuple):
+    name: str
+    type: Type
+    place: Place
+
+
+def variable_type(draft: Draft, name: str) -> Type:
+    declared = draft.variables.get(name)
+    return BY_KIND.get(declared.type or "", ANY) if declared else ANY
+
+
+class ArgumentChecker:
+    def __init__(self, drafts: Mapping[str, Draft], node_types: Mapping[str, NodeType]) -> None:
+        self._drafts = drafts
+        self._node_types = node_types
+        self._declared: dict[tuple[str, str], Type] = {}
+
+    def check(self, call: Call, given: Iterable[Given], caller: Draft, report: TypeReport) -> None:
+        known = [each for each in given if each.type is not ANY]
+        if call.type_id == core_types.SET_VARIABLE:
+            _check_variables(caller, known, report)
+        elif child := self._drafts.get(call.workflow_id or ""):
+            _check_variables(child, known, report)
+            returned = (
+                Given(name, variable_type(child, child_name), (*call.place[:-1], "outputMapping", name))
+                for name, child_name in call.output_mapping.items()
+            )
+            _check_variables(caller, returned, report)
+        elif known and (node_type := self._node_types.get(call.type_id or "")):
+            self._check_parameters(call, node_type, known, report)
+
+    def _check_parameters(
+        self, call: Call, node_type: NodeType, given: list[Given], report: TypeReport
+    ) -> None:
+        try:
+            parameters = parameters_of(node_type, {key: each.constant for key, each in call.config.items()})
+        except FlowkeelError:  # reported with the call's other parameters
+            return
+        spread = [
+            Given(name, bundle.type.child(name), bundle.place)
+            for bundle in given
+            if bundle.name == BUNDLE_PORT
+            for name, parameter in parameters.items()
+            if name not in call.inputs and takes_input(name, parameter)
+        ]
+        for name, found, place in given + spread:
+            if name in parameters:
+                wanted = self._type_of(node_type, name, parameters[name])
+                report.fits(wanted, found, f"the parameter {quoted(name)} of {node_type.type_id}", place)
+
+    def _type_of(self, node_type: NodeType, name: str, parameter: Parameter) -> Type:
+        if name not in node_type.parameters:  # a dynamic one is its node's own
+            return type_from(parameter.schema)
+        key = node_type.type_id, name
+        if key not in self._declared:
+            self._declared[key] = type_from(parameter.schema)
+        return self._declared[key]
+
+
+def _check_variables(owner: Draft, given: Iterable[Given], report: TypeReport) -> None:
+    for name, found, place in given:
+        report.fits(
+            variable_type(owner, name), found, f"the variable {quoted(name)} of {owner.definition.id}", place
+        )
