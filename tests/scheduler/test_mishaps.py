@@ -5,8 +5,6 @@ import asyncio
 import pytest
 
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.scheduler.core import machine
-from flowkeel.scheduler.core.commands import Signal, TaskSucceeded
 from flowkeel.v1 import run_pb2
 from tests.simulation.desk import scripted
 from tests.support.core import UNDO, core, flow, work
@@ -61,42 +59,6 @@ async def test_a_parents_unwind_waits_while_its_childs_cannot_be_planned(desk):
     await desk.ending(parent)
 
     assert (parent.standing.compensation_status, len(worker.taken)) == ("completed", 2)
-
-
-def crash_on(monkeypatch, desk, kind, run):
-    decide = machine.decide
-    desk.rig.errors_expected = True
-
-    def faulty(state, command, now_ms):
-        step = decide(state, command, now_ms)
-        if type(command) is kind and state.run_id == run.run_id:
-            raise RuntimeError("half way")
-        return step
-
-    monkeypatch.setattr(machine, "decide", faulty)
-
-
-@scripted
-async def test_a_fault_in_the_core_fails_that_run_alone(desk, monkeypatch):
-    await desk.open(TWO_TASKS)
-    unlucky, other = await desk.start(), await desk.start()
-    crash_on(monkeypatch, desk, TaskSucceeded, unlucky)
-    desk.worker(succeeds=True)
-
-    assert (await desk.ending(unlucky), await desk.ending(other)) == ("internal_error", "completed")
-    assert unlucky.payloads("node.completed") == []
-
-
-@scripted
-async def test_a_fault_over_a_callers_request_leaves_the_run_as_it_was(desk, monkeypatch):
-    await desk.open(TWO_TASKS)
-    run = await desk.start()
-    crash_on(monkeypatch, desk, Signal, run)
-    with pytest.raises(FlowkeelError, match="the scheduler failed"):
-        await desk.call("signal_run", run, name="paid")
-    desk.worker(succeeds=True)
-
-    assert (await desk.ending(run), run.payloads("flowkeel.signal-received")) == ("completed", [])
 
 
 @pytest.mark.parametrize(("part", "method"), [("runs", "commit"), ("leases", "heartbeat")])

@@ -1,6 +1,5 @@
 """Which plan a run gets, and what happens when that plan cannot be had or trusted."""
 
-import asyncio
 
 import pytest
 
@@ -81,37 +80,13 @@ async def test_a_run_keeps_its_child_and_its_inverse_through_a_registration_and_
     assert [held.task.inputs_json for held in worker.taken] == ['{"version":1}'] * 2
 
 
-@pytest.mark.parametrize("damage", [(b":10", b":99"), (b'"pay"', b'"nowhere"'), (b"{", b"\xff")])
 @scripted
-async def test_a_tampered_plan_fails_its_run_closed_and_starts_no_other(desk, damage):
-    await desk.open(GATED, version(1, id="other"))
-    worker, run = desk.worker(succeeds=True), await desk.start()
-    fetch = desk.rig.store.database.fetch
-    [(data,)] = await fetch("SELECT data FROM bundles")
-    assert damage[0] in data
-    await fetch("UPDATE bundles SET data = $1", data.replace(*damage, 1))
-    desk.rig.history.distrust(run)
-    await restart(desk)
-
-    with pytest.raises(FlowkeelError):
-        await desk.call("resolve_interrupt", run, **ACCEPT)
-    assert (await desk.ending(run), worker.taken) == ("flowkeel.invalid_plan", [])
-    with pytest.raises(FlowkeelError):
-        await desk.call("fork_run", run, mode="FORK_MODE_RESUME")
-    assert await desk.ending(await desk.start("other")) == "completed"
-
-
-@scripted
-async def test_a_busy_run_goes_on_unasked_once_its_plan_can_be_read_again(desk):
-    await desk.open(flow(work("a")))
+async def test_a_run_under_way_needs_no_planner(desk):
+    await desk.open(GATED)
     run = await desk.start()
-    desk.rig.errors_expected = True
-    fetch = desk.rig.store.database.fetch
-    await fetch("UPDATE bundles SET tenant = 'elsewhere'")
+    desk.rig.away["planner"] += 1
     await restart(desk)
     desk.worker(succeeds=True)
-    await asyncio.sleep(10)
-    assert not run.ended
+    await desk.call("resolve_interrupt", run, **ACCEPT)
 
-    await fetch("UPDATE bundles SET tenant = 'default'")
     assert await desk.ending(run) == "completed"

@@ -710,6 +710,7 @@ class Run(_message.Message):
     METADATA_JSON_FIELD_NUMBER: _builtins.int
     CONFIGURABLE_JSON_FIELD_NUMBER: _builtins.int
     WAITS_FIELD_NUMBER: _builtins.int
+    TERMINATION_FIELD_NUMBER: _builtins.int
     inputs_json: _builtins.str
     """A JSON object."""
     variables_json: _builtins.str
@@ -722,6 +723,8 @@ class Run(_message.Message):
     """As given at its start, or empty."""
     configurable_json: _builtins.str
     """As given at its start, or empty."""
+    termination: _builtins.str
+    """If it was ended while set aside: by whom, why, and which effects may still stand. Otherwise empty."""
     @_builtins.property
     def summary(self) -> Global___RunSummary:
         """As in listings."""
@@ -732,7 +735,7 @@ class Run(_message.Message):
 
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeState]:
-        """In plan order."""
+        """In plan order. Empty if its plan or its log cannot be read."""
 
     @_builtins.property
     def interrupts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Interrupt]:
@@ -756,10 +759,11 @@ class Run(_message.Message):
         metadata_json: _builtins.str = ...,
         configurable_json: _builtins.str = ...,
         waits: _abc.Iterable[Global___Wait] | None = ...,
+        termination: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result", "summary", b"summary"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["configurable_json", b"configurable_json", "inputs_json", b"inputs_json", "interrupts", b"interrupts", "last_sequence", b"last_sequence", "metadata_json", b"metadata_json", "nodes", b"nodes", "principal", b"principal", "result", b"result", "summary", b"summary", "variables_json", b"variables_json", "waits", b"waits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["configurable_json", b"configurable_json", "inputs_json", b"inputs_json", "interrupts", b"interrupts", "last_sequence", b"last_sequence", "metadata_json", b"metadata_json", "nodes", b"nodes", "principal", b"principal", "result", b"result", "summary", b"summary", "termination", b"termination", "variables_json", b"variables_json", "waits", b"waits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1334,6 +1338,50 @@ class ResumeRunResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ResumeRunResponse: _TypeAlias = ResumeRunResponse  # noqa: Y015
+
+@_typing.final
+class RetryRunRequest(_message.Message):
+    """Names a run."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    """Required."""
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["run_id", b"run_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RetryRunRequest: _TypeAlias = RetryRunRequest  # noqa: Y015
+
+@_typing.final
+class RetryRunResponse(_message.Message):
+    """The run is not set aside."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    status: _common_pb2.RunStatus.ValueType
+    """As of this reply."""
+    def __init__(
+        self,
+        *,
+        status: _common_pb2.RunStatus.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RetryRunResponse: _TypeAlias = RetryRunResponse  # noqa: Y015
 
 @_typing.final
 class ForkRunRequest(_message.Message):

@@ -90,6 +90,11 @@ class RunServiceStub:
                 request_serializer=flowkeel_dot_v1_dot_run__pb2.ResumeRunRequest.SerializeToString,
                 response_deserializer=flowkeel_dot_v1_dot_run__pb2.ResumeRunResponse.FromString,
                 _registered_method=True)
+        self.RetryRun = channel.unary_unary(
+                '/flowkeel.v1.RunService/RetryRun',
+                request_serializer=flowkeel_dot_v1_dot_run__pb2.RetryRunRequest.SerializeToString,
+                response_deserializer=flowkeel_dot_v1_dot_run__pb2.RetryRunResponse.FromString,
+                _registered_method=True)
         self.ForkRun = channel.unary_unary(
                 '/flowkeel.v1.RunService/ForkRun',
                 request_serializer=flowkeel_dot_v1_dot_run__pb2.ForkRunRequest.SerializeToString,
@@ -208,6 +213,13 @@ class RunServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RetryRun(self, request, context):
+        """Tries a run that is set aside again now, and is refused with the cause if it still is. Scope: operate.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ForkRun(self, request, context):
         """Makes a new run from another's log. Scope: run, or operate for FORK_MODE_RESUME.
         """
@@ -314,6 +326,11 @@ def add_RunServiceServicer_to_server(servicer, server):
                     servicer.ResumeRun,
                     request_deserializer=flowkeel_dot_v1_dot_run__pb2.ResumeRunRequest.FromString,
                     response_serializer=flowkeel_dot_v1_dot_run__pb2.ResumeRunResponse.SerializeToString,
+            ),
+            'RetryRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.RetryRun,
+                    request_deserializer=flowkeel_dot_v1_dot_run__pb2.RetryRunRequest.FromString,
+                    response_serializer=flowkeel_dot_v1_dot_run__pb2.RetryRunResponse.SerializeToString,
             ),
             'ForkRun': grpc.unary_unary_rpc_method_handler(
                     servicer.ForkRun,
@@ -649,6 +666,33 @@ class RunService:
             '/flowkeel.v1.RunService/ResumeRun',
             flowkeel_dot_v1_dot_run__pb2.ResumeRunRequest.SerializeToString,
             flowkeel_dot_v1_dot_run__pb2.ResumeRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RetryRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/flowkeel.v1.RunService/RetryRun',
+            flowkeel_dot_v1_dot_run__pb2.RetryRunRequest.SerializeToString,
+            flowkeel_dot_v1_dot_run__pb2.RetryRunResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -55,6 +55,8 @@ class RunServiceStub:
     """Starts no more nodes until ResumeRun. Scope: run."""
     ResumeRun: _grpc.UnaryUnaryMultiCallable[_run_pb2.ResumeRunRequest, _run_pb2.ResumeRunResponse]
     """Lets a paused run go on. Scope: run."""
+    RetryRun: _grpc.UnaryUnaryMultiCallable[_run_pb2.RetryRunRequest, _run_pb2.RetryRunResponse]
+    """Tries a run that is set aside again now, and is refused with the cause if it still is. Scope: operate."""
     ForkRun: _grpc.UnaryUnaryMultiCallable[_run_pb2.ForkRunRequest, _run_pb2.ForkRunResponse]
     """Makes a new run from another's log. Scope: run, or operate for FORK_MODE_RESUME."""
     ResolveInterrupt: _grpc.UnaryUnaryMultiCallable[_run_pb2.ResolveInterruptRequest, _run_pb2.ResolveInterruptResponse]
@@ -97,6 +99,8 @@ class RunServiceAsyncStub(RunServiceStub):
     """Starts no more nodes until ResumeRun. Scope: run."""
     ResumeRun: _aio.UnaryUnaryMultiCallable[_run_pb2.ResumeRunRequest, _run_pb2.ResumeRunResponse]  # type: ignore[assignment]
     """Lets a paused run go on. Scope: run."""
+    RetryRun: _aio.UnaryUnaryMultiCallable[_run_pb2.RetryRunRequest, _run_pb2.RetryRunResponse]  # type: ignore[assignment]
+    """Tries a run that is set aside again now, and is refused with the cause if it still is. Scope: operate."""
     ForkRun: _aio.UnaryUnaryMultiCallable[_run_pb2.ForkRunRequest, _run_pb2.ForkRunResponse]  # type: ignore[assignment]
     """Makes a new run from another's log. Scope: run, or operate for FORK_MODE_RESUME."""
     ResolveInterrupt: _aio.UnaryUnaryMultiCallable[_run_pb2.ResolveInterruptRequest, _run_pb2.ResolveInterruptResponse]  # type: ignore[assignment]
@@ -202,6 +206,14 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.ResumeRunResponse, _abc.Awaitable[_run_pb2.ResumeRunResponse]]:
         """Lets a paused run go on. Scope: run."""
+
+    @_abc_1.abstractmethod
+    def RetryRun(
+        self,
+        request: _run_pb2.RetryRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_run_pb2.RetryRunResponse, _abc.Awaitable[_run_pb2.RetryRunResponse]]:
+        """Tries a run that is set aside again now, and is refused with the cause if it still is. Scope: operate."""
 
     @_abc_1.abstractmethod
     def ForkRun(

@@ -46,18 +46,26 @@ class Follower:
 
 
 async def unwind_of(client: Client, run: Run) -> Compensation | None:
-    return None if run.compensation_status == "none" else await client.get_compensation(run.run_id)
+    # A run that cannot be read has no nodes.
+    return (
+        None
+        if run.compensation_status == "none" or not run.nodes
+        else await client.get_compensation(run.run_id)
+    )
 
 
 def explanation(
     run: Run, unwind: Compensation | None, *, with_facts: bool, every: bool = False
 ) -> list[Line]:
     lines = [heading(run.summary), *([*fact_lines(run), ""] if with_facts else [])]
-    lines += node_lines(run.nodes, undone_nodes(unwind) if unwind else {}, every)
+    if run.nodes:
+        lines += node_lines(run.nodes, undone_nodes(unwind) if unwind else {}, every)
     if unwind:
         lines += ["", *unwind_lines(unwind, every)]
     if run.result and (ending := result_lines(run.result, every)):
         lines += ["", *ending]
+    if run.termination:
+        lines += ["", [(run.termination, "yellow")]]
     return lines
 
 

@@ -22,6 +22,7 @@ from flowkeel.wire.channels import DEFAULT_ADDRESS, Tls
 Item = TypeVar("Item")
 
 _LARGEST_PAGE: Final = 1000
+_PATIENCE_S: Final = 60.0
 _CONNECT_TIMEOUT_S: Final = 1.0  # a person who mistyped an address should hear so at once
 # Repeated in the commands that we print. Credentials never are.
 _REPEATED: Final = ("address", "tenant", "tls", "tls_ca", "tls_cert", "tls_key", "tls_server_name")
@@ -77,9 +78,13 @@ class Remote(Connection):
     principal: Annotated[str | None, _text("NAME", "Who acts, when no key says.")] = None
     as_json: AsJson = False
 
-    def open(self) -> Client:
+    def open(self, patience_s: float = _PATIENCE_S) -> Client:
         return Client(
-            **self.settings(), principal=self.principal, connect_timeout_s=_CONNECT_TIMEOUT_S, decimals=True
+            **self.settings(),
+            principal=self.principal,
+            patience_s=patience_s,
+            connect_timeout_s=_CONNECT_TIMEOUT_S,
+            decimals=True,
         )
 
     def show(self, value: object, lines: Callable[[], Iterable[Line]], if_none: str = "") -> None:

@@ -15,16 +15,19 @@ from flowkeel.model.ids import tenant_of
 from flowkeel.model.records import TERMINAL_STATUSES
 from flowkeel.scheduler.background import Background, persist
 from flowkeel.scheduler.core import views
-from flowkeel.scheduler.core.commands import ChildEnded, ChildOutcome, ChildRefused
-from flowkeel.scheduler.core.effects import StartChild
+from flowkeel.scheduler.core.commands import Cancel, ChildEnded, ChildOutcome, ChildRefused
+from flowkeel.scheduler.core.effects import ForgetChild, Send, StartChild
 from flowkeel.scheduler.live_run import Change, LiveRun
-from flowkeel.scheduler.reader import Reader
+from flowkeel.scheduler.plans import INVALID_PLAN
+from flowkeel.scheduler.reader import Reader, Rebuilt
 from flowkeel.scheduler.requests import Begin, Progress, Reissue, Tell, ignore
 from flowkeel.scheduler.router import Router
 from flowkeel.store.store import Store
 from flowkeel.wire.errors import RETRYABLE_CODES
 
-_RETRY_START_S: Final = 0.5
+_FIRST_PAUSE_S: Final = 0.5
+_LONGEST_PAUSE_S: Final = 30.0
+_HOSTS_TROUBLE: Final = RETRYABLE_CODES | {"internal_error", INVALID_PLAN}  # no parent fails for these
 
 
 @dataclass(slots=True)
@@ -32,6 +35,9 @@ class _Wait:
     parent_id: str
     partition: int
     starting: bool = False
+    refusal: str = ""  # why it could not start yet
+    is_cancelled: bool = False
+    pause_s: float = _FIRST_PAUSE_S
     collecting: bool = False
     outcome: ChildOutcome | None = None  # kept when this replica committed it, to spare a read
 
@@ -86,9 +92,20 @@ class Children:
         for forgotten in self._forgotten.values():
             forgotten.add(child_id)
 
+    def note_cancel(self, child_id: str) -> None:
+        """Its parent need not wait for a host that cannot start it."""
+        if wait := self.awaited.get(child_id):
+            wait.is_cancelled = True
+
+    def letting_go(self, parent_id: str) -> list[ForgetChild | Send]:
+        """The effects with which a parent whose state cannot be used cancels its children."""
+        cancel = Cancel("parent-cancelled", parent_id=parent_id)
+        child_ids = [child_id for child_id, wait in self.awaited.items() if wait.parent_id == parent_id]
+        return [effect for each in child_ids for effect in (Send(each, cancel), ForgetChild(each))]
+
     def note_end(self, change: Change) -> None:
         wait = self.awaited.get(change.run.run_id)
-        if wait and not change.run.changes:
+        if wait and not change.run.changes and not change.run.aside:
             wait.outcome = views.child_outcome(change.run.state)
 
     async def sweep(self) -> None:
@@ -119,13 +136,18 @@ class Children:
 
     def _begun(self, child_id: str, begin: Begin, wait: _Wait, outcome: Progress | FlowkeelError) -> None:
         if not isinstance(outcome, FlowkeelError):
-            wait.starting = False
+            wait.starting, wait.refusal = False, ""
             if outcome.existed and outcome.status in TERMINAL_STATUSES:
                 self._ended(child_id)
-        elif outcome.code not in RETRYABLE_CODES:
+        elif outcome.code not in (RETRYABLE_CODES if wait.is_cancelled else _HOSTS_TROUBLE):
             self._router.call(wait.parent_id, Tell([ChildRefused(child_id, outcome.as_failure())]), ignore)
         elif self.awaited.get(child_id) is wait:
-            asyncio.get_running_loop().call_later(_RETRY_START_S, self._begin, child_id, begin, wait)
+            asyncio.get_running_loop().call_later(wait.pause_s, self._begin_again, child_id, begin, wait)
+            wait.refusal, wait.pause_s = outcome.message, min(2 * wait.pause_s, _LONGEST_PAUSE_S)
+
+    def _begin_again(self, child_id: str, begin: Begin, wait: _Wait) -> None:
+        if self.awaited.get(child_id) is wait:
+            self._begin(child_id, begin, wait)
 
     def _ended(self, child_id: str) -> None:
         wait = self.awaited.get(child_id)
@@ -140,12 +162,14 @@ class Children:
     async def _collect(self, child_id: str, wait: _Wait) -> None:
         """The message only says where to look: the store says whether and how the child ended."""
         try:
-            child = await persist(lambda: self._reader.rebuilt(child_id))
+            child = await self._reader.salvage(child_id)
         finally:
             wait.collecting = False
-        if child and child.state.ended_at_ms is not None:
+        if child and child.fault and not child.termination:
+            self._router.call(child_id, Reissue(), ignore)  # its owner sets it aside, and a sweep looks again
+        elif child and child.row.standing.ended_at_ms is not None:
             wait.collecting = True
-            self._tell_parent(child_id, wait, views.child_outcome(child.state))
+            self._tell_parent(child_id, wait, _outcome(child))
 
     def _tell_parent(self, child_id: str, wait: _Wait, outcome: ChildOutcome) -> None:
         def told(answer: Any) -> None:
@@ -154,3 +178,11 @@ class Children:
                 self.forget(child_id)
 
         self._router.call(wait.parent_id, Tell([ChildEnded(child_id, outcome)]), told)
+
+
+def _outcome(child: Rebuilt) -> ChildOutcome:
+    if not child.termination:
+        return views.child_outcome(child.state)
+    rollup = child.row.standing.compensation_status
+    has_effects = rollup not in ("none", "completed")
+    return ChildOutcome("cancelled", {}, {}, compensation_status=rollup, has_effects=has_effects)

@@ -1,13 +1,13 @@
 """Takes a start or a fork of a run that does not exist as far as its first step, or refuses it."""
 
 from collections.abc import Callable
-from typing import Final
 
 import structlog
 
-from flowkeel.model.errors import Failure, FlowkeelError
+from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import tenant_of
 from flowkeel.scheduler.background import Background
+from flowkeel.scheduler.child_queue import ChildQueue
 from flowkeel.scheduler.core import machine
 from flowkeel.scheduler.core.commands import Fork
 from flowkeel.scheduler.core.slices import Sliced
@@ -17,10 +17,9 @@ from flowkeel.scheduler.live_run import LiveRun
 from flowkeel.scheduler.occupancy import Occupancy
 from flowkeel.scheduler.pacer import Pacer
 from flowkeel.scheduler.plans import Loaded, Plans
-from flowkeel.scheduler.requests import Begin, Redo, Reply
-from flowkeel.scheduler.residents import Queued, Residents
-
-INTERNAL: Final = Failure("internal_error", "the scheduler failed on this run; see its log", retryable=False)
+from flowkeel.scheduler.requests import Begin, Queued, Redo, Reply
+from flowkeel.scheduler.residents import Residents
+from flowkeel.scheduler.time_slicer import TimeSlicer
 
 log = structlog.get_logger()
 
@@ -31,6 +30,8 @@ class Creator:
         plans: Plans,
         occupancy: Occupancy,
         residents: Residents,
+        child_queue: ChildQueue,
+        slicer: TimeSlicer,
         background: Background,
         now_ms: Callable[[], int],
         created: Callable[[LiveRun, Step, Begin, Reply], None],
@@ -38,6 +39,8 @@ class Creator:
         self._plans = plans
         self._occupancy = occupancy
         self._residents = residents
+        self._child_queue = child_queue
+        self._slicer = slicer
         self._background = background
         self._now_ms = now_ms
         self._created = created
@@ -46,9 +49,11 @@ class Creator:
     def begin(self, run_id: str, partition: int, request: Begin, reply: Reply) -> None:
         tenant = tenant_of(run_id)
         command = request.command
-        # A parent holds its place until its child ends, so refusing children could stall both for good.
-        is_child = not isinstance(command, Fork) and command.parent_id
-        if not is_child and (full := self._occupancy.refusal(tenant)):
+        parent_id = "" if isinstance(command, Fork) else command.parent_id
+        if parent_id and self._child_queue.must_wait(parent_id):
+            self._child_queue.add(run_id, partition, parent_id, [(request, reply)])
+            return
+        if not parent_id and (full := self._occupancy.refusal(tenant)):
             self._refuse(request, reply, full)
             return
         loaded = self._plans.cached(tenant, request.workflow_id, request.plan_digest)
@@ -64,7 +69,7 @@ class Creator:
             self._background.spawn(self._fork(run, forking, request, reply, queued))
             return
         try:
-            step = machine.decide(run.state, command, self._now_ms())
+            step = self._slicer.step(run.state, command)
         except FlowkeelError as refusal:
             self._background.spawn(self._refuse_if_current(tenant, request, reply, refusal, loaded))
         except Exception:
@@ -133,4 +138,8 @@ class Creator:
 
 def _not_started(run_id: str) -> FlowkeelError:
     log.exception("the run could not be started", run_id=run_id)
-    return FlowkeelError(INTERNAL.code, INTERNAL.message)
+    return scheduler_failed()
+
+
+def scheduler_failed() -> FlowkeelError:
+    return FlowkeelError("internal_error", "the scheduler failed on this run; see its log")

@@ -2,50 +2,45 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Final, Protocol
+from typing import Protocol
 
 import structlog
 
-from flowkeel.model.errors import Failure, FlowkeelError
+from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import partition_of
+from flowkeel.scheduler.asides import Asides, not_set_aside
 from flowkeel.scheduler.background import Background
+from flowkeel.scheduler.child_queue import ChildQueue
 from flowkeel.scheduler.consultant import Consultant, Decider
 from flowkeel.scheduler.core import commands, machine
-from flowkeel.scheduler.core.effects import Consult, RunTask
+from flowkeel.scheduler.core.effects import Consult
 from flowkeel.scheduler.core.step import Step
-from flowkeel.scheduler.creator import INTERNAL, Creator
+from flowkeel.scheduler.creator import Creator, scheduler_failed
 from flowkeel.scheduler.journal import Journal
 from flowkeel.scheduler.live_run import Change, LiveRun
 from flowkeel.scheduler.occupancy import Occupancy
 from flowkeel.scheduler.plans import Plans
-from flowkeel.scheduler.reader import Reader, no_such_run
+from flowkeel.scheduler.reader import Reader, Rebuilt, no_such_run
 from flowkeel.scheduler.requests import (
     Await,
     Begin,
     IsWanted,
+    Queued,
     Redo,
     Reissue,
     Reply,
+    Retry,
     RunRequest,
     Tell,
+    Terminate,
     ignore,
 )
-from flowkeel.scheduler.residents import Queued, Residents
+from flowkeel.scheduler.residents import Residents
+from flowkeel.scheduler.time_slicer import TimeSlicer
 from flowkeel.scheduler.waiters import Waiters
 from flowkeel.store.errors import CommitRefused
 from flowkeel.store.rows import Commit
 from flowkeel.store.store import Store
-
-# Nobody would send these again, so a run that cannot take one is failed and not left stuck.
-_ENGINE_COMMANDS: Final = (
-    commands.Tick,
-    commands.Admit,
-    commands.TaskSucceeded,
-    commands.TaskFailed,
-    commands.TaskInterrupted,
-    commands.ChildEnded,
-    commands.ChildRefused,
-)
 
 log = structlog.get_logger()
 
@@ -56,6 +51,8 @@ class Surroundings(Protocol):
     def tell(self, run_id: str, command: commands.AnyCommand) -> None: ...
 
     def perform(self, change: Change) -> None: ...
+
+    def terminating(self, change: Change) -> None: ...
 
     def committing(self) -> None: ...
 
@@ -79,16 +76,26 @@ class Engine:
         self._plans = plans
         self._surroundings = surroundings
         self._now_ms = now_ms
+        self._slicer = TimeSlicer(self._handle_now, now_ms)
+        self.handle = self._slicer.submit
         self.journal = Journal(store, self, occupancy.grew, surroundings.committing)
-        self.residents = Residents(reader, self.journal, occupancy, background, self._arrived)
-        self._creator = Creator(plans, occupancy, self.residents, background, now_ms, self._created)
+        self.child_queue = children = ChildQueue(occupancy, self._take_queued)
+        self.residents = Residents(
+            reader, self.journal, occupancy, background, self._arrived, children.run_left
+        )
+        self._creator = Creator(
+            plans, occupancy, self.residents, children, self._slicer, background, now_ms, self._created
+        )
+        self.asides = Asides(self.residents, self.journal, now_ms, surroundings.terminating)
         self.consultant = Consultant(decider, self.decide, now_ms)
         self.waiters = Waiters()
 
-    def handle(self, run_id: str, partition: int, request: RunRequest, reply: Reply) -> None:
+    def _handle_now(self, run_id: str, partition: int, request: RunRequest, reply: Reply) -> None:
         run = self.residents.live.get(run_id)
         if run is not None:
             self._handle_live(run, request, reply)
+        elif waiting := self.child_queue.waiting.get(run_id):
+            waiting[1].append((request, reply))
         elif type(request) is Begin and request.expect_new and run_id not in self.residents.loading:
             self._creator.begin(run_id, partition, request, reply)
         else:
@@ -97,14 +104,17 @@ class Engine:
     def decide(self, run: LiveRun, command: commands.AnyCommand, reply: Reply) -> None:
         state = run.state
         change = self.journal.change_of(run, state.next_sequence)
+        record_count = state.record_count
         try:
-            step = machine.decide(state, command, self._now_ms())
-        except FlowkeelError as refusal:
-            change.answers.append((reply, refusal))
-            return
-        except Exception:
-            log.exception("the run could not take a command", run_id=run.run_id, kind=type(command).__name__)
-            self._crashed(run, command, reply)
+            step = self._slicer.step(state, command)
+        except Exception as error:
+            # A refusal changes nothing, and a tick that was refused would be due again at once.
+            is_refusal = isinstance(error, FlowkeelError) and state.record_count == record_count
+            if is_refusal and type(command) is not commands.Tick:
+                change.answers.append((reply, error))
+            else:
+                self.asides.crashed(run, f"taking the command {type(command).__name__}", error)
+                reply(Redo.AT_ONCE if run.stored else _too_new_to_set_aside())
             return
         change.records += step.records
         for effect in step.effects:
@@ -121,12 +131,18 @@ class Engine:
 
     def reissue(self, run: LiveRun) -> None:
         change = self.journal.change_of(run, run.state.next_sequence)
-        change.reissued = machine.outstanding(run.state)
+        try:
+            change.reissued = machine.outstanding(run.state)
+        except Exception as error:
+            self.asides.crashed(run, "taking up its work", error)
+            return
         if any(type(effect) is Consult for effect in change.reissued):
             self.consultant.ask(run, None, ignore)
 
     def _handle_live(self, run: LiveRun, request: RunRequest, reply: Reply) -> None:
-        if type(request) is Tell:
+        if run.aside and not _needs_no_step(run, request):
+            self.asides.handle(run, run.aside, request, reply)
+        elif type(request) is Tell:
             for command in request.commands[:-1]:
                 if not run.discarded:
                     self.decide(run, command, ignore)
@@ -142,9 +158,15 @@ class Engine:
             self.reissue(run)
             reply(None)
         elif type(request) is IsWanted:
-            tokens = (effect.token for effect in machine.outstanding(run.state) if type(effect) is RunTask)
-            change = self.journal.change_of(run, run.state.next_sequence)
-            change.answers.append((reply, request.token in tokens))
+            state = run.state
+            is_wanted = request.token in state.tasks or bool(
+                state.unwind and request.token in state.unwind.tokens
+            )
+            self.journal.change_of(run, state.next_sequence).answers.append((reply, is_wanted))
+        elif type(request) is Retry:
+            reply(False)
+        elif type(request) is Terminate:
+            reply(not_set_aside())
 
     def _await(self, run: LiveRun, request: Await, reply: Reply) -> None:
         if run.changes:
@@ -175,29 +197,32 @@ class Engine:
             message = "the idempotency key or request id was already used for a different request"
             change.answers.append((reply, FlowkeelError("idempotency_key_mismatch", message)))
 
-    def _arrived(
-        self, run_id: str, partition: int, run: LiveRun | None, fault: Failure | None, queued: Queued
-    ) -> None:
-        if run:
-            if fault:
-                self.decide(run, commands.Abort(fault), ignore)
-            self.reissue(run)
+    def _arrived(self, run_id: str, partition: int, rebuilt: Rebuilt | None, queued: Queued) -> None:
+        if rebuilt is None:
+            self.asides.forget(run_id)
+        else:
+            run = LiveRun(
+                rebuilt.state, rebuilt.row.tenant, partition, rebuilt.row.standing, rebuilt.size_bytes
+            )
+            self.residents.add(run)
+            self.asides.arrived(run, rebuilt)
+            if not run.aside:
+                self.reissue(run)
+        self._take_queued(run_id, partition, queued)
+
+    def _take_queued(self, run_id: str, partition: int, queued: Queued) -> None:
+        """Unless the run is here or on its way, it is known not to exist."""
         for request, reply in queued:
-            if run_id in self.residents.live or run_id in self.residents.loading:
+            if (
+                run_id in self.residents.live
+                or run_id in self.residents.loading
+                or run_id in self.child_queue.waiting
+            ):
                 self.handle(run_id, partition, request, reply)
             elif type(request) is Begin:
                 self._creator.begin(run_id, partition, request, reply)
             else:
                 reply(no_such_run(run_id))
-
-    def _crashed(self, run: LiveRun, command: commands.AnyCommand, reply: Reply) -> None:
-        """The state may be half changed, so the run is read back. No other run is touched."""
-        self.residents.discard(run)
-        queued = self.residents.load(run.run_id, run.partition, after_commit=True)
-        if isinstance(command, _ENGINE_COMMANDS):
-            queued.append((Tell([commands.Abort(INTERNAL)]), reply))
-        else:
-            reply(FlowkeelError(INTERNAL.code, INTERNAL.message))
 
     def committed(self, commit: Commit, changes: list[Change]) -> None:
         now_ms = self._now_ms()
@@ -213,9 +238,14 @@ class Engine:
     def _release(self, change: Change, now_ms: int) -> None:
         run = change.run
         if not run.discarded:
-            self._surroundings.perform(change)
-            if change.due_at_ms != run.timer_due_ms:
-                self._arm(run, change.due_at_ms, now_ms)
+            if self.asides.troubles and change.records:
+                self.asides.forget(run.run_id)
+            try:
+                self._surroundings.perform(change)
+            except Exception as error:
+                self.asides.crashed(run, "handing out its work", error)
+        if not run.discarded and change.due_at_ms != run.timer_due_ms:
+            self._arm(run, change.due_at_ms, now_ms)
         for reply, answer in change.answers:
             reply(answer)
         self.waiters.notify(change)
@@ -246,11 +276,14 @@ class Engine:
             reply(Redo.AT_ONCE)
 
     def unwritable(self, change: Change) -> None:
-        self._crashed(change.run, commands.Tick(), ignore)
+        run = change.run
+        self.asides.crashed(run, "storing its next step")
         for reply, *_ in (*(change.begins or ()), *change.answers):
-            reply(FlowkeelError(INTERNAL.code, INTERNAL.message))
+            reply(Redo.AT_ONCE if run.stored and not run.aside else scheduler_failed())
 
     def drop(self, partitions: set[int]) -> None:
+        for part in (self._slicer, self.child_queue, self.asides):
+            part.drop(partitions)
         self.residents.discard_partitions(partitions)
         self.waiters.redirect(lambda run_id: partition_of(run_id) in partitions)
 
@@ -265,6 +298,17 @@ class Engine:
     def _fire(self, run: LiveRun) -> None:
         run.timer = run.timer_due_ms = None
         self._surroundings.tell(run.run_id, commands.Tick())
+
+
+def _needs_no_step(run: LiveRun, request: RunRequest) -> bool:
+    """A wait is answered from the run's row, unless it is for a result that cannot be read."""
+    assert run.aside
+    has_lost_result = run.aside.standing.ended_at_ms is not None and run.state.terminal is None
+    return isinstance(request, Await | Begin) and not has_lost_result
+
+
+def _too_new_to_set_aside() -> FlowkeelError:
+    return FlowkeelError("service_unavailable", "the run is being created again", retry_after_ms=100)
 
 
 def _unchanged(run: LiveRun) -> Change:

@@ -1,21 +1,35 @@
 """A run in its owner's memory."""
 
 import asyncio
+from dataclasses import dataclass, field
 from typing import Any
 
 from flowkeel.model.operator import OperatorAction
 from flowkeel.model.records import Record
 from flowkeel.scheduler.core import machine
 from flowkeel.scheduler.core.effects import Effect
+from flowkeel.scheduler.core.program import Program
 from flowkeel.scheduler.core.state import RunState
-from flowkeel.scheduler.requests import Begin, Reply
+from flowkeel.scheduler.requests import Begin, Queued, Reply
 from flowkeel.store.rows import BUSY, Standing
+
+
+@dataclass(slots=True)
+class Aside:
+    """Why a run takes no step."""
+
+    cause: str
+    standing: Standing  # for its row, since its state may be only a stand-in
+    program: Program  # its own, if that can be read
+    is_terminated: bool
+    held: Queued = field(default_factory=list)
 
 
 class LiveRun:
     """`state` runs ahead of the store by the changes that are waiting for their commit."""
 
     __slots__ = (
+        "aside",
         "changes",
         "consults",
         "discarded",
@@ -42,6 +56,7 @@ class LiveRun:
         self.revision: int | None = None
         self.changes = 0
         self.discarded = False
+        self.aside: Aside | None = None
         self.consults: list[tuple[OperatorAction | None, Reply]] | None = None
         self.timer: asyncio.TimerHandle | None = None
         self.timer_due_ms: int | None = None
@@ -81,10 +96,13 @@ class Change:
     def seal(self) -> None:
         """Note where the run stands after exactly these records."""
         state = self.run.state
+        self.next_sequence = state.next_sequence
+        if aside := self.run.aside:
+            self.standing, self.due_at_ms = aside.standing, None
+            return
         now = machine.standing(state)
         self.due_at_ms = now.due_at_ms
         wake_at_ms = BUSY if now.busy else now.due_at_ms
         self.standing = Standing(
             now.status, now.compensation_status, now.attention, wake_at_ms, now.ended_at_ms
         )
-        self.next_sequence = state.next_sequence

@@ -1,10 +1,11 @@
-"""The plans in use, fetched from the planner and checked again before anything runs on them."""
+"""The plans in use, which are checked again before anything runs on them.
+
+The planner gives a workflow's latest. One that a run has pinned is in the store, so no run needs the planner.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Final, NamedTuple
-
-import msgspec
 
 from flowkeel.model.core_types import DECLARATIONS
 from flowkeel.model.errors import Failure, FlowkeelError
@@ -82,21 +83,24 @@ class Plans:
             fetched.set_result(refusal)
 
     async def _fetch(self, tenant: str, workflow_id: str, digest: str) -> Loaded:
-        if not digest:
-            await self._review(tenant)
-            if kept := self.cached(tenant, workflow_id, digest):
-                return kept
-        request = workflow_pb2.GetPlanRequest(workflow_id=workflow_id, plan_digest=digest)
-        response = await self._source(tenant, request)
-        key = (tenant, workflow_id, digest or response.plan_digest)
-        loaded = self._pinned.get(key) or self._checked(workflow_id, key[2], response.bundle_json.encode())
-        if loaded.fault:
-            return loaded
-        if len(self._pinned) >= _PINNED_KEPT:
-            del self._pinned[next(iter(self._pinned))]
-        self._pinned[key] = loaded
-        if not digest:
+        if digest:
+            return self._pin(tenant, workflow_id, digest, await self._catalog.bundle(tenant, digest))
+        await self._review(tenant)
+        if kept := self.cached(tenant, workflow_id, digest):
+            return kept
+        response = await self._source(tenant, workflow_pb2.GetPlanRequest(workflow_id=workflow_id))
+        loaded = self._pin(tenant, workflow_id, response.plan_digest, response.bundle_json.encode())
+        if not loaded.fault:
             loaded = self._latest[tenant, workflow_id] = Loaded(loaded.program, response.revision)
+        return loaded
+
+    def _pin(self, tenant: str, workflow_id: str, digest: str, data: bytes | None) -> Loaded:
+        key = (tenant, workflow_id, digest)
+        loaded = self._pinned.get(key) or self._checked(workflow_id, digest, data)
+        if not loaded.fault:
+            if len(self._pinned) >= _PINNED_KEPT:
+                del self._pinned[next(iter(self._pinned))]
+            self._pinned[key] = loaded
         return loaded
 
     async def _review(self, tenant: str) -> None:
@@ -109,21 +113,23 @@ class Plans:
                     if _was_compiled_from(program.bundle, contents):
                         self._latest[tenant, program.workflow_id] = Loaded(program, contents.revision)
 
-    def _checked(self, workflow_id: str, digest: str, data: bytes) -> Loaded:
-        try:
-            bundle = decode_bundle(data)
-        except msgspec.DecodeError as error:
-            return self._refused(workflow_id, digest, str(error))
-        if issues := check_bundle(bundle):
-            return self._refused(workflow_id, digest, f"{issues[0].kind}: {issues[0].message}")
-        if digest_of(data) != digest or workflow_id not in bundle.plans:
-            return self._refused(workflow_id, digest, "it does not match its digest")
-        return Loaded(Program(bundle, workflow_id, digest, self._limits))
-
-    def _refused(self, workflow_id: str, digest: str, cause: str) -> Loaded:
-        fault = Failure(
-            INVALID_PLAN, f"the stored plan of {workflow_id} is damaged: {cause}", retryable=False
-        )
+    def _checked(self, workflow_id: str, digest: str, data: bytes | None) -> Loaded:
+        if data is None or digest_of(data) != digest:
+            damage = "is missing" if data is None else "is damaged: it does not match its digest"
+            fault = Failure(INVALID_PLAN, f"the stored plan of {workflow_id} {damage}")
+        else:
+            try:
+                bundle = decode_bundle(data)
+                if not (issues := check_bundle(bundle)):
+                    return Loaded(Program(bundle, workflow_id, digest, self._limits))
+                cause = f"{issues[0].kind}: {issues[0].message}"
+            except Exception as error:
+                cause = str(error)
+            # It is as it was written, so a scheduler of the planner's release can run it.
+            message = (
+                f"this scheduler cannot read the plan of {workflow_id}, and may need an upgrade ({cause})"
+            )
+            fault = Failure("service_unavailable", message)
         return Loaded(Program.untrusted(workflow_id, digest, self._limits), fault=fault)
 
 

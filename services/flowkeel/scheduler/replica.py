@@ -16,16 +16,17 @@ from flowkeel.scheduler.background import Background, persist
 from flowkeel.scheduler.children import Children
 from flowkeel.scheduler.consultant import Decider
 from flowkeel.scheduler.core import effects
-from flowkeel.scheduler.core.commands import AnyCommand, Start, TaskInterrupted
+from flowkeel.scheduler.core.commands import AnyCommand, Cancel, Start, TaskInterrupted
 from flowkeel.scheduler.courier import Courier
 from flowkeel.scheduler.engine import Engine
+from flowkeel.scheduler.hold_ups import hold_ups
 from flowkeel.scheduler.live_run import Change, LiveRun
 from flowkeel.scheduler.membership import Membership
 from flowkeel.scheduler.occupancy import Occupancy
 from flowkeel.scheduler.plans import Plans, PlanSource
 from flowkeel.scheduler.publisher import Publisher
 from flowkeel.scheduler.reader import Reader
-from flowkeel.scheduler.requests import Begin, QueueRequest, Reply, Request, Tell, ignore
+from flowkeel.scheduler.requests import Begin, Explain, QueueRequest, Reissue, Reply, Request, Tell, ignore
 from flowkeel.scheduler.residents import STAY_FOR_TIMER_MS
 from flowkeel.scheduler.retention import Retention
 from flowkeel.scheduler.router import Peers, Router
@@ -38,7 +39,6 @@ from flowkeel.store.rows import Commit, Lease, Owner
 from flowkeel.store.store import Store
 
 _WAITER_ROUND_S: Final = 20.0
-_REREAD_S: Final = 30.0
 _HAND_OVER_STEP_S: Final = 2.0
 _LEAVE_S: Final = 10.0
 _WAKES_PER_SECOND: Final = 10_000
@@ -68,7 +68,10 @@ class Replica:
         self.router = router = Router(world.peers, self._handle, self._membership.look_again)
         plans = Plans(world.plan_source, store.catalog, settings.limits)
         # There are two, so that no run waits behind people who only look at large ones.
-        self.reader, self._own_reader = Reader(store, plans), Reader(store, plans)
+        self.reader, self._own_reader = (
+            Reader(store, plans, patient=False),
+            Reader(store, plans, patient=True),
+        )
         self.short_logs = SharedReads(store.runs.short_logs)
         self.occupancy = Occupancy(settings)
         self.engine = Engine(
@@ -95,7 +98,7 @@ class Replica:
         engine, membership = self.engine, self._membership
         # Runs may be ahead of their logs by changes that a failed journal dropped, so all are read again.
         background.keep(engine.journal.run, lambda: self.lose(set(membership.held)))
-        reads = (self.reader.whole_runs, self._own_reader.whole_runs, self.short_logs)
+        reads = (self.reader.logs.heads, self._own_reader.logs.heads, self.short_logs)
         for part in (engine.consultant, *reads, self.publisher, self._admissions):
             background.keep(part.run)
         await membership.join()
@@ -107,7 +110,7 @@ class Replica:
             background.keep(Retention(world.store, keep_ms, self.router.open.__contains__, world.now_ms).run)
         background.every(1, self._wake_and_evict)
         background.every(2, self._admissions.sweep)
-        background.every(_REREAD_S, engine.residents.read_again)
+        background.every(1, engine.asides.retry_due)
         background.every(_WAITER_ROUND_S, engine.waiters.expire)
         if self.settings.sweep_ms:
             background.every(self.settings.sweep_ms / 1000, self._children.sweep)
@@ -140,6 +143,8 @@ class Replica:
             self._perform(run, effect, stopped, again=False)
         for effect in change.reissued or ():
             self._perform(run, effect, (), again=True)
+        if run.aside and change.records:  # an operator has ended it
+            self.homes.withdraw(run.tenant, run.run_id)
         state = run.state
         has_ended = change.standing.ended_at_ms is not None
         if has_ended and state.parent_id:
@@ -147,6 +152,9 @@ class Replica:
             self.publisher.hurry()
         if state.slot and change.records and (has_ended or change.begins):
             self._admissions.touch(state.slot[0])
+
+    def terminating(self, change: Change) -> None:
+        change.effects += self._children.letting_go(change.run.run_id)
 
     def committing(self) -> None:
         self.publisher.use_lull()
@@ -201,6 +209,8 @@ class Replica:
     def _handle(self, key: str, partition: int, request: Request, reply: Reply) -> None:
         if isinstance(request, QueueRequest):
             self.homes.handle(key, request, reply)
+        elif isinstance(request, Explain):
+            reply(hold_ups(key, request, self.engine, self.occupancy, self._children))
         else:
             self.engine.handle(key, partition, request, reply)
 
@@ -217,6 +227,8 @@ class Replica:
         elif type(effect) is effects.UnwindChild:
             self._courier.unwind_child(run.run_id, effect, again=again)
         elif type(effect) is effects.Send:
+            if type(effect.command) is Cancel:
+                self._children.note_cancel(effect.run_id)
             self._courier.send(run.run_id, effect, again=again)
 
     def _follow_epochs(self) -> None:
@@ -230,8 +242,8 @@ class Replica:
         for broker in self.homes.brokers.values():
             broker.owners_changed()
         for run in list(self.engine.residents.live.values()):
-            if partition_of(run.tenant) in moved:
-                self.engine.reissue(run)
+            if partition_of(run.tenant) in moved and not run.aside:
+                self.engine.handle(run.run_id, run.partition, Reissue(), ignore)
 
     async def _shelve(self, tokens: list[str], send: Callable[[str, Tell, Reply], Any]) -> None:
         recorded: asyncio.Queue[Any] = asyncio.Queue()
@@ -257,7 +269,10 @@ class Replica:
         self.engine.residents.evict_idle(now_ms)
         if self.router.open and self.occupancy.room_to_wake > len(self.engine.residents.loading):
             until_ms = now_ms + STAY_FOR_TIMER_MS // 2
-            self._wake(await self.world.store.runs.due(sorted(self.router.open), until_ms, _WAKES_PER_SECOND))
+            full = self.occupancy.without_room_to_wake()
+            self._wake(
+                await self.world.store.runs.due(sorted(self.router.open), until_ms, _WAKES_PER_SECOND, full)
+            )
 
     def _wake(self, run_ids: list[str]) -> None:
         residents = self.engine.residents

@@ -105,9 +105,9 @@ class Withdraw(Message):
     run_id: str
 
 
-RunRequest = Begin | Tell | Reissue | IsWanted | AwaitEnd | AwaitUnwound | AwaitEvents
+RunRequest = Begin | Tell | Reissue | IsWanted | AwaitEnd | AwaitUnwound | AwaitEvents | Retry | Terminate
 QueueRequest = Offer | Stop | WhyQueued | Withdraw
-Request = RunRequest | QueueRequest
+Request = RunRequest | QueueRequest | Explain
 
 
 class Progress(Struct, array_like=True, gc=False):
@@ -129,6 +129,7 @@ class Redo(enum.Enum):
 
 # Gets the answer, a FlowkeelError or a Redo.
 Reply = Callable[[Any], None]
+Queued = list[tuple[RunRequest, Reply]]
 
 
 def ignore(outcome: Any) -> None:

@@ -6,13 +6,12 @@ from typing import Final
 
 import structlog
 
-from flowkeel.model.errors import Failure, FlowkeelError
-from flowkeel.scheduler.background import Background, persist
+from flowkeel.scheduler.background import Background
 from flowkeel.scheduler.journal import Journal
 from flowkeel.scheduler.live_run import Change, LiveRun
 from flowkeel.scheduler.occupancy import Occupancy, overloaded
-from flowkeel.scheduler.reader import Reader
-from flowkeel.scheduler.requests import Await, Begin, Redo, Reply, RunRequest
+from flowkeel.scheduler.reader import Reader, Rebuilt
+from flowkeel.scheduler.requests import Await, Begin, Queued, Redo, Reply, RunRequest
 from flowkeel.store.rows import BUSY
 
 # A run with a timer this near stays; the index of due times is read further ahead than it is polled.
@@ -20,31 +19,38 @@ STAY_FOR_TIMER_MS: Final = 4000
 _IDLE_MS: Final = 1000
 _QUEUED_PER_RUN: Final = 100_000
 _LOADING: Final = 100_000
+_CHEAP_RECORDS: Final = 64  # a log this short is read back at little cost
+_AFTER_FAULT_S: Final = 5.0
 
-Queued = list[tuple[RunRequest, Reply]]
-# Gets the run, or None when there is none, with why not to run it and the requests that waited.
-Arrival = Callable[[str, int, LiveRun | None, Failure | None, Queued], None]
+# Gets what was read, or None when there is no such run, with the requests that waited.
+Arrival = Callable[[str, int, Rebuilt | None, Queued], None]
 
 log = structlog.get_logger()
 
 
 class Residents:
     def __init__(
-        self, reader: Reader, journal: Journal, occupancy: Occupancy, background: Background, arrived: Arrival
+        self,
+        reader: Reader,
+        journal: Journal,
+        occupancy: Occupancy,
+        background: Background,
+        arrived: Arrival,
+        left: Callable[[str], None],
     ) -> None:
         self._reader = reader
         self._journal = journal
         self._occupancy = occupancy
         self._background = background
         self._arrived = arrived
+        self._left = left  # given the parent of a run that leaves memory
         self.live: dict[str, LiveRun] = {}
         self.loading: dict[str, tuple[int, Queued]] = {}
         self._evict_at_ms: dict[LiveRun, int] = {}
-        self._unread: dict[str, int] = {}  # the partitions of runs that could not be read back
 
     def add(self, run: LiveRun) -> None:
         self.live[run.run_id] = run
-        self._occupancy.count(run.tenant, 1, run.size_bytes)
+        self._occupancy.count(run.tenant, 1, run.size_bytes, run.state.parent_id)
 
     def discard(self, run: LiveRun) -> None:
         """Forget the run and what it has not committed. The store has all that counts."""
@@ -52,7 +58,7 @@ class Residents:
             return
         run.discarded = True
         del self.live[run.run_id]
-        self._occupancy.count(run.tenant, -1, -run.size_bytes)
+        self._occupancy.count(run.tenant, -1, -run.size_bytes, run.state.parent_id)
         run.size_bytes = 0
         self._evict_at_ms.pop(run, None)
         if run.timer:
@@ -61,6 +67,9 @@ class Residents:
             self._journal.abandon(run)
         for _, reply in run.consults or ():
             reply(Redo.NOT_TAKEN)
+        for _, reply in run.aside.held if run.aside else ():
+            reply(Redo.NOT_TAKEN)
+        self._left(run.state.parent_id)
 
     def discard_partitions(self, partitions: set[int]) -> None:
         for run in [run for run in self.live.values() if run.partition in partitions]:
@@ -68,14 +77,14 @@ class Residents:
         for run_id in [run_id for run_id, (partition, _) in self.loading.items() if partition in partitions]:
             for _, reply in self.loading.pop(run_id)[1]:
                 reply(Redo.NOT_TAKEN)
-        self._unread = {run_id: held for run_id, held in self._unread.items() if held not in partitions}
 
     def rest(self, change: Change, now_ms: int) -> None:
         """Called when the run's last change is done with."""
         run, standing = change.run, change.standing
         if standing.wake_at_ms == BUSY:
             return
-        if standing.ended_at_ms is not None and standing.wake_at_ms is None and not run.consults:
+        is_over = standing.ended_at_ms is not None and standing.wake_at_ms is None and not run.consults
+        if is_over or self._should_make_room(run, now_ms):
             self.discard(run)
         else:
             # A long log is dear to read back, so its run is given longer to move again.
@@ -84,9 +93,7 @@ class Residents:
     def evict_idle(self, now_ms: int) -> None:
         for run in [run for run, at_ms in self._evict_at_ms.items() if at_ms <= now_ms and not run.consults]:
             del self._evict_at_ms[run]
-            wake_at_ms = run.stored.wake_at_ms if run.stored else BUSY
-            far_off = wake_at_ms is None or wake_at_ms > now_ms + STAY_FOR_TIMER_MS
-            if far_off and not run.changes:
+            if _only_waits(run, now_ms):
                 self.discard(run)
 
     def load(self, run_id: str, partition: int, *, after_commit: bool = False) -> Queued:
@@ -108,13 +115,6 @@ class Residents:
         del self.loading[run_id]
         return True
 
-    async def read_again(self) -> None:
-        """The cause may have passed, and nothing else would wake a run that has work out."""
-        unread, self._unread = self._unread, {}
-        for run_id, partition in unread.items():
-            if run_id not in self.live:
-                self.load(run_id, partition)
-
     def enqueue(self, run_id: str, partition: int, request: RunRequest, reply: Reply) -> None:
         # Only these come by the thousand from one caller, and whoever sent one sends it again.
         if len(self.loading) >= _LOADING and isinstance(request, Begin | Await):
@@ -126,25 +126,26 @@ class Residents:
         else:
             reply(overloaded("too many requests wait for this run"))
 
+    def _should_make_room(self, run: LiveRun, now_ms: int) -> bool:
+        """Children may be waiting for its place."""
+        is_cheap = run.state.record_count < _CHEAP_RECORDS
+        return is_cheap and not self._occupancy.has_room_for_children(run.tenant) and _only_waits(run, now_ms)
+
     async def _load(self, run_id: str, partition: int, queued: Queued, after_commit: bool) -> None:
         if after_commit:
             await self._journal.settled()
-        try:
-            rebuilt = await persist(lambda: self._reader.rebuilt(run_id))
-        except Exception:
-            log.exception("the run cannot be read back, and is left as it is stored", run_id=run_id)
-            await asyncio.sleep(1)  # so that whatever keeps asking does not spin
-            if self.release(run_id, queued):
-                self._unread[run_id] = partition
-                for _, reply in queued:
-                    reply(FlowkeelError("internal_error", "the run cannot be read; see the scheduler's log"))
-            return
-        if not self.release(run_id, queued):
-            return
-        run = None
-        if rebuilt:
-            run = LiveRun(
-                rebuilt.state, rebuilt.row.tenant, partition, rebuilt.row.standing, rebuilt.size_bytes
-            )
-            self.add(run)
-        self._arrived(run_id, partition, run, rebuilt.fault if rebuilt else None, queued)
+        while True:
+            try:
+                rebuilt = await self._reader.salvage(run_id)
+                break
+            except Exception:  # a refusal would lose the reports among the requests
+                log.exception("the run could not be read back, and will be tried again", run_id=run_id)
+                await asyncio.sleep(_AFTER_FAULT_S)
+        if self.release(run_id, queued):
+            self._arrived(run_id, partition, rebuilt, queued)
+
+
+def _only_waits(run: LiveRun, now_ms: int) -> bool:
+    wake_at_ms = run.stored.wake_at_ms if run.stored else BUSY
+    far_off = wake_at_ms is None or wake_at_ms > now_ms + STAY_FOR_TIMER_MS
+    return far_off and not run.changes and not run.consults

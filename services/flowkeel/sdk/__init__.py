@@ -31,6 +31,7 @@ from flowkeel.sdk._results import (
     RunResult,
     RunSummary,
     Schedule,
+    Wait,
     Workflow,
     WorkflowVersion,
 )
@@ -82,6 +83,7 @@ __all__ = [
     "SkipIfMissing",
     "TaskContext",
     "Tls",
+    "Wait",
     "Worker",
     "Workflow",
     "WorkflowVersion",

@@ -114,6 +114,7 @@ class BlockingClient:
     cancel_many = _blocking(Client.cancel_many)
     pause = _blocking(Client.pause)
     resume = _blocking(Client.resume)
+    retry = _blocking(Client.retry)
     signal = _blocking(Client.signal)
     fork = _blocking(Client.fork)
     resolve = _blocking(Client.resolve)

@@ -49,7 +49,7 @@ class RunSummary(Struct, frozen=True):
     tags: list[str]
     parent_run_id: str | None
     source_run_id: str | None
-    attention: list[str]  # of `waits-for-input`, `owes-undo` and `dead-letter`
+    attention: list[str]  # of `waits-for-input`, `owes-undo`, `dead-letter` and `set-aside`
 
 
 class NodeState(Struct, frozen=True):
@@ -82,6 +82,19 @@ class Interrupt(Struct, frozen=True):
     compensation: bool
 
 
+class Wait(Struct, frozen=True):
+    """One thing that keeps a run from moving.
+
+    `waits_for` is `worker`, `limit`, `peer`, `database`, `operator`, `timer`, `signal`, `answer`, `child`
+    or `compensation-service`.
+    """
+
+    waits_for: str
+    reason: str
+    node_id: str | None
+    until: datetime | None
+
+
 class Run(Struct, frozen=True):
     """A run as it stands. Sensitive values are masked."""
 
@@ -95,6 +108,8 @@ class Run(Struct, frozen=True):
     principal: str | None
     metadata: JsonObject | None
     configurable: JsonObject | None
+    waits: list[Wait]
+    termination: str | None  # if it was ended while set aside: why, and which effects may still stand
 
     @property
     def run_id(self) -> str:

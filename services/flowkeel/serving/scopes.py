@@ -40,6 +40,7 @@ REQUIRED: Final[dict[str, dict[str, frozenset[str] | None]]] = {
         "BulkCancelRuns": _RUN,
         "PauseRun": _RUN,
         "ResumeRun": _RUN,
+        "RetryRun": _OPERATE,
         "ForkRun": _RUN | _OPERATE,  # the service checks which, by the mode
         "ResolveInterrupt": _APPROVE,
         "SignalRun": _RUN,

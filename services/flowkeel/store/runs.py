@@ -15,15 +15,23 @@ from flowkeel.store.writes import RUN_COLUMNS, tag_key
 
 SHORT_LOG_RECORDS: Final = 48
 _SHORT_CHUNK_BYTES: Final = 4096
+_HEAD_RECORDS: Final = 256
+_HEAD_BYTES: Final = 32 * 1024
 _ROWS_PER_READ: Final = 1000
 _decode_tags: Final = msgspec.json.Decoder(tuple[str, ...]).decode
 
+_LAST_ROW: Final = "FROM log WHERE log.run_id = runs.run_id ORDER BY first_record DESC LIMIT 1"
 _LOAD: Final = f"""
-SELECT run_id, -1, tenant, partition, workflow_id, plan_digest, created_at_ms, parent_id, source_id, tags,
+SELECT run_id, -1, (SELECT first_record {_LAST_ROW}), (SELECT next_sequence {_LAST_ROW}),
+       tenant, partition, workflow_id, plan_digest, created_at_ms, parent_id, source_id, tags,
        status, compensation_status, attention, wake_at_ms, ended_at_ms
 FROM runs WHERE run_id = ANY($1)
 UNION ALL
-SELECT run_id, first_record, {"NULL, " * 7} data {", NULL" * 5} FROM log WHERE run_id = ANY($1)
+SELECT run_id, first_record, {"NULL, " * 9} data {", NULL" * 5} FROM (
+    SELECT run_id, first_record, data,
+           sum(length(data)) OVER (PARTITION BY run_id ORDER BY first_record) AS size
+    FROM log WHERE run_id = ANY($1) AND first_record < {_HEAD_RECORDS}) AS head
+WHERE size <= {_HEAD_BYTES}
 ORDER BY 1, 2
 """
 _SHORT_LOGS: Final = f"""
@@ -57,8 +65,17 @@ WHERE coalesce((SELECT ended_at_ms IS NOT NULL FROM runs WHERE run_id = child_id
 
 
 class StoredRun(Struct):
+    """A run's row, and its log from the beginning."""
+
     row: RunRow
+    last_start: int  # the `first_record` of the log's last row, or -1 if it has none
+    next_sequence: int
+    starts: list[int]  # of each chunk
     chunks: list[bytes]
+
+    @property
+    def is_whole(self) -> bool:
+        return (self.starts[-1] if self.starts else -1) == self.last_start
 
 
 class ShortLog(Struct):
@@ -77,11 +94,14 @@ class Runs:
             await self._explain(commit)
 
     async def load(self, run_ids: Iterable[str]) -> dict[str, StoredRun]:
+        """Each with the head of its log, which for most runs is all of it."""
         runs: dict[str, StoredRun] = {}
-        for run_id, first_record, *columns in await self._fetch(_LOAD, list(run_ids)):
+        for run_id, first_record, last, sequence, *columns in await self._fetch(_LOAD, list(run_ids)):
             if first_record < 0:
-                runs[run_id] = StoredRun(run_row((run_id, *columns)), [])
+                row = run_row((run_id, *columns))
+                runs[run_id] = StoredRun(row, -1 if last is None else last, sequence or 0, [], [])
             elif run_id in runs:
+                runs[run_id].starts.append(first_record)
                 runs[run_id].chunks.append(columns[7])
         return runs
 
@@ -114,15 +134,19 @@ class Runs:
         sql = f"SELECT run_id FROM runs WHERE partition = ANY($1) AND wake_at_ms = {BUSY}"
         return [run_id for (run_id,) in await self._fetch(sql, list(partitions))]
 
-    async def due(self, partitions: Iterable[int], until_ms: int, limit: int) -> list[str]:
+    async def due(
+        self, partitions: Iterable[int], until_ms: int, limit: int, but_tenants: Iterable[str] = ()
+    ) -> list[str]:
         # Each partition's soonest come straight off the index, so a backlog is never sorted whole.
         soonest = " UNION ALL ".join(
             f"""SELECT * FROM (SELECT wake_at_ms, run_id FROM runs
                 WHERE partition = {partition:d} AND wake_at_ms > {BUSY} AND wake_at_ms <= $1
+                  AND NOT tenant = ANY($3)
                 ORDER BY wake_at_ms LIMIT $2) AS soonest"""
             for partition in sorted(partitions)
         )
-        found = await self._fetch(f"{soonest} ORDER BY 1, 2 LIMIT $2", until_ms, limit) if soonest else ()
+        sql = f"{soonest} ORDER BY 1, 2 LIMIT $2"
+        found = await self._fetch(sql, until_ms, limit, list(but_tenants)) if soonest else ()
         return [run_id for _, run_id in found]
 
     async def waits(self, partitions: Iterable[int]) -> list[ChildWait]:
@@ -230,5 +254,13 @@ def run_row(columns: Row) -> RunRow:
         Standing(*standing),
         parent,
         source,
-        _decode_tags(tags) if tags else (),
+        _tags(tags) if tags else (),
     )
+
+
+def _tags(data: bytes) -> tuple[str, ...]:
+    """They are a copy of those in the log, so corrupt ones need not cost a whole page of runs."""
+    try:
+        return _decode_tags(data)
+    except ValueError:
+        return ()

@@ -14,7 +14,7 @@ from flowkeel.cli.following import explanation, question_lines, unwind_of
 from flowkeel.cli.options import Every, Limit, OfWorkflow, RunId, instant, seconds
 from flowkeel.cli.remote import Remote, calls_engine, gather_pages
 from flowkeel.cli.terminal import Line, Span, columns
-from flowkeel.cli.views.run import heading, node_detail_lines, result_lines, summary_lines
+from flowkeel.cli.views.run import heading, node_detail_lines, result_lines, summary_lines, wait_lines
 from flowkeel.cli.views.words import facts, mark, moment, state, value_text
 from flowkeel.model.records import TERMINAL_TYPES
 from flowkeel.model.wording import clipped
@@ -22,6 +22,7 @@ from flowkeel.sdk import Ancestry, Client, Event
 from flowkeel.wire.enums import ATTENTION, COMPENSATION_STATUS, RUN_STATUS, Words
 
 _LONG_POLL_MS: Final = 20_000
+_SHOW_PATIENCE_S: Final = 2.0  # an outage may be the very answer, so it is not waited out
 
 app = Typer(help="Find, explain and steer runs.")
 app.add_typer(steering.app)
@@ -76,8 +77,9 @@ async def show(
     node: Annotated[str | None, Option(metavar="ID", help="Only this node, with its values.")] = None,
     every: Every = False,
 ) -> None:
-    """Explain a run: why each node waits, was skipped or failed."""
-    run = await client.get_run(run_id, node_id=node, omit_node_values=not (node or remote.as_json))
+    """Explain a run: what it waits for, and why each node waits, was skipped or failed."""
+    async with remote.open(_SHOW_PATIENCE_S) as impatient:
+        run = await impatient.get_run(run_id, node_id=node, omit_node_values=not (node or remote.as_json))
     if remote.as_json:
         terminal.say_json(run)
     elif node:
@@ -85,6 +87,7 @@ async def show(
     else:
         terminal.say(
             *explanation(run, await unwind_of(client, run), with_facts=True, every=every),
+            *wait_lines(run, remote.command),
             *question_lines([(run_id, each) for each in run.interrupts], remote.command),
         )
 

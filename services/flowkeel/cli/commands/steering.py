@@ -1,6 +1,8 @@
 """The commands of `flowkeel runs` that change a run's course."""
 
 import sys
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
@@ -12,8 +14,11 @@ from flowkeel.cli.remote import Remote, calls_engine
 from flowkeel.cli.terminal import Line, Span, columns
 from flowkeel.cli.views.run import failure_text
 from flowkeel.cli.views.words import state
-from flowkeel.sdk import Client
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.sdk import CancelOutcome, Client
+from flowkeel.wire.errors import RETRYABLE_CODES
 
+RunIds = Annotated[list[str], Argument(metavar="RUN", help="Run ids, or - to read them from stdin.")]
 NodeId = Annotated[str | None, Argument(metavar="NODE", help="The node that asks, when several do.")]
 Feedback = Annotated[str | None, Option(metavar="TEXT", help="Recorded with the decision.")]
 
@@ -30,14 +35,51 @@ def _show_status(remote: Remote, run_id: str, status: str, done: str = "") -> No
 async def cancel(
     client: Client,
     remote: Remote,
-    run_ids: Annotated[list[str], Argument(metavar="RUN", help="Run ids, or - to read them from stdin.")],
+    run_ids: RunIds,
     reason: Reason = "",
+    keep_effects: Annotated[
+        bool, Option("--keep-effects", help="End runs that are set aside at once, and undo nothing.")
+    ] = False,
 ) -> int:
     """Cancel runs, which unwind if their workflow says so."""
-    wanted = sys.stdin.read().split() if run_ids == ["-"] else run_ids
-    outcomes = await client.cancel_many(dict.fromkeys(wanted), reason=reason)
+    if not keep_effects:
+        return _show_outcomes(remote, await client.cancel_many(_each_once(run_ids), reason=reason))
+    outcomes = await _outcomes(partial(client.cancel, reason=reason, keep_effects=True), run_ids)
+    ended = [await client.get_run(each.run_id, omit_node_values=True) for each in outcomes if each.status]
+    return _show_outcomes(remote, outcomes, {run.run_id: run.termination or "" for run in ended})
+
+
+@app.command()
+@calls_engine
+async def retry(client: Client, remote: Remote, run_ids: RunIds) -> int:
+    """Try runs that are set aside again now."""
+    return _show_outcomes(remote, await _outcomes(client.retry, run_ids))
+
+
+def _each_once(run_ids: list[str]) -> list[str]:
+    return list(dict.fromkeys(sys.stdin.read().split() if run_ids == ["-"] else run_ids))
+
+
+async def _outcomes(act: Callable[[str], Awaitable[str]], run_ids: list[str]) -> list[CancelOutcome]:
+    outcomes = []
+    for run_id in _each_once(run_ids):
+        try:
+            outcomes.append(CancelOutcome(run_id, await act(run_id), None))
+        except FlowkeelError as refusal:
+            if refusal.code in RETRYABLE_CODES:  # the engine is away, and each of the rest would wait for it
+                raise
+            outcomes.append(CancelOutcome(run_id, None, refusal.as_failure()))
+    return outcomes
+
+
+def _show_outcomes(remote: Remote, outcomes: list[CancelOutcome], notes: dict[str, str] | None = None) -> int:
     rows: list[list[Span]] = [
-        [each.run_id, state(each.status or "refused"), failure_text(each.error)] for each in outcomes
+        [
+            each.run_id,
+            state(each.status or "refused"),
+            failure_text(each.error) or (notes or {}).get(each.run_id, ""),
+        ]
+        for each in outcomes
     ]
     remote.show({"outcomes": outcomes}, lambda: columns(rows), "No runs.")
     return exits.REFUSED if any(each.error for each in outcomes) else exits.OK

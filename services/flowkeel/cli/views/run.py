@@ -1,7 +1,7 @@
 """A run as it stands: each node and why, and how the run ended."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Final
 
 from flowkeel.cli.terminal import Line, Span, columns
@@ -99,6 +99,26 @@ def _node_row(node: NodeState, undone: str) -> list[Span]:
     took = elapsed(node.started_at, node.ended_at)
     name = (node.node_id, "bold")
     return [mark(node.status), name, state(node.status), (took, "dim"), "; ".join(filter(None, notes))]
+
+
+def wait_lines(run: Run, command: Callable[..., str]) -> list[Line]:
+    rows: list[list[Span]] = [
+        [
+            (wait.waits_for, "yellow"),
+            (wait.node_id or "", "bold"),
+            clipped(wait.reason, _LONGEST_REASON) + (f", until {moment(wait.until)}" if wait.until else ""),
+        ]
+        for wait in run.waits
+    ]
+    lines: list[Line] = ["", [("Waits for", "bold")], *columns(rows, indent="  ")] if rows else []
+    if "set-aside" in run.summary.attention:
+        lines += [
+            "",
+            "It is tried again every minute. To try now, or to end it and undo nothing:",
+            f"  {command('runs', 'retry', run.run_id)}",
+            f"  {command('runs', 'cancel', run.run_id, '--keep-effects')}",
+        ]
+    return lines
 
 
 def node_detail_lines(node: NodeState) -> list[Line]:

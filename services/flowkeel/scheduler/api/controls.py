@@ -1,4 +1,4 @@
-"""Steering runs: cancel, pause, resume, fork, answer and signal."""
+"""Steering runs: cancel, pause, resume, retry, fork, answer and signal."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -6,13 +6,13 @@ from contextlib import suppress
 from typing import Any, Final
 
 from flowkeel.model import ids
-from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.errors import FlowkeelError, conflict
 from flowkeel.scheduler.api.starts import Starts, fingerprint, keyed_run_id
 from flowkeel.scheduler.core import commands
 from flowkeel.scheduler.lineage import check_lineage, check_not_covered
 from flowkeel.scheduler.reader import no_such_run
 from flowkeel.scheduler.replica import Replica
-from flowkeel.scheduler.requests import Begin, Progress, Tell
+from flowkeel.scheduler.requests import Begin, Progress, Retry, Tell, Terminate
 from flowkeel.scheduler.resumes import earlier_resume
 from flowkeel.serving.auth import Caller
 from flowkeel.v1 import run_pb2
@@ -35,6 +35,7 @@ class Controls:
     def __init__(self, replica: Replica, starts: Starts) -> None:
         self._router = replica.router
         self._reader = replica.reader
+        self._runs = replica.world.store.runs
         self._now_ms = replica.world.now_ms
         self._retention_ms = replica.settings.retention_ms
         self._starts = starts
@@ -45,7 +46,7 @@ class Controls:
 
     async def tell(self, run_id: str, command: commands.AnyCommand, caller: Caller) -> Any:
         caller.check_run_id(run_id)
-        return await self._router.ask(run_id, Tell([command]))
+        return await self._router.ask(run_id, Tell([command], from_caller=True))
 
     async def note_refusal(self, run_id: str, action: str, caller: Caller, refusal: FlowkeelError) -> None:
         with suppress(FlowkeelError):
@@ -72,7 +73,12 @@ class Controls:
         self, request: run_pb2.CancelRunRequest, caller: Caller
     ) -> run_pb2.CancelRunResponse:
         cancel = commands.Cancel(brief(request.reason, "reason"), caller.principal)
-        return run_pb2.CancelRunResponse(status=await self._steer(request.run_id, cancel, caller))
+        if not request.keep_effects:
+            return run_pb2.CancelRunResponse(status=await self._steer(request.run_id, cancel, caller))
+        caller.check_run_id(request.run_id)
+        caller.require("operate")
+        status = await self._router.ask(request.run_id, Terminate(cancel.reason, cancel.principal))
+        return run_pb2.CancelRunResponse(status=RUN_STATUS.number[status])
 
     async def bulk_cancel_runs(
         self, request: run_pb2.BulkCancelRunsRequest, caller: Caller
@@ -102,6 +108,18 @@ class Controls:
     ) -> run_pb2.ResumeRunResponse:
         resume = commands.Resume(brief(request.reason, "reason"))
         return run_pb2.ResumeRunResponse(status=await self._steer(request.run_id, resume, caller))
+
+    async def retry_run(self, request: run_pb2.RetryRunRequest, caller: Caller) -> run_pb2.RetryRunResponse:
+        run_id = request.run_id
+        caller.check_run_id(run_id)
+        if was_set_aside := await self._router.ask(run_id, Retry()):
+            await self.tell(run_id, commands.Tick(), caller)  # refused if the run is set aside again
+        if (row := (await self._runs.rows([run_id])).get(run_id)) is None:
+            raise no_such_run(run_id)
+        status = row.standing.status
+        if not was_set_aside and status in ("failed", "cancelled"):
+            raise conflict(f"expected a run that is set aside, found it {status}", {"runStatus": status})
+        return run_pb2.RetryRunResponse(status=RUN_STATUS.number[status])
 
     async def resolve_interrupt(
         self, request: run_pb2.ResolveInterruptRequest, caller: Caller

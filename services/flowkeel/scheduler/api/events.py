@@ -5,9 +5,10 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Final
 
+from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.limits import MIB
 from flowkeel.model.records import TERMINAL_TYPES, Event, decode_events, event_id
-from flowkeel.scheduler.reader import no_such_run
+from flowkeel.scheduler.reader import UNREADABLE, no_such_run
 from flowkeel.scheduler.replica import Replica
 from flowkeel.scheduler.requests import AwaitEvents, Progress
 from flowkeel.serving.auth import Caller
@@ -109,7 +110,11 @@ class Events:
 
 
 def _from(sequence: int, chunks: list[bytes]) -> list[Event]:
-    return [event for chunk in chunks for event in decode_events(chunk) if event.sequence >= sequence]
+    try:
+        return [event for chunk in chunks for event in decode_events(chunk) if event.sequence >= sequence]
+    except ValueError:
+        message = f"the run's events from {sequence} on cannot be read, since a row of its log is corrupt"
+        raise FlowkeelError(UNREADABLE, message) from None
 
 
 def _pages(run_id: str, events: list[Event]) -> list[list[run_pb2.Event]]:

@@ -1,32 +1,39 @@
 """Looking at runs. Any replica answers from the store, so these see only what is durable."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Final
 
 from flowkeel.model import attention
 from flowkeel.model.errors import FlowkeelError
+from flowkeel.scheduler.api.waits import Awaited, Waits, awaited_by
 from flowkeel.scheduler.core import views
 from flowkeel.scheduler.core.slices import Result, Sliced
 from flowkeel.scheduler.reader import Rebuilt, no_such_run
 from flowkeel.scheduler.replica import Replica
 from flowkeel.serving.auth import Caller
+from flowkeel.store.errors import StoreUnavailable
 from flowkeel.store.rows import RunFilter, RunRow
+from flowkeel.store.runs import StoredRun
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import COMPENSATION_STATUS, RUN_STATUS, Words
 from flowkeel.wire.times import milliseconds, timestamp
 
 _PAGE_SIZE: Final = 100
 _LARGEST_PAGE: Final = 1000
+_DATABASE_PATIENCE_S: Final = 2.0
 _ATTENTION_BITS: Final = {
     run_pb2.ATTENTION_WAITS_FOR_INPUT: attention.WAITS_FOR_INPUT,
     run_pb2.ATTENTION_OWES_UNDO: attention.OWES_UNDO,
     run_pb2.ATTENTION_DEAD_LETTER: attention.DEAD_LETTER,
+    run_pb2.ATTENTION_SET_ASIDE: attention.SET_ASIDE,
 }
 
 
 class Queries:
     def __init__(self, replica: Replica) -> None:
         self._reader = replica.reader
+        self._waits = Waits(replica)
         self._runs = replica.world.store.runs
 
     async def shown(self, run_id: str, caller: Caller, view: Callable[[Rebuilt], Sliced[Result]]) -> Result:
@@ -40,12 +47,36 @@ class Queries:
         return [_summary(row) for row in rows], next_token
 
     async def get_run(self, request: run_pb2.GetRunRequest, caller: Caller) -> run_pb2.GetRunResponse:
-        def view(rebuilt: Rebuilt) -> Sliced[run_pb2.GetRunResponse]:
-            run = yield from views.run_message(rebuilt.state, request.omit_node_values, request.node_id)
+        def view(rebuilt: Rebuilt) -> Sliced[tuple[run_pb2.Run, Awaited]]:
+            node_id = "" if rebuilt.fault else request.node_id
+            run = yield from views.run_message(rebuilt.state, request.omit_node_values, node_id)
             run.summary.CopyFrom(_summary(rebuilt.row))
-            return run_pb2.GetRunResponse(run=run)
+            run.termination = rebuilt.termination
+            if rebuilt.termination:
+                del run.interrupts[:]
+            if run.HasField("result"):
+                run.result.compensation_status = run.summary.compensation_status
+            return run, (yield from awaited_by(rebuilt))
 
-        return await self.shown(request.run_id, caller, view)
+        caller.check_run_id(request.run_id)
+        run, awaited = await self._reader.view(await self._stored(request.run_id), view)
+        run.waits.extend(await self._waits.of(awaited))
+        return run_pb2.GetRunResponse(run=run)
+
+    async def _stored(self, run_id: str) -> StoredRun:
+        """Whoever asks why a run does not move must soon hear that the database is the reason."""
+        logs = self._reader.logs
+        try:
+            async with asyncio.timeout(_DATABASE_PATIENCE_S):
+                head = await logs.heads.get(run_id)
+        except (StoreUnavailable, TimeoutError) as error:
+            cause = str(error) or f"it has not answered in {_DATABASE_PATIENCE_S:g} s"
+            raise StoreUnavailable(
+                f"the run waits for the database, and so cannot be shown: {cause}"
+            ) from None
+        if stored := head and await logs.rest_of(head):
+            return stored
+        raise no_such_run(run_id)
 
     async def list_runs(self, request: run_pb2.ListRunsRequest, caller: Caller) -> run_pb2.ListRunsResponse:
         if not _ATTENTION_BITS.keys() >= set(request.attention):

@@ -1,13 +1,15 @@
-"""One sentence on why a node waits, was skipped or failed."""
+"""One sentence on why a node waits, was skipped or failed, and on what a whole run waits for."""
 
+from collections.abc import Iterator
 from itertools import islice
-from typing import Final
+from typing import Final, NamedTuple
 
 from flowkeel.model import core_types
 from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.appliers import graph
 from flowkeel.scheduler.core.program import Vertex
 from flowkeel.scheduler.core.state import (
+    CANCELLED,
     COMPLETED,
     FAILED,
     PENDING,
@@ -31,6 +33,15 @@ _CAUSES: Final = {
 }
 
 
+class Wait(NamedTuple):
+    kind: str  # a word of the API's WaitsFor
+    reason: str
+    node_id: str = ""
+    until_ms: int | None = None
+    token: str = ""  # of a task, about which its queue knows more
+    child_id: str = ""
+
+
 def explain(state: RunState, vertex: Vertex) -> tuple[str, str]:
     """A node's status as users see it, and the reason for it."""
     run = state.nodes[vertex.index]
@@ -38,11 +49,63 @@ def explain(state: RunState, vertex: Vertex) -> tuple[str, str]:
         return COMPLETED, ""
     if run.status == FAILED:
         return FAILED, _why_failed(run)
+    if state.ended_at_ms is not None and not run.cause:
+        return CANCELLED, "the run was ended while set aside" + (
+            "; it may have taken effect" if run.execution else ""
+        )
     if run.status == RUNNING and run.execution is not None:
         return _map_progress(run.map) if run.map else _progress(state, run.execution)
     if run.cause:
         return run.status, _why_dropped(state, run)
     return PENDING, _why_pending(state, vertex, run)
+
+
+def run_waits(state: RunState) -> Iterator[Wait]:
+    """What the log says of the run as a whole, and of its compensation."""
+    if state.ended_at_ms is None and state.stop is None:
+        if state.paused:
+            yield Wait("operator", "it is paused until someone resumes it")
+        elif not state.admitted:
+            yield Wait("limit", "waits for a slot under its workflow's concurrency limit")
+    unwind = state.unwind
+    if unwind is None or unwind.replayed_id:
+        return
+    if unwind.undecided:
+        yield Wait("compensation-service", "waits for the compensation service to decide what to undo next")
+    for ordinal in () if unwind.terminated else islice(unwind.held | unwind.failed, _NAMES_SHOWN):
+        yield Wait("operator", "its undo waits to be retried or skipped", unwind.undos[ordinal].node_id)
+    if unwind.open_approvals:
+        yield Wait("answer", "its compensation waits for approval")
+    if unwind.due_at_ms is not None:
+        yield Wait("timer", "its compensation waits for a timer", until_ms=unwind.due_at_ms)
+    for token, ordinal in islice(unwind.tokens.items(), _NAMES_SHOWN):
+        yield Wait("worker", "a worker is undoing it", unwind.undos[ordinal].node_id, token=token)
+    for child_id, ordinal in islice(unwind.children.items(), _NAMES_SHOWN):
+        reason = f"waits for its child run {child_id} to be undone"
+        yield Wait("child", reason, unwind.undos[ordinal].node_id, child_id=child_id)
+
+
+def node_waits(state: RunState, vertex: Vertex) -> Iterator[Wait]:
+    """Of a map, only the oldest and the newest open item: the one most held up, and the last in line."""
+    run = state.nodes[vertex.index]
+    if run.status != RUNNING or run.execution is None:
+        return
+    executions = [run.execution]
+    if run.map:
+        items = run.map.open
+        executions = [*islice(items.values(), 1), *islice(reversed(items.values()), len(items) > 1)]
+    for execution in executions:
+        reason = _progress(state, execution)[1] or "a worker is running it"
+        due_at_ms, token, child_id = execution.due_at_ms, execution.token, execution.child_id
+        yield Wait(_kind_awaited(execution), reason, vertex.id, due_at_ms, token, child_id)
+
+
+def _kind_awaited(execution: Execution) -> str:
+    if execution.token or execution.child_id:
+        return "worker" if execution.token else "child"
+    if execution.interrupt is not None:
+        return "signal" if execution.interrupt.payload["kind"] == "external-event" else "answer"
+    return "operator" if execution.due_at_ms is None else "timer"
 
 
 def _why_failed(run: NodeRun) -> str:

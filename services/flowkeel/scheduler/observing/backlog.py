@@ -9,7 +9,7 @@ from typing import Final
 
 from prometheus_client.core import Metric
 
-from flowkeel.model.attention import DEAD_LETTER, OWES_UNDO, WAITS_FOR_INPUT
+from flowkeel.model.attention import DEAD_LETTER, OWES_UNDO, SET_ASIDE, WAITS_FOR_INPUT
 from flowkeel.scheduler.observing.runs import WORKFLOW
 from flowkeel.scheduler.replica import Replica
 from flowkeel.serving.samples import OTHER, Labels, gauge, reading
@@ -76,6 +76,7 @@ class Backlog:
         owed: Counter[Labels] = Counter({(*_NOBODY, "manual"): 0})
         dead: Counter[Labels] = Counter({_NOBODY: 0})
         asking: Counter[Labels] = Counter({_NOBODY: 0})
+        aside: Counter[Labels] = Counter({_NOBODY: 0})
         for row in self._needy:
             labels = self._labels(row.tenant, row.workflow_id)
             if row.attention & OWES_UNDO:
@@ -84,6 +85,9 @@ class Backlog:
                 dead[labels] += row.runs
             if row.attention & WAITS_FOR_INPUT:
                 asking[labels] += row.runs
+            if row.attention & SET_ASIDE:
+                aside[labels] += row.runs
         yield gauge("unwinds_owed", "Runs with effects still to undo.", (*WORKFLOW, "status"), owed)
         yield gauge("dead_letters", "Failed runs that were neither resumed nor undone.", WORKFLOW, dead)
         yield gauge("runs_awaiting_people", "Runs with an open approval or question.", WORKFLOW, asking)
+        yield gauge("runs_set_aside", "Runs that the scheduler cannot read or failed on.", WORKFLOW, aside)

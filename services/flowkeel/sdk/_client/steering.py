@@ -22,15 +22,18 @@ def _status_behind(refusal: FlowkeelError) -> str | None:
 
 
 class SteeringCalls(RunCalls):
-    async def cancel(self, run_id: str, *, reason: str = "") -> str:
-        """Stop new work and unwind if the workflow says so. Returns `cancelling` or `cancelled`."""
+    async def cancel(self, run_id: str, *, reason: str = "", keep_effects: bool = False) -> str:
+        """Stop new work and unwind if the workflow says so. Returns `cancelling` or `cancelled`.
+
+        With `keep_effects`, an operator ends a run that is set aside at once, and nothing is undone.
+        """
 
         async def confirm(refusal: FlowkeelError) -> run_pb2.CancelRunResponse | None:
             if _status_behind(refusal) != "cancelled":
                 return None
             return run_pb2.CancelRunResponse(status=RUN_STATUS.number["cancelled"])
 
-        request = run_pb2.CancelRunRequest(run_id=run_id, reason=reason)
+        request = run_pb2.CancelRunRequest(run_id=run_id, reason=reason, keep_effects=keep_effects)
         response = await self._connection.call_or_confirm(self._stubs.runs.CancelRun, request, confirm)
         return RUN_STATUS.word[response.status]
 
@@ -88,6 +91,11 @@ class SteeringCalls(RunCalls):
 
         request = run_pb2.ResumeRunRequest(run_id=run_id, reason=reason)
         response = await self._connection.call_or_confirm(self._stubs.runs.ResumeRun, request, confirm)
+        return RUN_STATUS.word[response.status]
+
+    async def retry(self, run_id: str) -> str:
+        """Try a run that is set aside again now. Returns its status, or raises with why it still is."""
+        response = await self._call(self._stubs.runs.RetryRun, run_pb2.RetryRunRequest(run_id=run_id))
         return RUN_STATUS.word[response.status]
 
     async def signal(

@@ -7,7 +7,7 @@ from structlog.testing import capture_logs
 
 from flowkeel.bus.bus import LocalBus
 from flowkeel.compensation.decide import answer
-from flowkeel.model.attention import WAITS_FOR_INPUT
+from flowkeel.model.attention import SET_ASIDE, WAITS_FOR_INPUT
 from flowkeel.model.ids import DEFAULT_TENANT
 from flowkeel.planner.service import Planner
 from flowkeel.scheduler.api.capabilities import Capabilities
@@ -30,8 +30,11 @@ from flowkeel.store.rows import Commit, RunRow, Standing
 from flowkeel.store.runs import Runs
 from flowkeel.v1.workflow_pb2 import GetPlanRequest, GetPlanResponse, ListNodeTypesRequest
 
-# The replica makes no rounds, so that the clock has nothing to tick through. Its one lease must last.
-_SETTINGS: Final = SchedulerSettings(lease_ms=10_000 * 365 * 86_400_000)
+# The replica makes no rounds, so that the clock has nothing to tick through. Its one lease must last,
+# and it must never be so full that it evicts a run, since no round would wake that again.
+_SETTINGS: Final = SchedulerSettings(
+    lease_ms=10_000 * 365 * 86_400_000, max_live_runs=2**62, max_live_bytes=2**62
+)
 
 
 class _NoPeers:
@@ -119,4 +122,6 @@ async def _decide(questions: list[bytes]) -> list[bytes]:
 
 
 def _waits_for_someone(standing: Standing) -> bool:
-    return standing.status.startswith(("waiting", "paused")) or bool(standing.attention & WAITS_FOR_INPUT)
+    return standing.status.startswith(("waiting", "paused")) or bool(
+        standing.attention & (WAITS_FOR_INPUT | SET_ASIDE)
+    )

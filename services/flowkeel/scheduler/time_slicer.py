@@ -1,0 +1,92 @@
+"""Bounds the time that runs' steps take in one turn of the event loop, so commits and the lease go on."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Final
+
+from flowkeel.model.ids import tenant_of
+from flowkeel.scheduler.core import machine
+from flowkeel.scheduler.core.commands import AnyCommand
+from flowkeel.scheduler.core.state import RunState
+from flowkeel.scheduler.core.step import Step
+from flowkeel.scheduler.fair_queue import FairQueue
+from flowkeel.scheduler.requests import Redo, Reply, RunRequest
+
+SLICE_MS: Final = 5  # for one step, and for all the steps of one turn
+_PAUSE_S: Final = 0.001  # a commit or an answer takes several turns, which must not each meet a slice
+
+_Waiting = tuple[str, int, RunRequest, Reply]
+
+
+class TimeSlicer:
+    """A request is handled at once while the turn has time left. The others take turns by tenant and run."""
+
+    def __init__(
+        self, handle: Callable[[str, int, RunRequest, Reply], None], now_ms: Callable[[], int]
+    ) -> None:
+        self._handle = handle
+        self._now_ms = now_ms
+        self._spent_ms = 0
+        self._step_began_ms = 0
+        self._backlogs: dict[str, FairQueue[_Waiting]] = {}  # by tenant
+        self._will_go_on = False
+
+    def submit(self, run_id: str, partition: int, request: RunRequest, reply: Reply) -> None:
+        if self._spent_ms < SLICE_MS and not (self._backlogs and self._has_backlog(run_id)):
+            self._timed(run_id, partition, request, reply)
+            return
+        self._backlogs.setdefault(tenant_of(run_id), FairQueue()).put(
+            run_id, (run_id, partition, request, reply)
+        )
+        self._go_on_later()
+
+    def step(self, state: RunState, command: AnyCommand) -> Step:
+        """A step that outlasts its slice stops, and the run goes on after its commit."""
+        self._step_began_ms = now_ms = self._now_ms()
+        return machine.decide(state, command, now_ms, self._is_late)
+
+    def drop(self, partitions: set[int]) -> None:
+        for tenant, backlog in list(self._backlogs.items()):
+            for run_id in [run_id for run_id, line in backlog.lines.items() if line[0][1] in partitions]:
+                for *_, reply in backlog.lines.pop(run_id):
+                    reply(Redo.NOT_TAKEN)
+            if not backlog.lines:
+                del self._backlogs[tenant]
+
+    def _is_late(self) -> bool:
+        return self._now_ms() - self._step_began_ms > SLICE_MS
+
+    def _has_backlog(self, run_id: str) -> bool:
+        backlog = self._backlogs.get(tenant_of(run_id))
+        return backlog is not None and run_id in backlog.lines
+
+    def _timed(self, run_id: str, partition: int, request: RunRequest, reply: Reply) -> None:
+        began_ms = self._now_ms()
+        self._handle(run_id, partition, request, reply)
+        if (spent_ms := self._now_ms() - began_ms) > 0:
+            if not self._spent_ms:
+                asyncio.get_running_loop().call_soon(self._begin_turn)
+            self._spent_ms += spent_ms
+
+    def _begin_turn(self) -> None:
+        self._spent_ms = 0
+
+    def _go_on_later(self) -> None:
+        if self._backlogs and not self._will_go_on:
+            self._will_go_on = True
+            loop = asyncio.get_running_loop()
+            # From the next turn, since uvloop counts a delay from when this one began.
+            loop.call_soon(loop.call_later, _PAUSE_S, self._go_on)
+
+    def _go_on(self) -> None:
+        self._will_go_on = False
+        self._spent_ms = 0
+        try:
+            while self._backlogs and self._spent_ms < SLICE_MS:
+                backlog = self._backlogs.pop(tenant := next(iter(self._backlogs)))
+                waiting = backlog.take()
+                if backlog.lines:
+                    self._backlogs[tenant] = backlog
+                self._timed(*waiting)
+        finally:
+            self._go_on_later()
