@@ -104,7 +104,7 @@ class Replica:
         await membership.join()
         if not rounds:
             return
-        for loop in (membership.run, membership.run_hand_overs, self.schedules.run):
+        for loop in (membership.run, membership.run_hand_overs, self.router.reach.run, self.schedules.run):
             background.keep(loop)
         if keep_ms := self.settings.retention_ms:
             background.keep(Retention(world.store, keep_ms, self.router.open.__contains__, world.now_ms).run)

@@ -90,19 +90,6 @@ class Owner(Struct, frozen=True):
     epoch: int
 
 
-class Member(Struct, frozen=True):
-    """A live replica."""
-
-    address: str
-    report: str  # what it last told the others about its links to them
-
-
-class Cluster(Struct, frozen=True):
-    replicas: tuple[str, ...]  # live and not leaving, sorted
-    owners: dict[int, Owner]
-    members: dict[str, Member] = {}
-
-
 class RunFilter(Struct, frozen=True):
     tenant: str
     workflow_id: str | None = None

@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 
 from flowkeel.model.attention import SET_ASIDE
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.model.ids import partition_of
+from flowkeel.model.ids import partition_of, tenant_of
 from flowkeel.scheduler.core.explain import Wait, node_waits, run_waits
 from flowkeel.scheduler.core.slices import Sliced
 from flowkeel.scheduler.hold_ups import set_aside
@@ -89,6 +89,8 @@ class Waits:
 
     async def _ask_owner(self, run_id: str, question: Explain) -> list[Wait]:
         router = self._router
+        if cut_off := router.waits_for_peer(run_id, tenant_of(run_id)):
+            return [Wait("peer", cut_off)]
         try:
             async with asyncio.timeout(_PATIENCE_S):
                 return [Wait(kind, reason) for kind, reason in await router.ask(run_id, question)]
