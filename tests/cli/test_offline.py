@@ -53,7 +53,7 @@ for arguments in (["--help"], ["validate", {str(write("a", step("a")))!r}]):
         main(arguments)
     except SystemExit as ended:
         assert ended.code == 0
-print("loaded:", *sorted(sys.modules.keys() & {{"grpc", "asyncpg", "nats", "cel_expr_python", "structlog"}}))
+print("loaded:", *sorted(sys.modules.keys() & {{"grpc", "asyncpg", "nats", "structlog"}}))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert done.stdout.splitlines()[-1] == "loaded:"

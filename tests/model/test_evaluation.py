@@ -3,8 +3,10 @@ import sys
 from decimal import Decimal
 
 import pytest
+from msgspec.structs import replace
 
 from flowkeel.model.bindings import Expression, Scope
+from flowkeel.model.cel.budget import STEPS, Meter
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.evaluation import evaluator
 from flowkeel.model.templates import compile_expression, compile_value
@@ -21,6 +23,7 @@ INPUTS = {
     "nul_key": {"a\0b": 1},
     "huge": 2**64,
     "fine": Decimal("0.10000000000000000001"),
+    "vast": Decimal("1e999999"),
     "template": "{{ inputs.secret }}",
     "long": "x" * 2**20,
     "many": list(range(9000)),
@@ -83,14 +86,23 @@ def test_embedded_values_read_as_json_and_are_not_evaluated_again():
         ("inputs.table.map(key, key)", ["apple", "fig", "kiwi", "pear"]),
         ("[inputs.table]", [{"apple": 5, "fig": 3, "kiwi": 4, "pear": 4}]),
         ("inputs.table['f' + 'ig']", 3),
-        ("[round(2.675, 2), round(-2.5), round(3, 1)]", [2.68, -3, 3]),
+        ("[round(2.675, 2), round(-2.5), round(3, 1)]", [2.68, -3, 3.0]),
         ("' A-b '.trim().lowerAscii().replace('a', 'é').upperAscii().split('-').join('+')", "é+B"),
         (r"'a1'.matches(r'^a\d') && 'abc'.contains('b') && 'abc'.startsWith('a')", True),
         ("string(timestamp('2031-01-01T00:00:00Z') + duration('90m'))", "2031-01-01T01:30:00Z"),
         ("has(run.outputs.x.y) ? run.outputs.x.y : run.outputs['a-b'].id", 7),
         ("[has(inputs.none), has(inputs.none.x), has(inputs.lines[1])]", [True, False, True]),
-        ("inputs.n > 1 || inputs.huge > 1", True),
-        ("size(inputs.nul) + size(inputs)", 15),
+        ("inputs.n > 1 || inputs.gone > 1", True),
+        ("[inputs.nul == 'a', inputs.nul + '\\x00', inputs.nul_key]", [False, "a\0b\0", {"a\0b": 1}]),
+        ("[inputs.huge * 2 + 1, inputs.huge / 3, inputs.fine > 0.1]", [2**65 + 1, 2**64 // 3, True]),
+        ("[inputs.vast > 1, string(inputs.vast)]", [True, "1E+999999"]),
+        ("[0, 60].map(x, timestamp(x)).map(t, string(t + duration('1.5s')))[1]", "1970-01-01T00:01:01.500Z"),
+        ("{true: 'a', 1: 'b'}.map(k, {true: 'a', 1: 'b'}[k])", ["a", "b"]),
+        ("[1].map(x, [2].map(x, x) + [x])", [[2, 1]]),
+        ("[1].map(m, [2].map(found, m + found))", [[3]]),
+        ("(inputs.many + inputs.many).filter(x, x % 2 == 0).size()", 9000),
+        ("inputs.long.matches('error|warning|[0-9]{4}')", False),
+        ("size(inputs.nul) + size(inputs)", 16),
         ("inputs.many.map(x, x * 2 + size(inputs.many)).size()", 9000),
     ],
 )
@@ -101,16 +113,17 @@ def test_expressions(source, expected):
 @pytest.mark.parametrize(
     ("source", "words"),
     [
-        ("inputs.nul == 'a'", "inputs.nul: expected text that CEL can hold"),
-        ("[inputs.nul_key]", "NUL"),
-        ("inputs.huge > 0", "64 bits"),
-        ("inputs.fine > 0.1", "exactly"),
-        ("9007199254740993 * 1.0", "exactly"),
         ("9223372036854775807 + 1", "overflow"),
-        ("1e308 * 10", "finite"),
-        ("[1e308, 1e308].sum()", "range"),
+        ("1e999 * 10", "overflow"),
+        ("inputs.vast + 1", "overflow"),
+        ("1 / inputs.vast", "overflow"),
+        ("int(inputs.vast)", "256 bits"),
+        ("round(inputs.vast, 2)", "overflow"),
+        ("inputs.huge * inputs.huge * inputs.huge * inputs.huge", "256 bits"),
+        ("timestamp(0).getHours(inputs.secret)", "time zone"),
+        ("duration(inputs.secret)", "90s"),
         ("[1.0 / 0]", "zero"),
-        ("double('nan')", "not finite"),
+        ("double('nan')", "conversion"),
         ("{1: 2}", "not a string"),
         ("[timestamp(0)]", "string()"),
         ("[0].map(x, timestamp(x))", "string()"),
@@ -123,13 +136,16 @@ def test_expressions(source, expected):
         ("timestamp(inputs.secret)", "RFC 3339"),
         ("'a'.matches('(' + inputs.secret)", "RE2"),
         ("{inputs.secret: 1, inputs.secret: 2}", "twice"),
-        ("inputs.many.all(a, inputs.many.all(b, true))", "10000"),
-        ("[inputs.long]" + ".map(x, [x, x, x, x])" * 5, "64 MiB"),
-        ("[" + "inputs.long, " * 100 + "]", "64 MiB"),
-        ("inputs.many.map(x, inputs.long)", "64 MiB"),
-        ("inputs.many.exists(x, inputs.long + 'a' == '') || true", "64 MiB"),
-        ("inputs.long.replace('x', inputs.long)", "64 MiB"),
-        ("inputs.many.map(x, '').join(inputs.long)", "64 MiB"),
+        ("inputs.many.all(a, inputs.many.all(b, true))", "steps"),
+        ("[inputs.long]" + ".map(x, [x, x, x, x])" * 5, "steps"),
+        ("[" + "inputs.long, " * 100 + "]", "steps"),
+        ("inputs.many.map(x, inputs.long)", "steps"),
+        ("inputs.many.exists(x, inputs.long + 'a' == '') || true", "steps"),
+        ("inputs.long.replace('x', inputs.long)", "steps"),
+        ("inputs.long.matches('x[xy]{500}z')", "steps"),
+        ("inputs.many.all(a, inputs.many.all(b, 1 / 0 == 1 || true))", "steps"),
+        ("inputs.many.map(a, inputs.many == inputs.many)", "steps"),
+        ("inputs.many.map(x, '').join(inputs.long)", "steps"),
     ],
     ids=lambda text: text[:40],
 )
@@ -150,6 +166,21 @@ def test_repeating_a_value_stops_at_the_size_limit(template):
         render(template)
 
 
+def test_the_expressions_of_one_scope_share_its_meter():
+    one = "{{ inputs.many.map(x, x * 2).size() }}"
+    assert render([one] * 60) == [9000] * 60
+    with pytest.raises(FlowkeelError, match="steps"):
+        evaluator(compile_value([one] * 60))(replace(SCOPE, meter=Meter()))
+
+
+def test_a_lookup_in_a_macro_costs_the_same_however_large_its_value():
+    parts = [{"id": number, "name": f"part {number}", "notes": "x" * 1000} for number in range(2000)]
+    scope = Scope("r", {"parts": parts, "wanted": 7}, {}, {}, meter=Meter())
+    find = evaluator(compile_expression("inputs.parts.filter(p, p.id == inputs.wanted)[0].name"))
+    assert find(scope) == "part 7"
+    assert STEPS - scope.meter.left < 10 * len(parts)
+
+
 @pytest.mark.parametrize("source", ["inputs.secret + ''", "1 +"])
 def test_a_tampered_expression_fails(source):
     with pytest.raises(FlowkeelError):
@@ -164,7 +195,7 @@ scope = bindings.Scope("r", {"a": list(range(9000))}, {}, {})
 evaluation.evaluator(templates.compile_value("is {{ inputs.a[0] }}"))(scope)
 schemas.compile_schema({"type": "string"}).violations(1)
 doubled = evaluation.evaluator(templates.compile_expression("inputs.a.map(x, x * 2)"))
-assert not {"cel_expr_python", "re2", "jsonschema_rs"} & set(sys.modules)
+assert not {"re2", "jsonschema_rs"} & set(sys.modules)
 before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 assert doubled(scope)[-1] == 17998
 assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 4 * before

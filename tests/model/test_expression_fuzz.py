@@ -1,10 +1,9 @@
-"""Seeded random expressions and templates, checked against the native library and their own paths."""
+"""Seeded random expressions and templates, which must give JSON or one of our own errors."""
 
 import random
 from contextlib import suppress
 
 import pytest
-from cel_expr_python import cel
 
 from flowkeel.model.bindings import Path, Scope
 from flowkeel.model.cel.runtime import compile_program
@@ -45,24 +44,29 @@ def generate(rng, kind, depth):
     return "".join(generate(rng, letter, depth - 1) if letter in GRAMMAR else letter for letter in form)
 
 
-def test_results_agree_with_the_native_library_on_standard_cel():
-    rng = random.Random(1)
-    native = cel.NewEnv(variables={"inputs": cel.Type.DYN})
-    values = 0
-    for _ in range(1500):
-        source = generate(rng, rng.choice("IBTL"), 4)
-        expected = native.compile(source, disable_check=True).eval(data={"inputs": INPUTS})
-        binding = compile_value(f"{{{{{source}}}}}")
-        compute = evaluator(binding)
-        if expected.type() == cel.Type.ERROR and isinstance(binding, Path):
-            assert compute(SCOPE) is ABSENT, source
-        elif expected.type() == cel.Type.ERROR:
-            with pytest.raises(FlowkeelError):
-                compute(SCOPE)
-        else:
-            values += 1
-            assert encode(compute(SCOPE)) == encode(expected.plain_value()), source
-    assert values > 1000
+def test_any_operands_give_json_or_a_failure():
+    """Every operator and function, on every pair of kinds of value."""
+    values = [
+        "null", "true", "2", "0", "-1.50", "1e999", "''", "'a'", "[1]", "['a']", "{'a': 1}", "{1: 1}", "int",
+        "timestamp(0)", "duration('1s')",
+    ]  # fmt: skip
+    symbols = "+ - * / % == != < <= > >= in && ||"
+    functions = "- ! size type bool int decimal double string timestamp duration round"
+    forms = [
+        *(f"@ {symbol} #" for symbol in symbols.split()),
+        *(f"{name}(@)" for name in functions.split()),
+        *(f"(@).{name}()" for name in ("trim", "lowerAscii", "sum", "join", "getHours", "getDate")),
+        *(f"(@).{name}(#)" for name in ("contains", "endsWith", "matches", "split", "join", "getHours")),
+        "round(@, #)", "(@)[#]", "has((@)[#])", "{ @: #}", "(@).all(x, #)", "(@).map(x, #)", "@ ? # : 1",
+    ]  # fmt: skip
+    sources = {form.replace("@", a).replace("#", b) for form in forms for a in values for b in values}
+    results = 0
+    for source in sorted(sources):
+        with suppress(FlowkeelError):
+            value = evaluator(compile_expression(source))(SCOPE)
+            assert decode(encode(value)) == value, source
+            results += 1
+    assert results > 800
 
 
 @pytest.mark.parametrize("compiler", [compile_value, compile_expression, compile_mapping])
@@ -81,7 +85,7 @@ def test_mutated_templates_give_json_or_one_of_two_errors(compiler, capfd):
         except ExpressionError:
             continue
         except FlowkeelError as error:
-            assert "CEL can compile" not in error.message, text
+            assert error.code == "flowkeel.expression_failed", text
         else:
             assert value is ABSENT or decode(encode(value)) == value, text
         accepted += 1
@@ -97,7 +101,7 @@ WRAPPERS = [
 ]  # fmt: skip
 
 
-def test_the_deepest_expression_that_validates_also_compiles_natively():
+def test_the_deepest_expression_that_validates_also_compiles():
     rng = random.Random(3)
     for wrappers in [[each] for each in WRAPPERS] + [rng.sample(WRAPPERS, 2) for _ in range(60)]:
         source = rng.choice(["inputs.n", "-1", "[1].map(y, inputs.n)"])

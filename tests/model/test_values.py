@@ -4,7 +4,16 @@ import pytest
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.limits import DEFAULT_LIMITS, Limits
-from flowkeel.model.values import admit, decode, encode_canonical, encode_within, json_equal, to_text
+from flowkeel.model.values import (
+    admit,
+    decode,
+    encode_canonical,
+    encode_canonical_scaled,
+    encode_within,
+    json_equal,
+    native,
+    to_text,
+)
 
 
 @pytest.mark.parametrize(
@@ -60,3 +69,46 @@ def test_brackets_and_quotes_in_strings_do_not_count_as_depth(text):
     assert admit(to_text(value), "it", DEFAULT_LIMITS) == value
     with pytest.raises(FlowkeelError, match="value_depth"):
         admit(to_text([text, value]), "it", DEFAULT_LIMITS)
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ("19.90", "19.90"),
+        ("0.00000010", "0.00000010"),
+        ("1e-7", "0.0000001"),
+        ("1E+2", "100.0"),
+        ("6.02e23", "6.02E+23"),
+        ("1e999999", "1E+999999"),
+        ("1e-999999", "1E-999999"),
+    ],
+)
+def test_a_number_keeps_its_scale_and_gains_no_exponent(given, kept):
+    assert to_text(decode(given)) == to_text(decode(kept)) == kept
+
+
+def test_a_decimal_from_python_is_written_in_full():
+    assert to_text([Decimal("1E+2"), Decimal("0.0000001")]) == "[100,0.0000001]"
+
+
+def test_the_size_limit_counts_numbers_as_they_are_stored():
+    with pytest.raises(FlowkeelError, match="value_bytes"):
+        admit("[1e-99,1e-99]", "inputs", Limits(value_bytes=100))
+
+
+@pytest.mark.parametrize(
+    "stored",
+    ["19.9", "100.0", "-0.0", "1e-7", "1e16", "1.2345678901234568e16", "1E+400", "0.10000000000000000001"],
+)
+def test_a_stored_number_hashes_as_it_did_when_it_was_stored(stored):
+    assert encode_canonical(decode(stored)) == encode_canonical_scaled(decode(stored)) == stored.encode()
+
+
+def test_scale_counts_in_a_definitions_digest_and_not_in_a_key():
+    assert encode_canonical(decode("19.90")) == b"19.9"
+    assert encode_canonical_scaled(decode("19.90")) == b"19.90"
+
+
+def test_users_code_gets_a_float_wherever_one_keeps_the_value():
+    numbers = native(decode("[19.90, 1e2, 6.02e23, 0.10000000000000000001, 2]"))
+    assert repr(numbers) == "[19.9, 100.0, 6.02e+23, Decimal('0.10000000000000000001'), 2]"

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.plan import encode_bundle
-from flowkeel.model.values import to_text
+from flowkeel.model.values import decode, native, to_text
 from flowkeel.planner.export import to_yaml
 from flowkeel.planner.reader import Document, definition_digest, read_document
 from tests.planner.definitions import RICH, bundle, compiled, only_issue
@@ -43,8 +43,9 @@ def test_words_dates_and_times_stay_text_through_export_and_reload():
         ("0o17", 15),
         ("0xFF", 255),
         ("+12", 12),
-        ("1e3", 1000.0),
-        ("-.5", -0.5),
+        ("1e3", Decimal("1000.0")),
+        ("19.90", Decimal("19.90")),
+        ("-.5", Decimal("-0.5")),
         ("'1'", "1"),
         ("!!str 1", "1"),
         ("123456789012345678901234567890", 123456789012345678901234567890),
@@ -54,11 +55,11 @@ def test_words_dates_and_times_stay_text_through_export_and_reload():
 )
 def test_scalars_follow_the_core_schema_and_lose_no_digit(text, expected):
     value = read(f"v: {text}")["v"]
-    assert (value, type(value)) == (expected, type(expected))
+    assert repr(value) == repr(expected)
 
 
 def as_json(**options):
-    return json.dumps(read(RICH), **options)
+    return json.dumps(native(read(RICH)), **options)
 
 
 VARIANTS = {
@@ -172,5 +173,5 @@ VALUES = st.recursive(
 @settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(VALUES)
 def test_any_value_survives_both_syntaxes(value):
-    text = to_text({"v": value})
+    text = to_text(decode(to_text({"v": value})))
     assert to_text(read(to_yaml({"v": value}))) == to_text(read(text)) == text

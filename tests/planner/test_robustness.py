@@ -10,6 +10,7 @@ from pathlib import Path
 
 from flowkeel.model.limits import Limits
 from flowkeel.model.plan import digest_of, encode_bundle
+from flowkeel.model.values import native
 from flowkeel.planner.reader import Document, read_document
 from flowkeel.planner.report import MAX_ISSUES
 from tests.planner.definitions import RICH, bundle, compiled, edge, faults, flow, node, parallel
@@ -189,7 +190,7 @@ def test_mutated_definitions_give_a_sound_plan_or_issues():
 
 
 def test_garbled_text_gives_a_sound_plan_or_issues():
-    texts, chance = [RICH, json.dumps(read_document(Document("", RICH)), indent=1)], random.Random(2)
+    texts, chance = [RICH, json.dumps(native(read_document(Document("", RICH))), indent=1)], random.Random(2)
     assert {accepts(garbled(chance.choice(texts), chance)) for _ in range(ROUNDS)} == {True, False}
 
 

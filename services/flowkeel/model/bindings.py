@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from flowkeel.model.cel.budget import Meter
 from flowkeel.model.values import ABSENT, Json, JsonObject
 
 Root = Literal["inputs", "vars", "run_id", "outputs", "item", "index", "branches", "source"]
@@ -59,7 +60,7 @@ class Condition(Struct, frozen=True, omit_defaults=True):
 
 
 class Scope(Struct, gc=False):
-    """What bindings can see. Each field is named after a `Root`."""
+    """What bindings can see, in fields named after a `Root`. With a `meter` they share one budget."""
 
     run_id: str
     inputs: JsonObject
@@ -69,3 +70,4 @@ class Scope(Struct, gc=False):
     index: Json = ABSENT
     branches: Json = ABSENT
     source: Json = ABSENT
+    meter: Meter | None = None

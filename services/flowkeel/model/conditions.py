@@ -3,16 +3,17 @@
 from collections.abc import Callable
 
 from flowkeel.model.bindings import Condition, Path, Scope
+from flowkeel.model.cel.budget import Meter, OverBudget
 from flowkeel.model.cel.tokens import ExpressionError
 from flowkeel.model.evaluation import evaluator
 from flowkeel.model.lookups import expression_failed
-from flowkeel.model.patterns import searcher
+from flowkeel.model.patterns import compile_pattern, matches
 from flowkeel.model.schemas import type_of
 from flowkeel.model.values import ABSENT, Json, json_equal
 
 
 def predicate(condition: Condition) -> Callable[[Scope], bool]:
-    """Only an `expression` can fail, with FlowkeelError: it must give true or false."""
+    """Raises FlowkeelError if an `expression` gives no boolean, or a `regex` would take too long."""
     left = evaluator(condition.left, strict=condition.type == "expression")
     right = condition.right
     match condition.type:
@@ -36,7 +37,7 @@ def check_regex(pattern: Json) -> None:
     """Raises ExpressionError unless `pattern` can be a `regex` condition's `right`."""
     if not isinstance(pattern, str):
         raise ExpressionError(f"expected a regular expression as a string, found {type_of(pattern)}")
-    searcher(pattern)
+    compile_pattern(pattern)
 
 
 def dot_path(left: str) -> Path:
@@ -64,9 +65,9 @@ def _contains(value: Json, wanted: Json) -> bool:
 
 def _matches(value: Json, pattern: str) -> bool:
     try:
-        return isinstance(value, str) and searcher(pattern)(value)
-    except ExpressionError as error:
-        raise expression_failed(error.message) from None
+        return isinstance(value, str) and matches(Meter(), value, pattern)
+    except (ExpressionError, OverBudget) as error:
+        raise expression_failed(str(error)) from None
 
 
 def _verdict(value: Json) -> bool:

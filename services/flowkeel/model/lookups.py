@@ -31,6 +31,8 @@ def finder(path: Path) -> Evaluator:
         value = root(scope)
         for step in steps:
             value = value.get(step, ABSENT) if type(value) is dict else child_of(value, step)
+            if value is ABSENT:
+                break
         return value
 
     return find
@@ -40,6 +42,6 @@ def child_of(value: Json, step: str | int) -> Json:
     if isinstance(value, list):
         # A dot path has only text for steps, as in `lines.0.sku`.
         if isinstance(step, str):
-            step = int(step) if step.isdecimal() and len(step) <= _INDEX_DIGITS else -1
+            step = int(step) if len(step) <= _INDEX_DIGITS and step.isdecimal() else -1
         return value[step] if 0 <= step < len(value) else ABSENT
     return value.get(step, ABSENT) if isinstance(value, Mapping) else ABSENT

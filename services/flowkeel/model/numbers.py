@@ -13,9 +13,9 @@ _DIGITS_A_FLOAT_KEEPS: Final = 15
 def exact_number(text: str) -> Decimal:
     """The number with the scale that it was written in. `1e2` is no integer, so it reads as 100.0."""
     number = Decimal(text)
-    if ("e" in text or "E" in text or text[-1] == ".") and number.adjusted() < _FLOAT_EXPONENT:
-        plain = number_text(number)
-        return Decimal(plain if "." in plain or "E" in plain else plain + ".0")
+    if "e" in text or "E" in text or text[-1] == ".":
+        written = number_json(number)
+        return Decimal(written if "." in written or "E" in written else written + ".0")
     return number
 
 

@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterator
+from decimal import Decimal
 from typing import Final
 
 from flowkeel.model.bindings import Binding, Constant, Expression, ListOf, ObjectOf, Path, Root, Text
 from flowkeel.model.cel.syntax import ALL_ROOTS, SPELLINGS, Term, parse, parse_embedded, walk
 from flowkeel.model.cel.tokens import ExpressionError
+from flowkeel.model.numbers import as_decimal, number_text
+from flowkeel.model.patterns import compile_pattern
 from flowkeel.model.values import Json, to_text
 
 __all__ = [
@@ -63,7 +66,9 @@ def paths_of(binding: Binding) -> Iterator[Path]:
 
 
 def as_text(value: Json) -> str:
-    """How a value reads inside text: a string as itself, anything else as JSON."""
+    """How a value reads inside text: a string as itself, a number in full, anything else as JSON."""
+    if isinstance(value, Decimal | float):
+        return number_text(as_decimal(value))
     return value if isinstance(value, str) else to_text(value)
 
 
@@ -105,6 +110,9 @@ def _binding(term: Term, source: str) -> Binding:
     if term.kind == "lookup":
         path: Path = term.value
         return path
+    for pattern in (part.parts[1] for part in walk(term) if part.value == "matches" and part.parts):
+        if pattern.kind == "literal" and isinstance(pattern.value, str):
+            compile_pattern(pattern.value)
     lookups = [part for part in walk(term) if part.kind in ("lookup", "present")]
     # Testing for any output of a node says that the author expects that node may not have run.
     guarded = {_subject(part.value) for part in lookups if part.kind == "present"}

@@ -1,13 +1,15 @@
 """Users' JSON values: exact decoding, encoding, equality, and the difference between absent and null."""
 
 import enum
+from decimal import Decimal
 from typing import Any, Final
 
 import msgspec
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.limits import Limits, exceeded
-from flowkeel.model.numbers import native_number
+from flowkeel.model.numbers import as_decimal, native_number, number_json
+from flowkeel.model.numbers import exact_number as exact_number
 
 Json = Any
 JsonObject = dict[str, Any]
@@ -19,14 +21,33 @@ class Absent(enum.Enum):
 
 ABSENT: Final = Absent.ABSENT
 
+_MOST_GROWTH: Final = 24  # of JSON text, when numbers such as 1e-99 are written in full
 _ONE_KIND_OF_BRACKET: Final = bytes.maketrans(b"{}", b"[]")
 _NO_BRACKET_OR_QUOTE: Final = bytes(byte for byte in range(256) if byte not in b'[]{}"')
 
 
-exact_number = native_number
+def _written(number: Decimal) -> msgspec.Raw | None:
+    return msgspec.Raw(number_json(number)) if number.is_finite() else None  # as msgspec writes such a float
 
-encode: Final = msgspec.json.Encoder(decimal_format="number").encode
-encode_canonical: Final = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
+
+def _by_value(number: Decimal) -> float | msgspec.Raw:
+    shortest = native_number(str(number))
+    return shortest if isinstance(shortest, float) else msgspec.Raw(str(number))
+
+
+def _by_value_and_scale(number: Decimal) -> float | msgspec.Raw:
+    shortest = _by_value(number)
+    is_same = isinstance(shortest, float) and decode(encode(shortest)).same_quantum(number)
+    return shortest if is_same else msgspec.Raw(str(number))
+
+
+encode: Final = msgspec.json.Encoder(decimal_format=_written).encode
+# These two are hashed, and the hashes are stored, so their bytes must never change.
+# The first gives 19.90 as 19.9. The second tells them apart.
+encode_canonical: Final = msgspec.json.Encoder(decimal_format=_by_value, order="sorted").encode
+encode_canonical_scaled: Final = msgspec.json.Encoder(
+    decimal_format=_by_value_and_scale, order="sorted"
+).encode
 decode: Final = msgspec.json.Decoder(float_hook=exact_number).decode
 # For users' Python, which expects a float wherever one keeps the number's value.
 decode_native: Final = msgspec.json.Decoder(float_hook=native_number).decode
@@ -53,7 +74,9 @@ def admit(text: str, what: str, limits: Limits) -> Json:
         raise exceeded(what, "value_depth", limits.value_depth) from None
     except (msgspec.DecodeError, ArithmeticError) as error:
         raise FlowkeelError("validation_error", f"{what}: expected JSON, but {error}") from None
-    if size > 2 * limits.value_depth:
+    if size * _MOST_GROWTH > limits.value_bytes:
+        encode_within(value, what, limits)
+    elif size > 2 * limits.value_depth:
         _check_depth(data, what, limits)
     return value
 
@@ -85,4 +108,6 @@ def json_equal(left: Json, right: Json) -> bool:
         return left.keys() == right.keys() and all(json_equal(left[key], right[key]) for key in left)
     if isinstance(left, list) and isinstance(right, list):
         return len(left) == len(right) and all(map(json_equal, left, right))
+    if isinstance(left, float | Decimal) and isinstance(right, float | Decimal):
+        return as_decimal(left) == as_decimal(right)
     return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)

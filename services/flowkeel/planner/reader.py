@@ -11,7 +11,14 @@ from msgspec.structs import replace
 from flowkeel.model.errors import FlowkeelError, Issue
 from flowkeel.model.limits import DEFAULT_LIMITS, Limits, exceeded
 from flowkeel.model.plan import digest_of
-from flowkeel.model.values import ABSENT, Json, JsonObject, encode_canonical, encode_within, exact_number
+from flowkeel.model.values import (
+    ABSENT,
+    Json,
+    JsonObject,
+    encode_canonical_scaled,
+    encode_within,
+    exact_number,
+)
 from flowkeel.planner.positions import (
     Token,
     UnreadableError,
@@ -167,5 +174,5 @@ def read_document(document: Document, limits: Limits = DEFAULT_LIMITS) -> Json:
 
 
 def definition_digest(definition: Json) -> str:
-    """The same whatever the syntax, layout, comments and order of keys."""
-    return digest_of(encode_canonical(definition))
+    """The same whatever the syntax, layout, comments and order of keys. A number's scale counts."""
+    return digest_of(encode_canonical_scaled(definition))

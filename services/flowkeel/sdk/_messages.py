@@ -58,9 +58,6 @@ class Reader:
         )
 
 
-read, read_all, read_page = Reader(False).one, Reader(False).all, Reader(False).page
-
-
 def enum_number(words: enums.Words, word: str | None, what: str) -> Any:
     if word is not None and word not in words.number:
         expected = ", ".join(words.number)

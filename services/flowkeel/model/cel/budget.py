@@ -1,67 +1,50 @@
-"""What one evaluation may spend. The native library caps iterations, but neither memory nor their cost."""
+"""What one evaluation may spend. Work is counted, not timed, so every machine gives the same answer."""
 
-import threading
-from decimal import Decimal
 from typing import Final
 
-from flowkeel.model.cel.tokens import INT64
-from flowkeel.model.limits import MIB
-from flowkeel.model.values import Json
-
-BUDGET: Final = 64 * MIB
-VALUE_WEIGHT: Final = 32  # a character weighs 1
-NOT_JSON: Final = "expected JSON, found a time or a type; turn a time into text with string()"
+# A step takes about 0.05 microseconds.
+STEPS: Final = 1_500_000
+CHARS_PER_STEP: Final = 64
+_WIDE_TEXT: Final = 8
+_FAULT_STEPS: Final = 40
 
 
 class Fault(Exception):
-    """Why a value could not be computed, in words that echo no value."""
+    """Why a value could not be computed, in words that echo no value. `||` and its like can overrule one."""
 
 
 class OverBudget(Exception):
-    pass
+    def __str__(self) -> str:
+        return (
+            f"expected expressions that take at most {STEPS:,} steps of work, found more; "
+            "use core.map or a node for large data"
+        )
 
 
-class Meter(threading.local):
-    """The evaluation under way on this thread."""
+class Meter:
+    __slots__ = ("_paid", "left")
 
-    def start(self) -> None:
-        self.left = BUDGET
-        self.weights: dict[int, int] = {}  # of each lookup's value
-        self.patterns: set[str] = set()
-        self.results: dict[int, list[Json]] = {}  # of each macro, so far
+    def __init__(self) -> None:
+        self.left = STEPS
+        self._paid: set[object] = set()
 
-    def spend(self, weight: int) -> None:
-        self.left -= weight
+    def spend(self, steps: int) -> None:
+        self.left -= steps
         if self.left < 0:
             raise OverBudget
 
+    def spend_chars(self, count: int) -> None:
+        self.spend(count // CHARS_PER_STEP)
 
-METER: Final = Meter()
+    def spend_on_copy(self, chars: int, *sources: str) -> None:
+        """One character beyond ASCII can make all of the copy four times as wide."""
+        self.spend_chars(chars * (1 if all(map(str.isascii, sources)) else _WIDE_TEXT))
 
+    def spend_once(self, thing: object, steps: int) -> None:
+        """For what is cached. It is paid for in each evaluation, whether or not the cache had it."""
+        if thing not in self._paid:
+            self._paid.add(thing)
+            self.spend(steps)
 
-def weigh(value: Json) -> int:
-    """Roughly the bytes that `value` takes. Raises Fault if CEL would refuse it, or silently change it."""
-    weight = 0
-    pending = [value]
-    while pending:
-        value = pending.pop()
-        kind = type(value)
-        if kind is str:
-            if "\0" in value:
-                raise Fault("expected text that CEL can hold, found a NUL character")
-            weight += len(value)
-        elif kind is int:
-            if value not in INT64:
-                raise Fault("expected an integer that fits 64 bits, found a larger one")
-        elif kind is dict or kind is list:
-            weight += len(value) * VALUE_WEIGHT
-            if weight > BUDGET:
-                raise OverBudget
-            pending += value
-            if kind is dict:
-                pending += value.values()
-        elif kind is Decimal:
-            raise Fault("expected a number that a double holds exactly, found one that it does not")
-        elif kind is not float and kind is not bool and value is not None:
-            raise Fault(NOT_JSON)
-    return weight + VALUE_WEIGHT
+    def spend_on_fault(self) -> None:
+        self.spend(_FAULT_STEPS)

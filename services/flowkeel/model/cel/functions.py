@@ -1,160 +1,171 @@
-"""The functions that lowered CEL calls: those it lacks, and those it would run without a bound."""
+"""CEL's functions and methods, by name and by the types of their arguments."""
 
-import math
-import operator
+import re
 from collections.abc import Callable
-from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import partial
+from itertools import product
 from typing import Any, Final
 
-from flowkeel.model.cel.budget import METER, VALUE_WEIGHT, Fault, weigh
-from flowkeel.model.cel.tokens import INT64, ExpressionError
-from flowkeel.model.limits import MIB
-from flowkeel.model.lookups import child_of
-from flowkeel.model.patterns import searcher
-from flowkeel.model.values import ABSENT, Json
+from flowkeel.model.cel import arithmetic, times
+from flowkeel.model.cel.arithmetic import parse_decimal, to_decimal, truncate, unreadable, with_point
+from flowkeel.model.cel.budget import Fault, Meter
+from flowkeel.model.cel.kinds import NUMBERS, TYPE_NAMES, Duration, Timestamp, Type, mismatch
+from flowkeel.model.cel.tokens import ExpressionError
+from flowkeel.model.numbers import number_text
+from flowkeel.model.patterns import matches
 
-Number = int | float
+Function = Callable[..., Any]
 
-_PATTERN_WEIGHT: Final = MIB
-_PATTERN_CHARS_PER_PASS: Final = 16
-_MAX_PLACES: Final = 15
-_ROUNDING: Final = Context(prec=400, rounding=ROUND_HALF_UP)  # room for any double's digits
+_BOOLEANS: Final = {
+    **dict.fromkeys(("1", "t", "true", "True", "TRUE"), True),
+    **dict.fromkeys(("0", "f", "false", "False", "FALSE"), False),
+}
+_INTEGER: Final = re.compile(r"\s*+[+-]?\d++\s*+", re.ASCII)
+_LINEAR_SEARCH_CHARS: Final = 30_000  # in shorter text Python's search can be quadratic
+
+_OVERLOADS: Final[dict[str, dict[tuple[type, ...], Function]]] = {}
 
 
-def _keep(value: Json) -> Json:
-    METER.spend(weigh(value))
+def function_named(name: str) -> Function:
+    """It takes the meter, then the arguments. A method's target is the first of those."""
+    overloads = _OVERLOADS[name]
+
+    def call(meter: Meter, *arguments: Any) -> Any:
+        if (function := overloads.get(tuple(map(type, arguments)))) is None:
+            raise mismatch(name, *arguments)
+        return function(meter, *arguments)
+
+    return call
+
+
+def _define(name: str, function: Function, *parameters: type | frozenset[type]) -> None:
+    choices = [[kinds] if isinstance(kinds, type) else kinds for kinds in parameters]
+    _OVERLOADS.setdefault(name, {}).update(dict.fromkeys(product(*choices), function))
+
+
+def _same(meter: Meter, value: Any) -> Any:
     return value
 
 
-def _spend(slot: int) -> bool:
-    METER.spend(METER.weights.get(slot, 0))
-    return True
+def _parse_bool(meter: Meter, text: str) -> bool:
+    if text not in _BOOLEANS:
+        raise unreadable()
+    return _BOOLEANS[text]
 
 
-def _ordered(values: Json, macro: int, body_weight: int) -> Json:
-    """A macro's range. A map's order differs between processes, so its keys are sorted."""
-    METER.spend(weigh(values) + len(values) * body_weight)
-    METER.results[macro] = []
-    return sorted(values, key=lambda key: (type(key).__name__, key)) if isinstance(values, dict) else values
+def _parse_int(meter: Meter, text: str) -> int:
+    number = parse_decimal(meter, text)
+    if not _INTEGER.fullmatch(text):
+        raise unreadable()
+    return truncate(meter, number)
 
 
-def _emit(value: Json, macro: int) -> bool:
-    METER.results[macro].append(_keep(value))
-    return True
+def _number_text(meter: Meter, number: Any) -> str:
+    text = number_text(to_decimal(meter, number))
+    meter.spend(3 + len(text) // 8)
+    return text
 
 
-def _holds(target_and_keys: list[Json]) -> bool:
-    value, *keys = target_and_keys
-    for key in keys:
-        value = child_of(value, key) if isinstance(key, str | int) else ABSENT
-    return value is not ABSENT
-
-
-def _checked(number: Number) -> Number:
-    if isinstance(number, int) and number not in INT64:
-        raise Fault("expected an integer that fits 64 bits, found an overflow")
-    if not math.isfinite(number):
-        raise Fault("expected a finite number, found an overflow")
-    return number
-
-
-def _as_double(number: Number) -> float:
-    if float(number) != number:
-        raise Fault("expected an integer that a double holds exactly, found a larger one mixed with a double")
-    return float(number)
-
-
-def _arithmetic(operation: Callable[[Any, Any], Number], left: Number, right: Number) -> Number:
-    if type(left) is not type(right):
-        left, right = _as_double(left), _as_double(right)
-    return _checked(operation(left, right))
-
-
-def _add(left: Json, right: Json) -> Json:
-    return _keep(left + right) if isinstance(left, str | list) else _arithmetic(operator.add, left, right)
-
-
-def _quotient(left: Number, right: Number) -> Number:
-    if right == 0:
-        raise Fault("expected a divisor other than zero")
-    if isinstance(left, float):
-        return left / right
-    return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
-
-
-def _remainder(left: Number, right: Number) -> Number:
-    quotient = _quotient(left, right)
-    return math.fmod(left, right) if isinstance(left, float) else left - right * quotient
-
-
-def _sum(numbers: list[Json]) -> Number:
-    kinds = set(map(type, numbers))
-    if not kinds <= {int, float}:
-        raise Fault("expected only numbers in `sum`, found something else")
-    return _checked(math.fsum(map(_as_double, numbers)) if float in kinds else sum(numbers))
-
-
-def _round(number: Number, places: int | None = None) -> Number:
-    """Rounds the number as it is written, half away from zero, so 2.675 goes to 2.68."""
-    if places is not None and not 0 <= places <= _MAX_PLACES:
-        raise Fault(f"expected 0 to {_MAX_PLACES} places in `round`")
-    rounded = _ROUNDING.quantize(Decimal(repr(_checked(number))), Decimal(1).scaleb(-(places or 0)))
-    return _checked(int(rounded) if places is None or isinstance(number, int) else float(rounded))
-
-
-def _matches(text: str, pattern: str) -> bool:
-    if pattern not in METER.patterns:
-        METER.patterns.add(pattern)
-        METER.spend(_PATTERN_WEIGHT)
-    METER.spend(len(text) * (len(pattern) // _PATTERN_CHARS_PER_PASS))
+def _matches(meter: Meter, text: str, pattern: str) -> bool:
     try:
-        return searcher(pattern)(text)
+        return matches(meter, text, pattern)
     except ExpressionError as error:
         raise Fault(error.message) from None
 
 
-def _split(text: str, separator: str) -> list[str]:
-    METER.spend(len(text) + text.count(separator) * VALUE_WEIGHT)
+def _spend_on_search(meter: Meter, text: str, wanted: str) -> None:
+    passes = 2 + (min(len(wanted), len(text)) // 2 if len(text) < _LINEAR_SEARCH_CHARS else 0)
+    meter.spend_chars(len(text) * passes + len(wanted))
+
+
+def _contains(meter: Meter, text: str, wanted: str) -> bool:
+    _spend_on_search(meter, text, wanted)
+    return wanted in text
+
+
+def _has_end(test: Callable[[str, str], bool], meter: Meter, text: str, end: str) -> bool:
+    meter.spend_chars(len(end))
+    return test(text, end)
+
+
+def _split(meter: Meter, text: str, separator: str) -> list[str]:
+    _spend_on_search(meter, text, separator)
+    meter.spend(5 + text.count(separator))
     return text.split(separator) if separator else list(text)
 
 
-def _join(texts: list[Json], separator: str = "") -> str:
-    if not all(isinstance(text, str) for text in texts):
+def _join(meter: Meter, texts: list[Any], separator: str = "") -> str:
+    meter.spend(10 + 2 * len(texts))
+    if not set(map(type, texts)) <= {str}:
         raise Fault("expected only strings in `join`, found something else")
-    METER.spend(weigh(texts) + len(texts) * len(separator))
+    meter.spend_on_copy(sum(map(len, texts)) + len(texts) * len(separator), separator, *texts)
     return separator.join(texts)
 
 
-def _replace(text: str, old: str, new: str) -> str:
-    METER.spend(len(text) + text.count(old) * len(new))
+def _replace(meter: Meter, text: str, old: str, new: str) -> str:
+    _spend_on_search(meter, text, old)
+    meter.spend_on_copy(len(text) + text.count(old) * (len(new) + 8), text, new)
     return text.replace(old, new)
 
 
-_ANY: Final = ("INT", "STRING", "DOUBLE", "BOOL", "MAP", "LIST", "NULL", "TIMESTAMP", "DURATION")
-_NUMBERS: Final = ("INT INT", "INT DOUBLE", "DOUBLE INT", "DOUBLE DOUBLE")
+def _rewritten(rewrite: Callable[[str], str], meter: Meter, text: str) -> str:
+    meter.spend_on_copy(2 * len(text), text)
+    return rewrite(text)
 
-# Each function, with the CEL types of the arguments that it takes.
-FUNCTIONS: Final[dict[str, tuple[Callable[..., Json], tuple[str, ...]]]] = {
-    "keep": (_keep, _ANY),
-    "emit": (_emit, tuple(f"{kind} INT" for kind in _ANY)),
-    "emitted": (lambda _, macro: METER.results.pop(macro), ("BOOL INT",)),
-    "spend": (_spend, ("INT",)),
-    "ordered": (_ordered, ("LIST INT INT", "MAP INT INT")),
-    "holds": (_holds, ("LIST",)),
-    "add": (_add, (*_NUMBERS, "STRING STRING", "LIST LIST")),
-    "subtract": (partial(_arithmetic, operator.sub), _NUMBERS),
-    "multiply": (partial(_arithmetic, operator.mul), _NUMBERS),
-    "divide": (partial(_arithmetic, _quotient), _NUMBERS),
-    "remainder": (partial(_arithmetic, _remainder), _NUMBERS),
-    "sum": (_sum, ("LIST",)),
-    "round": (_round, ("INT", "DOUBLE", "INT INT", "DOUBLE INT")),
-    "matches": (_matches, ("STRING STRING",)),
-    "contains": (operator.contains, ("STRING STRING",)),
-    "split": (_split, ("STRING STRING",)),
-    "join": (_join, ("LIST", "LIST STRING")),
-    "replace": (_replace, ("STRING STRING STRING",)),
-    "trim": (lambda text: _keep(text.strip()), ("STRING",)),
-    "lowerAscii": (lambda text: _keep(text.encode().lower().decode()), ("STRING",)),
-    "upperAscii": (lambda text: _keep(text.encode().upper().decode()), ("STRING",)),
-}
+
+def _timestamp_part(part: Function, meter: Meter, timestamp: Timestamp, zone: str = "") -> Any:
+    return part(times.moment_in(meter, timestamp, zone))
+
+
+def _duration_part(part: Callable[[int], int], meter: Meter, duration: Duration) -> int:
+    return part(duration.nanos) if duration.nanos >= 0 else -part(-duration.nanos)
+
+
+_ANY: Final = frozenset(TYPE_NAMES)
+
+_define("dyn", _same, _ANY)
+_define("type", lambda meter, value: Type(TYPE_NAMES[type(value)]), _ANY)
+_define("size", lambda meter, value: len(value), frozenset({str, list, dict}))
+
+_define("bool", _same, bool)
+_define("bool", _parse_bool, str)
+_define("int", truncate, NUMBERS)
+_define("int", lambda meter, value: int(value), frozenset({int, bool}))
+_define("int", _parse_int, str)
+_define("int", lambda meter, timestamp: timestamp.nanos // times.SECOND, Timestamp)
+_define("decimal", to_decimal, NUMBERS)
+_define("decimal", parse_decimal, str)
+_define("double", lambda meter, number: with_point(to_decimal(meter, number)), NUMBERS)
+_define("double", lambda meter, text: with_point(parse_decimal(meter, text)), str)
+_define("string", _same, str)
+_define("string", _number_text, NUMBERS)
+_define("string", lambda meter, value: "true" if value else "false", bool)
+_define("string", times.timestamp_text, Timestamp)
+_define("string", times.duration_text, Duration)
+
+_define("round", arithmetic.rounded, NUMBERS)
+_define("round", arithmetic.rounded, NUMBERS, int)
+_define("sum", arithmetic.total, list)
+
+_define("matches", _matches, str, str)
+_define("contains", _contains, str, str)
+_define("startsWith", partial(_has_end, str.startswith), str, str)
+_define("endsWith", partial(_has_end, str.endswith), str, str)
+_define("split", _split, str, str)
+_define("join", _join, list)
+_define("join", _join, list, str)
+_define("replace", _replace, str, str, str)
+_define("trim", partial(_rewritten, str.strip), str)
+_define("lowerAscii", partial(_rewritten, lambda text: text.encode().lower().decode()), str)
+_define("upperAscii", partial(_rewritten, lambda text: text.encode().upper().decode()), str)
+
+_define("timestamp", _same, Timestamp)
+_define("timestamp", times.parse_timestamp, str)
+_define("timestamp", lambda meter, seconds: times.timestamp_at(seconds * times.SECOND), int)
+_define("duration", _same, Duration)
+_define("duration", times.parse_duration, str)
+for _name, _of_moment in times.TIMESTAMP_PARTS.items():
+    _define(_name, partial(_timestamp_part, _of_moment), Timestamp)
+    _define(_name, partial(_timestamp_part, _of_moment), Timestamp, str)
+for _name, _of_nanos in times.DURATION_PARTS.items():
+    _define(_name, partial(_duration_part, _of_nanos), Duration)

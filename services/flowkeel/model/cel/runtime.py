@@ -1,189 +1,94 @@
-"""Runs an expression in the native CEL library, and lets only JSON and value-free messages out of it."""
+"""Runs an expression within its budget, and lets only JSON and value-free messages out of it."""
 
-import math
-import re
-from collections.abc import Callable
-from functools import cache, lru_cache
+from decimal import Decimal
+from functools import lru_cache
 from typing import Any, Final
 
-from cel_expr_python import cel
-
 from flowkeel.model.bindings import Expression, Path, Scope
-from flowkeel.model.cel.budget import BUDGET, METER, NOT_JSON, Fault, OverBudget, weigh
-from flowkeel.model.cel.functions import FUNCTIONS
-from flowkeel.model.cel.lowering import ARITHMETIC, PREFIX, Lowering, Slot, slot_name
-from flowkeel.model.cel.syntax import ALL_ROOTS, parse, spell, walk
+from flowkeel.model.cel.arithmetic import to_decimal
+from flowkeel.model.cel.budget import CHARS_PER_STEP, Fault, Meter, OverBudget
+from flowkeel.model.cel.codegen import Code, Lookup
+from flowkeel.model.cel.operators import sorted_keys
+from flowkeel.model.cel.syntax import ALL_ROOTS, parse
 from flowkeel.model.cel.tokens import ExpressionError
-from flowkeel.model.limits import MIB
 from flowkeel.model.lookups import Evaluator, expression_failed, finder, nothing_at
-from flowkeel.model.schemas import type_of
+from flowkeel.model.numbers import number_json
 from flowkeel.model.values import ABSENT, Json
 
-_OVER_BUDGET: Final = f"expected an expression to handle at most {BUDGET // MIB} MiB of data, found more"
-_OUR_FAULT: Final = "OUT_OF_RANGE: flowkeel: "
-_UNBOUND: Final = re.compile(r'UNKNOWN: No value with name "(\w+)" found')
-_NO_OVERLOAD: Final = re.compile(r"UNKNOWN: No matching overloads found : ([^(]+)(?:\(([\w., ]*)\))?")
-_NO_KEY: Final = 'NOT_FOUND: Key not found in map : "'
-_TYPE_WORDS: Final = {"int64": "int", "null_type": "null"}
-_OPERATIONS: Final = {
-    **{name: f"`{symbol}`" for symbol, name in ARITHMETIC.items()},
-    "ordered": "a macro",
-    "emit": "a macro",
-    "<ternary_condition>": "a condition",
-}
-# The library's own messages may quote a value, so none is passed on.
-_CAUSES: Final = {
-    "Key not found": "expected a key that the object has, found another",
-    "Iteration budget": "expected fewer than 10000 macro iterations, found more; use core.map",
-    "duplicate key": "expected distinct keys in an object, found one twice",
-    "No matching overload": "expected types that the function takes, found others",
-    "Index error: index": "expected an index inside the list, found one outside it",
-    "Index error": "expected a whole number as a list's index, found something else",
-    "container type": "expected an object or a list to look into, found something else",
-    "key type": "expected a string as an object's key, found something else",
-    "convert string": "expected text that the conversion can read, found other text",
-    "conversion failed": "expected an RFC 3339 time or a duration such as 90s, found other text",
-    "timezone": "expected a time zone, found other text",
-    "overflow": "expected a result within its type's range, found an overflow",
-    "OUT_OF_RANGE": "expected a result within its type's range, found an overflow",
-}
+_SHORT_INTEGER_BITS: Final = 64
+# Compiling is cached, so this is only enough to bound a node with thousands of expressions.
+_COMPILE_STEPS: Final = 200
+_COMPILE_STEPS_PER_CHAR: Final = 20
 
 
 @lru_cache(maxsize=4096)
 def compile_program(expression: Expression) -> Evaluator:
     try:
-        return _Program(expression).run
+        code = Code(parse(expression.source, ALL_ROOTS), expression)
     except ExpressionError as error:
         raise expression_failed(error.message) from None
-    except RuntimeError:
-        raise expression_failed("expected an expression that CEL can compile, found another") from None
+    # What is sensitive, and what a node waits for, were decided from the paths that the plan lists.
+    if not {lookup.path for lookup in code.lookups} <= {Path(p.root, p.steps) for p in expression.paths}:
+        raise expression_failed("expected only the lookups that the plan lists, found another")
+    compute, finders = code.run, [_finder(lookup) for lookup in code.lookups]
+    fee = _COMPILE_STEPS + _COMPILE_STEPS_PER_CHAR * len(expression.source)
 
-
-class _Program:
-    def __init__(self, expression: Expression) -> None:
-        term = parse(expression.source, ALL_ROOTS)
-        lowered = Lowering(term)
-        declared = {Path(path.root, path.steps) for path in expression.paths}
-        if any(slot.path not in declared for slot in lowered.slots):
-            raise ExpressionError("expected only the lookups that the plan lists, found another")
-        self._literals = {part.value for part in walk(term) if part.kind == "literal"}
-        self._slots = [
-            (slot_name(number), number, slot, finder(slot.path), lowered.uses_outside_macros[number])
-            for slot, number in lowered.slots.items()
-        ]
-        self._native = _environment().compile(lowered.source, disable_check=True)
-
-    def run(self, scope: Scope) -> Json:
-        METER.start()
-        data = {}
-        # A lookup that has no usable value stays unbound, and is a failure only if it is reached.
-        unbound = {}
+    def run(scope: Scope) -> Json:
+        meter, found = scope.meter or Meter(), _Found()
+        found.finders, found.scope = finders, scope
         try:
-            for name, number, slot, find, uses in self._slots:
-                try:
-                    data[name] = _bound(find(scope), slot, number, uses)
-                except Fault as fault:
-                    unbound[name] = str(fault)
-            result = self._native.eval(data=data)
-            value = result.plain_value()
-            if isinstance(value, str) and result.type() == cel.Type.ERROR:
-                raise Fault(self._explain(value, unbound))
-            return _as_json(value)
-        except (OverBudget, RuntimeError, OverflowError, ValueError) as error:
-            over = isinstance(error, OverBudget) or METER.left < 0
-            raise expression_failed(_OVER_BUDGET if over else _cause(str(error))) from None
-        except Fault as fault:
-            raise expression_failed(str(fault)) from None
+            meter.spend(fee)
+            return _as_json(meter, compute(meter, found))
+        except (Fault, OverBudget) as error:
+            raise expression_failed(str(error)) from None
+        except RecursionError:
+            raise expression_failed("expected a value that is nested less deeply") from None
 
-    def _explain(self, native: str, unbound: dict[str, str]) -> str:
-        if native.startswith(_OUR_FAULT):
-            return native.removeprefix(_OUR_FAULT)
-        if (match := _UNBOUND.match(native)) and match[1] in unbound:
-            return unbound[match[1]]
-        if match := _NO_OVERLOAD.match(native):
-            return _mismatch(match[1].removeprefix(PREFIX), match[2])
-        if native.startswith(_NO_KEY) and (key := native[len(_NO_KEY) : -1]) in self._literals:
-            return f"expected an object with the key {key!r}, found one without it"
-        return _cause(native)
+    return run
 
 
-def _bound(value: Json, slot: Slot, number: int, uses: int) -> Json:
-    if slot.wants == "presence":
-        return value is not ABSENT
-    if value is ABSENT:
-        raise Fault(nothing_at(slot.path))
-    if slot.wants == "size":
-        if isinstance(value, str | list | dict):
-            return len(value)
-        raise Fault(
-            f"{spell(slot.path)}: expected a string, list or object in `size`, found {type_of(value)}"
-        )
-    try:
-        weight = METER.weights[number] = weigh(value)
-    except Fault as fault:
-        raise Fault(f"{spell(slot.path)}: {fault}") from None
-    METER.spend(weight * max(uses, 1))
-    return value
+def _finder(lookup: Lookup) -> tuple[Evaluator, str]:
+    find = finder(lookup.path)
+    return (lambda scope: find(scope) is not ABSENT) if lookup.presence else find, nothing_at(lookup.path)
 
 
-def _as_json(value: Any) -> Json:
-    if isinstance(value, list):
-        return [_as_json(item) for item in value]
-    if isinstance(value, dict):
-        if not all(isinstance(key, str) for key in value):
-            raise Fault("expected a JSON result, found an object with a key that is not a string")
-        return {key: _as_json(value[key]) for key in sorted(value)}  # its order differs between processes
-    if isinstance(value, float) and not math.isfinite(value):
-        raise Fault("expected a JSON result, found a number that is not finite")
-    if value is None or isinstance(value, str | int | float):
+class _Found(dict[int, Json]):
+    """Each lookup is made once, when it is first reached. So an absent path fails only if it is reached."""
+
+    __slots__ = ("finders", "scope")
+    finders: list[tuple[Evaluator, str]]
+    scope: Scope
+
+    def __missing__(self, number: int) -> Json:
+        find, if_absent = self.finders[number]
+        if (value := find(self.scope)) is ABSENT:
+            raise Fault(if_absent)
+        self[number] = value
         return value
-    raise Fault(NOT_JSON)
 
 
-def _cause(native: str) -> str:
-    known = (message for mark, message in _CAUSES.items() if mark in native)
-    return next(known, "expected values that the expression can compute with, found others")
-
-
-def _mismatch(function: str, types: str | None) -> str:
-    operation = _OPERATIONS.get(function) or f"`{function.strip('_@')}`"
-    if types is None:
-        wanted = "a list or an object" if operation == "`in`" else "true or false"
-        return f"expected {wanted} for {operation}, found another type"
-    names = [_TYPE_WORDS.get(name, name) for name in types.split(", ")]
-    if operation == "a macro":
-        del names[1:]  # the other arguments are ours
-    advice = "; convert with string(), int() or double()" if len({*names} - {"null"}) > 1 else ""
-    return f"expected types that {operation} takes, found {' and '.join(names)}{advice}"
-
-
-def _guarded(function: Callable[..., Json]) -> Callable[..., Json]:
-    def call(*arguments: Json) -> Json:
-        try:
-            return function(*arguments)
-        except Fault as fault:
-            raise ValueError(f"flowkeel: {fault}") from None
-        except OverBudget:
-            # An exception only becomes an error value, and a macro would go on to its next item.
-            # A result that is no CEL value ends the whole evaluation.
-            METER.left = -1
-            return ABSENT
-
-    return call
-
-
-@cache
-def _environment() -> cel.Env:
-    declarations = []
-    for name, (function, signatures) in FUNCTIONS.items():
-        overloads = [
-            cel.Overload(
-                f"{PREFIX}{name}_{number}",
-                cel.Type.DYN,
-                [getattr(cel.Type, kind) for kind in signature.split()],
-                impl=_guarded(function),
-            )
-            for number, signature in enumerate(signatures)
-        ]
-        declarations.append(cel.FunctionDecl(PREFIX + name, overloads))
-    return cel.NewEnv(functions=declarations)
+def _as_json(meter: Meter, value: Any) -> Json:
+    """The value as it would be read back from the log. Its parts may be shared, so each use is paid for."""
+    kind = type(value)
+    if kind is str:
+        if len(value) > CHARS_PER_STEP:
+            meter.spend_chars(len(value))
+    elif kind is int:
+        if value.bit_length() > _SHORT_INTEGER_BITS:
+            to_decimal(meter, value)
+    elif kind is Decimal:
+        text = number_json(value)
+        meter.spend(4 + len(text) // 8)
+        if text.removeprefix("-").isdigit():
+            return int(text)
+    elif kind is list:
+        meter.spend(8 + len(value))
+        return [_as_json(meter, item) for item in value]
+    elif kind is dict:
+        keys = sorted_keys(meter, value)
+        if keys and type(keys[0]) is not str:  # text sorts last
+            raise Fault("expected a JSON result, found an object with a key that is not a string")
+        return {key: _as_json(meter, value[key]) for key in keys}
+    elif kind is not bool and kind is not float and value is not None:
+        raise Fault("expected JSON, found a time or a type; turn a time into text with string()")
+    return value

@@ -1,14 +1,11 @@
-"""Parses CEL into terms, with each name resolved to a lookup or a macro's variable.
-
-The native library offers no syntax tree, and validation must not load it. It only ever runs text
-written from these terms, so an expression cannot make a lookup that is not among them.
-"""
+"""Parses CEL into terms, with each name resolved to a lookup or a macro's variable."""
 
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from typing import Any, Final, Literal, NamedTuple
 
 from flowkeel.model.bindings import Path, Root
+from flowkeel.model.cel.times import TIMESTAMP_PARTS
 from flowkeel.model.cel.tokens import (
     MAX_SOURCE_CHARS,
     ExpressionError,
@@ -16,7 +13,6 @@ from flowkeel.model.cel.tokens import (
     string_value,
     token_at,
 )
-from flowkeel.model.patterns import searcher
 
 
 class Term(NamedTuple):
@@ -35,9 +31,7 @@ class Term(NamedTuple):
     at: int = 0  # of a binary operator, in the text that was parsed
 
 
-# The native parser stops at 32 levels. Lowering adds a few at the leaves, and writes some kinds as several.
-MAX_DEPTH: Final = 28
-_LEVELS: Final = {"macro": 4, "has": 2, "index": 2, "sign": 2}
+MAX_DEPTH: Final = 40  # the parser and the generated code both recurse
 
 SPELLINGS: Final[dict[Root, str]] = {
     "inputs": "inputs",
@@ -59,14 +53,10 @@ _PRECEDENCE: Final = {
     for level, operators in enumerate(("||", "&&", "== != < <= > >= in", "+ -", "* / %"), start=1)
     for operator in operators.split()
 }
-_DATE_PARTS: Final = (
-    "FullYear", "Month", "Date", "DayOfMonth", "DayOfWeek", "DayOfYear",
-    "Hours", "Minutes", "Seconds", "Milliseconds",
-)  # fmt: skip
 
 # The numbers of arguments that each takes.
 _FUNCTIONS: Final[dict[str, tuple[int, ...]]] = {
-    **dict.fromkeys(("has", "size", "type", "dyn", "bool", "int", "double", "string"), (1,)),
+    **dict.fromkeys(("has", "size", "type", "dyn", "bool", "int", "decimal", "double", "string"), (1,)),
     **dict.fromkeys(("timestamp", "duration"), (1,)),
     "matches": (2,),
     "round": (1, 2),
@@ -79,7 +69,7 @@ _METHODS: Final[dict[str, tuple[int, ...]]] = {
     **_MACROS,
     **dict.fromkeys(("size", "trim", "lowerAscii", "upperAscii", "sum"), (0,)),
     **dict.fromkeys(("contains", "startsWith", "endsWith", "matches", "split"), (1,)),
-    **dict.fromkeys(("join", *(f"get{part}" for part in _DATE_PARTS)), (0, 1)),
+    **dict.fromkeys(("join", *TIMESTAMP_PARTS), (0, 1)),
     "replace": (2,),
 }
 _HINTS: Final = {
@@ -143,12 +133,9 @@ def _too_deep() -> ExpressionError:
 
 
 def _term(kind: Any, value: Any, *parts: Term) -> Term:
-    is_sign = kind == "operator" and len(parts) == 1
-    depth = _LEVELS.get("sign" if is_sign else kind, 1) + max((part.depth for part in parts), default=0)
+    depth = 1 + max((part.depth for part in parts), default=0)
     if depth > MAX_DEPTH:
         raise _too_deep()
-    if value == "matches" and parts[1].kind == "literal" and isinstance(parts[1].value, str):
-        searcher(parts[1].value)
     return Term(kind, value, parts, depth)
 
 

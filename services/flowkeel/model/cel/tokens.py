@@ -1,12 +1,13 @@
 """CEL's tokens, and the values of its literals."""
 
 import re
+from contextlib import suppress
+from decimal import Decimal
 from typing import Final, NamedTuple
 
-from flowkeel.model.values import exact_number
+from flowkeel.model.cel.arithmetic import DIGITS, INTEGER_BITS
 
 MAX_SOURCE_CHARS: Final = 8192
-INT64: Final = range(-(2**63), 2**63)
 
 
 class ExpressionError(Exception):
@@ -43,7 +44,6 @@ _ESCAPE: Final = re.compile(
     r"\\(?:([xX][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})|([0-3][0-7]{2})|(.))", re.DOTALL
 )
 _ESCAPED: Final = dict(zip("abfnrtv\\?\"'`", "\a\b\f\n\r\t\v\\?\"'`", strict=True))
-_INT64_CHARS: Final = 20
 
 
 def token_at(text: str, position: int, stop: int) -> Token:
@@ -57,10 +57,7 @@ def string_value(text: str) -> str:
     quoted = text[1:] if raw else text
     width = 3 if quoted.startswith(quoted[0] * 3) else 1
     body = quoted[width:-width]
-    value = body if raw else _ESCAPE.sub(_unescape, body)
-    if "\0" in value:
-        raise ExpressionError("expected text that CEL can hold, found a NUL character in a string")
-    return value
+    return body if raw else _ESCAPE.sub(_unescape, body)
 
 
 def _unescape(match: re.Match[str]) -> str:
@@ -76,17 +73,19 @@ def _unescape(match: re.Match[str]) -> str:
     )
 
 
-def number_value(token: Token, sign: int) -> int | float:
+def number_value(token: Token, sign: int) -> int | Decimal:
+    text = "-" * (sign < 0) + token.text
     if token.kind == "double":
-        try:
-            number = exact_number(token.text)
-        except ArithmeticError:
-            number = None
-        if not isinstance(number, float):
-            raise ExpressionError("expected a number that a double holds exactly, found one that it does not")
-        return sign * number
-    if len(token.text) <= _INT64_CHARS:
-        whole = sign * int(token.text, 16 if "x" in token.text.lower() else 10)
-        if whole in INT64:
-            return whole
-    raise ExpressionError("expected an integer that fits 64 bits, found a larger one")
+        with suppress(ArithmeticError):
+            if abs((number := Decimal(text)).adjusted()) < DIGITS and len(text) < DIGITS:
+                return number
+        raise ExpressionError(f"expected a number of fewer than {DIGITS} digits, found a longer one")
+    if (
+        len(text) < DIGITS
+        and (whole := int(text, 16 if "x" in text.lower() else 10)).bit_length() <= INTEGER_BITS
+    ):
+        return whole
+    raise ExpressionError(
+        f"expected an integer that fits {INTEGER_BITS} bits, found a larger one",
+        "add `.0` to make it a decimal",
+    )
