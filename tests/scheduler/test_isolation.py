@@ -21,7 +21,10 @@ TENANTS = ["loud", "quiet"]
 def map_of(child, workflow_id):
     return flow(
         core(
-            "each", "map", {"items": "inputs.items", "workflowId": child}, inputs={"items": "${inputs.items}"}
+            "each",
+            "map",
+            {"items": "inputs.items", "workflowId": child},
+            inputs={"items": "{{ inputs.items }}"},
         ),
         id=workflow_id,
     )
@@ -117,7 +120,7 @@ def slow_reads(desk, scheduler, bytes_per_s, timeout_s):
 
 @scripted
 async def test_a_long_log_is_read_in_pages_and_delays_no_other_runs_recovery(desk):
-    steps = [core(f"s{n}", "identity", inputs={"text": "${inputs.text}"}, next=f"t{n}") for n in range(12)]
+    steps = [core(f"s{n}", "identity", inputs={"text": "{{ inputs.text }}"}, next=f"t{n}") for n in range(12)]
     tasks = [work(f"t{n}", next=f"s{n + 1}") for n in range(12)]
     await desk.open(ONE_TASK, flow(*steps, *tasks, work("s12"), id="long"))
     worker, long = desk.worker(), await desk.start("long", text="x" * (MIB // 2))
