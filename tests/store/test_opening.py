@@ -75,6 +75,8 @@ async def test_a_store_in_memory_has_no_thread_and_takes_the_given_clock():
     [
         ("postgresql://app:s3cret@127.0.0.1:{closed}/runs", "cannot use PostgreSQL at 127.0.0.1"),
         ("postgresql://127.0.0.1:{closed}/runs?password=s3cret", "cannot use PostgreSQL at 127.0.0.1"),
+        ("postgresql://127.0.0.1:{closed}?password=a@s3cret", "cannot use PostgreSQL at 127.0.0.1"),
+        ("postgresql://app:a?s3cret#@127.0.0.1:{closed}/runs", "cannot use PostgreSQL at 127.0.0.1"),
         ("postgresql://postgres:s3cret@127.0.0.1:{open}/absent", '"absent" does not exist'),
         ("postgresql://app:12/s3cret@127.0.0.1:{closed}/runs", "percent-encoded"),
         ("postgresql://app:a@s3cret@127.0.0.1:{closed}/runs", "percent-encoded"),

@@ -41,6 +41,8 @@ async def test_saved_runs_finish_and_replay(saved, database_url):
 
         called = len(calls)
         replays = {name: await divergences(client, runs[name]) for name in runs.keys() - saved["diverging"]}
+        # It recorded 1989 for int(19.90 * 100), and a replay computes exactly.
+        assert {each["divergenceKind"] for each in replays.pop("arithmetic")} == {"output"}
         assert {name: found for name, found in replays.items() if found} == {}
         assert len(calls) == called
 

@@ -1,11 +1,13 @@
+import asyncio
+
 from flowkeel.store.errors import Unstorable
 from tests.simulation.desk import scripted
-from tests.support.core import flow, work
+from tests.support.core import core, flow
 
 
 @scripted
 async def test_a_change_that_the_database_cannot_store_costs_no_other_run_anything(desk):
-    await desk.open(flow(work("a", next="b"), work("b")))
+    await desk.open(flow(core("gate", "approvalGate")))
     desk.rig.errors_expected = True
     unlucky, *others = [await desk.start() for _ in range(8)]
     replica = desk.owner().replica
@@ -13,16 +15,16 @@ async def test_a_change_that_the_database_cannot_store_costs_no_other_run_anythi
     commit = runs.commit
 
     async def refusing_one_row(written):
-        for row in written.log:
-            if row.run_id == unlucky.run_id and b"node.completed" in row.data:
-                shared.append(len(written.log))
-                raise Unstorable
+        if any(row.run_id == unlucky.run_id and b"signal-received" in row.data for row in written.log):
+            shared.append(len(written.log))
+            raise Unstorable
         await commit(written)
 
     runs.commit = refusing_one_row
-    desk.worker(succeeds=True)
+    signals = (desk.call("signal_run", run, name="paid") for run in (*others, unlucky))
+    *_, refusal = await asyncio.gather(*signals, return_exceptions=True)
 
-    assert {await desk.ending(run) for run in others} == {"completed"}
+    assert refusal.code == "internal_error"
     assert max(shared) > 1
-    assert unlucky.payloads("node.completed") == []
+    assert [len(run.payloads("flowkeel.signal-received")) for run in (unlucky, *others)] == [0] + [1] * 7
     assert replica.engine.journal.epochs == epochs

@@ -215,15 +215,15 @@ class Journal:
 
     async def _commit(self, commit: Commit) -> None:
         """The same commit is sent until its outcome is known: the store takes a repeat as done."""
-        away = False
+        away = ""  # the cause that was last logged
         while True:
             try:
                 await self._store.runs.commit(commit)
                 break
             except StoreUnavailable as error:
-                if not away:
+                if error.message != away:
                     log.warning("the database is away; runs wait for it", cause=error.message)
-                away = True
+                away = error.message
             except (CommitRefused, Unstorable):
                 raise
             except Exception:

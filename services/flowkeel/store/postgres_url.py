@@ -16,7 +16,7 @@ from flowkeel.model.errors import FlowkeelError
 
 # Each part is strict about `@`, so that no piece of a password can pass for a host or a database's name.
 _URL: Final = re.compile(
-    r"\w+://(?:(?P<user>[^:@/]*)(?::(?P<password>[^@/]*))?@)?(?P<hosts>[^@/?]*)"
+    r"\w+://(?:(?P<user>[^:@/?]*)(?::(?!\d+\?\w+=)(?P<password>[^@/]*))?@)?(?P<hosts>[^@/?]*)"
     r"(?:/(?P<dbname>[^@?]*))?(?:\?(?P<query>(?:[\w.]+=[^&]*(?:&|$))*))?"
 )
 _HOST: Final = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<name>[^:]*))(?::(?P<port>\d*))?")
