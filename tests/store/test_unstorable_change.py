@@ -24,7 +24,7 @@ async def test_a_change_that_the_database_cannot_store_costs_no_other_run_anythi
     signals = (desk.call("signal_run", run, name="paid") for run in (*others, unlucky))
     *_, refusal = await asyncio.gather(*signals, return_exceptions=True)
 
-    assert refusal.code == "internal_error"
+    assert refusal.code == "flowkeel.run_set_aside"
     assert max(shared) > 1
     assert [len(run.payloads("flowkeel.signal-received")) for run in (unlucky, *others)] == [0] + [1] * 7
     assert replica.engine.journal.epochs == epochs
