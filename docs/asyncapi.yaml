@@ -360,6 +360,15 @@ channels:
             - properties:
                 type: {const: dev.openwop.event.flowkeel.loop-repeated}
                 data: {properties: {payload: {$ref: "#/components/schemas/LoopRepeated"}}}
+      flowkeel.effects-kept:
+        name: flowkeel.effects-kept
+        summary: A commit, or the end of a loop's round, keeps effects for good.
+        payload:
+          allOf:
+            - {$ref: "#/components/schemas/CloudEvent"}
+            - properties:
+                type: {const: dev.openwop.event.flowkeel.effects-kept}
+                data: {properties: {payload: {$ref: "#/components/schemas/EffectsKept"}}}
       flowkeel.signal-received:
         name: flowkeel.signal-received
         summary: An external event arrived.
@@ -604,6 +613,11 @@ components:
         nodeId: {type: string}
         targetNodeId: {type: string}
         iteration: {type: integer, description: From 1.}
+    EffectsKept:
+      required: [nodeId, effects]
+      properties:
+        nodeId: {type: string, description: "The commit, or the loop's last node."}
+        effects: {type: object, additionalProperties: {type: integer}, description: "How many are kept, by node."}
     LoopbackLimit:
       required: [nodeId, iterations, limit]
       properties:

@@ -13,7 +13,7 @@ from flowkeel.model.records import PRIVATE, decode_records, encode_records
 from flowkeel.model.values import to_text
 from flowkeel.scheduler.core import commands, effects, machine
 from flowkeel.scheduler.core.program import Program
-from flowkeel.scheduler.core.unwind import views
+from flowkeel.scheduler.core.unwind import hooks, views
 from flowkeel.scheduler.core.views import child_outcome
 from flowkeel.wire.enums import ENTRY_STATE
 from tests.support import core
@@ -170,7 +170,7 @@ class Run:
             assert self.types("compensation.requested")
         states = [state for _, state, _ in self.entries]
         if states and not self.busy:
-            assert (self.rollup == "completed") == (set(states) == {"completed"})
+            assert (self.rollup == "completed") == (set(states) <= {"completed", "dismissed"})
             assert self.rollup != ("failed" if "completed" in states else "partial")
             assert "held" not in states or self.rollup in ("manual", "running", "pending")
             assert self.ended or self.interrupts or machine.standing(self.state).due_at_ms
@@ -244,13 +244,16 @@ class Run:
         )
 
     def fork(self, mode, from_sequence=None):
-        fork_id = ids.resumed_run_id(self.run_id) if mode == "resume" else self.world.new_id()
-        if mode == "resume" and (refusal := self.refusal_of(commands.ReserveResume(fork_id, "ops-1"))):
-            raise refusal
-        command = commands.Fork(self.run_id, list(self.records), mode, from_sequence)
-        fork = Run(self.world, fork_id, self.state.program, command)
+        fork = self.begin_fork(mode, from_sequence)
         self.world.settle()
         return fork
+
+    def begin_fork(self, mode, from_sequence=None):
+        """It exists, and has not yet been heard of by its source."""
+        refused = len(hooks.refused_resumes(self.state))
+        fork_id = ids.resumed_run_id(self.run_id, refused) if mode == "resume" else self.world.new_id()
+        command = commands.Fork(self.run_id, list(self.records), mode, from_sequence, principal="ops-1")
+        return Run(self.world, fork_id, self.state.program, command)
 
     # What a test sees.
 
@@ -274,7 +277,7 @@ class Run:
 
     @property
     def stopped(self):
-        return [each.token for each in self.core.effects_of(effects.StopTask) if each.abandon]
+        return [each.token for each in self.core.effects_of(effects.StopTask)]
 
     state = property(lambda self: self.core.state)
     records = property(lambda self: self.core.log)

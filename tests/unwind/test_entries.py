@@ -121,7 +121,7 @@ def test_an_irreversible_effect_of_unknown_outcome_can_only_be_skipped():
 
 
 def test_a_handled_failure_gets_a_plan_of_just_its_unknown_outcome_which_a_request_extends():
-    charge = step("charge", **BY_KEY) | {"onError": "note"}
+    charge = step("charge", **BY_KEY) | {"onError": {"run": "note", "then": "continue"}}
     saga = Saga(workflow(step("reserve") | {"next": "charge"}, charge, {"id": "note", "typeId": "core.noop"}))
     saga.succeed("reserve")
     saga.interrupt("charge", "timeout")
@@ -198,7 +198,10 @@ def test_questions_after_planning_do_not_grow_with_the_plan(model):
 def test_each_visit_of_a_loop_is_undone_with_what_that_visit_recorded(model):
     mapping = {"own": "${nodes.hold.output.id}", "later": "${nodes.check.output.id}"}
     nodes = step("hold", inputMapping=mapping), step("check"), BOOM
-    again = {"condition": {"type": "truthy", "left": "again"}, "loopback": {"maxIterations": 5}}
+    again = {
+        "condition": {"type": "truthy", "left": "again"},
+        "loopback": {"maxIterations": 5, "effects": "undo"},
+    }
     definition = chain(*nodes, orderingModel=model)
     definition["edges"] = [{"id": "again", "sourceNodeId": "check", "targetNodeId": "hold"} | again]
     saga = Saga(definition)

@@ -66,7 +66,7 @@ def test_an_inverse_keeps_its_id_through_retries_losses_and_crashes():
         (ids.inverse_effect_id(saga.run_id, forward, 0), forward)
     }
     assert [task.attempt for task in seen] == [1, 2, 3, 4]
-    assert saga.do(TaskSucceeded(seen[0].token, "{}")).records == []
+    assert saga.do(TaskFailed(seen[0].token, "late", "")).records == []
     saga.succeed("a")
     assert saga.do(TaskSucceeded(seen[-1].token, "{}")).records == []
     rows = list(views.inverse_effects(saga.state))

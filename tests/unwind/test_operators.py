@@ -100,11 +100,12 @@ def test_a_substitute_runs_under_the_same_id_in_a_new_version():
     assert saga.operate("terminate", plan_version=1).code == "version_conflict"
 
 
-def test_terminate_abandons_what_is_out_lists_what_stays_and_is_final():
+def test_terminate_stops_what_is_out_lists_what_stays_and_is_final():
     saga = failed_saga("a", "b", "c")
     saga.succeed("c")
     out = saga.task("b")
     assert saga.operate("terminate") is None
+    saga.interrupt("b", "withdrawn")
 
     assert (saga.status, saga.rollup, saga.stopped, saga.busy) == ("failed", "partial", [out.token], False)
     assert [state for _, state, _ in saga.entries] == ["completed", "terminated", "terminated"]
@@ -116,6 +117,7 @@ def test_terminate_abandons_what_is_out_lists_what_stays_and_is_final():
 def test_terminating_before_anything_is_undone_is_failed():
     saga = failed_saga("a")
     saga.operate("terminate")
+    saga.fail("a")
     assert (saga.rollup, saga.attention & attention.OWES_UNDO) == ("failed", 0)
 
 

@@ -146,7 +146,7 @@ def test_a_branch_undoes_its_own_effects_and_only_one_run_undoes_an_inherited_on
     forward = ids.effect_id(source.run_id, "a", 0, None)
     assert (undone.forward_effect_id, undone.effect_id) == (
         forward,
-        ids.inverse_effect_id(first.run_id, forward, 1),
+        ids.inverse_effect_id(first.run_id, forward, 0),
     )
     assert (first.rollup, source.rollup) == ("completed", "none")
     assert (second.tasks, second.entries[1]) == ([], ("a", "failed", "authority-denied"))

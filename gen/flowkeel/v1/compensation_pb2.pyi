@@ -45,6 +45,8 @@ class _EntryStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EntryState
     """An operator closed the plan before it was undone."""
     ENTRY_STATE_IRREVERSIBLE: _EntryState.ValueType  # 9
     """It cannot be undone."""
+    ENTRY_STATE_DISMISSED: _EntryState.ValueType  # 10
+    """An operator found that the effect never happened."""
 
 class EntryState(_EntryState, metaclass=_EntryStateEnumTypeWrapper):
     """Where one entry of an unwind stands."""
@@ -66,6 +68,8 @@ ENTRY_STATE_TERMINATED: EntryState.ValueType  # 8
 """An operator closed the plan before it was undone."""
 ENTRY_STATE_IRREVERSIBLE: EntryState.ValueType  # 9
 """It cannot be undone."""
+ENTRY_STATE_DISMISSED: EntryState.ValueType  # 10
+"""An operator found that the effect never happened."""
 Global___EntryState: _TypeAlias = EntryState  # noqa: Y015
 
 @_typing.final
@@ -89,6 +93,7 @@ class CompensationEntry(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     INTERRUPT_ID_FIELD_NUMBER: _builtins.int
     OUTCOME_UNKNOWN_FIELD_NUMBER: _builtins.int
+    UNDO_OUTCOME_UNKNOWN_FIELD_NUMBER: _builtins.int
     ordinal: _builtins.int
     """Its place in the plan, from 0. Actions name an entry by this."""
     node_id: _builtins.str
@@ -108,7 +113,7 @@ class CompensationEntry(_message.Message):
     forward_effect_id: _builtins.str
     """The effect that it undoes."""
     child_run_id: _builtins.str
-    """The child run that it unwinds, or empty."""
+    """The child run that it unwinds, or that had the irreversible effect; otherwise empty."""
     inputs_json: _builtins.str
     """The inverse's inputs, with sensitive values masked."""
     attempts: _builtins.int
@@ -117,6 +122,8 @@ class CompensationEntry(_message.Message):
     """The open approval of its inverse or its waiver, for ResolveInterrupt."""
     outcome_unknown: _builtins.bool
     """The forward effect may or may not have happened."""
+    undo_outcome_unknown: _builtins.bool
+    """An attempt at the undo may have taken effect, so check downstream before undoing it by hand."""
     @_builtins.property
     def error(self) -> _common_pb2.Error:
         """The last attempt's failure."""
@@ -139,16 +146,92 @@ class CompensationEntry(_message.Message):
         error: _common_pb2.Error | None = ...,
         interrupt_id: _builtins.str = ...,
         outcome_unknown: _builtins.bool = ...,
+        undo_outcome_unknown: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_item", b"_item", "error", b"error", "item", b"item"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_item", b"_item", "attempts", b"attempts", "child_run_id", b"child_run_id", "effect_id", b"effect_id", "error", b"error", "forward_effect_id", b"forward_effect_id", "inputs_json", b"inputs_json", "interrupt_id", b"interrupt_id", "item", b"item", "node_id", b"node_id", "ordinal", b"ordinal", "outcome_unknown", b"outcome_unknown", "reason", b"reason", "state", b"state", "type_id", b"type_id", "visit", b"visit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_item", b"_item", "attempts", b"attempts", "child_run_id", b"child_run_id", "effect_id", b"effect_id", "error", b"error", "forward_effect_id", b"forward_effect_id", "inputs_json", b"inputs_json", "interrupt_id", b"interrupt_id", "item", b"item", "node_id", b"node_id", "ordinal", b"ordinal", "outcome_unknown", b"outcome_unknown", "reason", b"reason", "state", b"state", "type_id", b"type_id", "undo_outcome_unknown", b"undo_outcome_unknown", "visit", b"visit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__item: _TypeAlias = _typing.Literal["item"]  # noqa: Y015
     _WhichOneofArgType__item: _TypeAlias = _typing.Literal["_item", b"_item"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__item) -> _WhichOneofReturnType__item | None: ...
 
 Global___CompensationEntry: _TypeAlias = CompensationEntry  # noqa: Y015
+
+@_typing.final
+class KeptEffects(_message.Message):
+    """The effects of one node that a commit or a loop kept for good."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    node_id: _builtins.str
+    """The node that had them."""
+    count: _builtins.int
+    """One for each visit, and for each item of a map."""
+    def __init__(
+        self,
+        *,
+        node_id: _builtins.str = ...,
+        count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "node_id", b"node_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KeptEffects: _TypeAlias = KeptEffects  # noqa: Y015
+
+@_typing.final
+class UnknownOutcome(_message.Message):
+    """An effect that may or may not have happened, for ConfirmEffect and DismissEffect."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EFFECT_ID_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    VISIT_FIELD_NUMBER: _builtins.int
+    ITEM_FIELD_NUMBER: _builtins.int
+    ORDINAL_FIELD_NUMBER: _builtins.int
+    OF_UNDO_FIELD_NUMBER: _builtins.int
+    effect_id: _builtins.str
+    """The idempotency key to look for downstream."""
+    node_id: _builtins.str
+    """The node."""
+    visit: _builtins.int
+    """Which visit of it."""
+    item: _builtins.int
+    """Which item, in a map."""
+    ordinal: _builtins.int
+    """Its entry, if it has one."""
+    of_undo: _builtins.bool
+    """The effect in question is the node's undo, which was out when the plan was terminated."""
+    def __init__(
+        self,
+        *,
+        effect_id: _builtins.str = ...,
+        node_id: _builtins.str = ...,
+        visit: _builtins.int = ...,
+        item: _builtins.int | None = ...,
+        ordinal: _builtins.int | None = ...,
+        of_undo: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_item", b"_item", "_ordinal", b"_ordinal", "item", b"item", "ordinal", b"ordinal"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_item", b"_item", "_ordinal", b"_ordinal", "effect_id", b"effect_id", "item", b"item", "node_id", b"node_id", "of_undo", b"of_undo", "ordinal", b"ordinal", "visit", b"visit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__item: _TypeAlias = _typing.Literal["item"]  # noqa: Y015
+    _WhichOneofArgType__item: _TypeAlias = _typing.Literal["_item", b"_item"]  # noqa: Y015
+    _WhichOneofReturnType__ordinal: _TypeAlias = _typing.Literal["ordinal"]  # noqa: Y015
+    _WhichOneofArgType__ordinal: _TypeAlias = _typing.Literal["_ordinal", b"_ordinal"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__item) -> _WhichOneofReturnType__item | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ordinal) -> _WhichOneofReturnType__ordinal | None: ...
+
+Global___UnknownOutcome: _TypeAlias = UnknownOutcome  # noqa: Y015
 
 @_typing.final
 class CompensationAttempt(_message.Message):
@@ -208,6 +291,8 @@ class Compensation(_message.Message):
     ENTRIES_FIELD_NUMBER: _builtins.int
     ATTEMPTS_FIELD_NUMBER: _builtins.int
     INTERRUPT_ID_FIELD_NUMBER: _builtins.int
+    KEPT_FIELD_NUMBER: _builtins.int
+    UNKNOWN_OUTCOMES_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """`<tenant>/<opaque>`."""
     status: _common_pb2.CompensationStatus.ValueType
@@ -228,6 +313,14 @@ class Compensation(_message.Message):
     def attempts(self) -> _containers.RepeatedCompositeFieldContainer[Global___CompensationAttempt]:
         """In the order that they ended."""
 
+    @_builtins.property
+    def kept(self) -> _containers.RepeatedCompositeFieldContainer[Global___KeptEffects]:
+        """What no unwind will undo. It is listed also when there is no plan."""
+
+    @_builtins.property
+    def unknown_outcomes(self) -> _containers.RepeatedCompositeFieldContainer[Global___UnknownOutcome]:
+        """What no operator has confirmed or dismissed yet. It is listed also when there is no plan."""
+
     def __init__(
         self,
         *,
@@ -239,10 +332,12 @@ class Compensation(_message.Message):
         entries: _abc.Iterable[Global___CompensationEntry] | None = ...,
         attempts: _abc.Iterable[Global___CompensationAttempt] | None = ...,
         interrupt_id: _builtins.str = ...,
+        kept: _abc.Iterable[Global___KeptEffects] | None = ...,
+        unknown_outcomes: _abc.Iterable[Global___UnknownOutcome] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "entries", b"entries", "interrupt_id", b"interrupt_id", "ordering_model", b"ordering_model", "plan_version", b"plan_version", "run_id", b"run_id", "status", b"status", "trigger", b"trigger"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "entries", b"entries", "interrupt_id", b"interrupt_id", "kept", b"kept", "ordering_model", b"ordering_model", "plan_version", b"plan_version", "run_id", b"run_id", "status", b"status", "trigger", b"trigger", "unknown_outcomes", b"unknown_outcomes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -651,6 +746,142 @@ class TerminateCompensationResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TerminateCompensationResponse: _TypeAlias = TerminateCompensationResponse  # noqa: Y015
+
+@_typing.final
+class ConfirmEffectRequest(_message.Message):
+    """Names an unknown outcome. `ordinal`, `node_id` and `effect_id` are needed only to choose among several."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONTEXT_FIELD_NUMBER: _builtins.int
+    ORDINAL_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    EFFECT_ID_FIELD_NUMBER: _builtins.int
+    HOLD_FIELD_NUMBER: _builtins.int
+    OUTPUTS_JSON_FIELD_NUMBER: _builtins.int
+    ordinal: _builtins.int
+    """Its entry."""
+    node_id: _builtins.str
+    """Its node."""
+    effect_id: _builtins.str
+    """Its effect id."""
+    hold: _builtins.bool
+    """Undo nothing more until a retry, so that the run can be resumed instead."""
+    outputs_json: _builtins.str
+    """A JSON object: what the node would have returned. Empty means no outputs."""
+    @_builtins.property
+    def context(self) -> Global___ActionContext:
+        """Required."""
+
+    def __init__(
+        self,
+        *,
+        context: Global___ActionContext | None = ...,
+        ordinal: _builtins.int | None = ...,
+        node_id: _builtins.str = ...,
+        effect_id: _builtins.str = ...,
+        hold: _builtins.bool = ...,
+        outputs_json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_ordinal", b"_ordinal", "context", b"context", "ordinal", b"ordinal"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ordinal", b"_ordinal", "context", b"context", "effect_id", b"effect_id", "hold", b"hold", "node_id", b"node_id", "ordinal", b"ordinal", "outputs_json", b"outputs_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__ordinal: _TypeAlias = _typing.Literal["ordinal"]  # noqa: Y015
+    _WhichOneofArgType__ordinal: _TypeAlias = _typing.Literal["_ordinal", b"_ordinal"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ordinal) -> _WhichOneofReturnType__ordinal | None: ...
+
+Global___ConfirmEffectRequest: _TypeAlias = ConfirmEffectRequest  # noqa: Y015
+
+@_typing.final
+class ConfirmEffectResponse(_message.Message):
+    """The finding is durable."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMPENSATION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def compensation(self) -> Global___Compensation:
+        """As it stands afterwards."""
+
+    def __init__(
+        self,
+        *,
+        compensation: Global___Compensation | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["compensation", b"compensation"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compensation", b"compensation"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConfirmEffectResponse: _TypeAlias = ConfirmEffectResponse  # noqa: Y015
+
+@_typing.final
+class DismissEffectRequest(_message.Message):
+    """Names an unknown outcome. `ordinal`, `node_id` and `effect_id` are needed only to choose among several."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONTEXT_FIELD_NUMBER: _builtins.int
+    ORDINAL_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    EFFECT_ID_FIELD_NUMBER: _builtins.int
+    HOLD_FIELD_NUMBER: _builtins.int
+    ordinal: _builtins.int
+    """Its entry."""
+    node_id: _builtins.str
+    """Its node."""
+    effect_id: _builtins.str
+    """Its effect id."""
+    hold: _builtins.bool
+    """Undo nothing more until a retry, so that the run can be resumed instead."""
+    @_builtins.property
+    def context(self) -> Global___ActionContext:
+        """Required, with a justification."""
+
+    def __init__(
+        self,
+        *,
+        context: Global___ActionContext | None = ...,
+        ordinal: _builtins.int | None = ...,
+        node_id: _builtins.str = ...,
+        effect_id: _builtins.str = ...,
+        hold: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_ordinal", b"_ordinal", "context", b"context", "ordinal", b"ordinal"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ordinal", b"_ordinal", "context", b"context", "effect_id", b"effect_id", "hold", b"hold", "node_id", b"node_id", "ordinal", b"ordinal"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__ordinal: _TypeAlias = _typing.Literal["ordinal"]  # noqa: Y015
+    _WhichOneofArgType__ordinal: _TypeAlias = _typing.Literal["_ordinal", b"_ordinal"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ordinal) -> _WhichOneofReturnType__ordinal | None: ...
+
+Global___DismissEffectRequest: _TypeAlias = DismissEffectRequest  # noqa: Y015
+
+@_typing.final
+class DismissEffectResponse(_message.Message):
+    """The finding, or the approval that it needs, is durable."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMPENSATION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def compensation(self) -> Global___Compensation:
+        """As it stands afterwards."""
+
+    def __init__(
+        self,
+        *,
+        compensation: Global___Compensation | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["compensation", b"compensation"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compensation", b"compensation"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DismissEffectResponse: _TypeAlias = DismissEffectResponse  # noqa: Y015
 
 @_typing.final
 class ListAuditRequest(_message.Message):

@@ -70,6 +70,16 @@ class CompensationServiceStub:
                 request_serializer=flowkeel_dot_v1_dot_compensation__pb2.TerminateCompensationRequest.SerializeToString,
                 response_deserializer=flowkeel_dot_v1_dot_compensation__pb2.TerminateCompensationResponse.FromString,
                 _registered_method=True)
+        self.ConfirmEffect = channel.unary_unary(
+                '/flowkeel.v1.CompensationService/ConfirmEffect',
+                request_serializer=flowkeel_dot_v1_dot_compensation__pb2.ConfirmEffectRequest.SerializeToString,
+                response_deserializer=flowkeel_dot_v1_dot_compensation__pb2.ConfirmEffectResponse.FromString,
+                _registered_method=True)
+        self.DismissEffect = channel.unary_unary(
+                '/flowkeel.v1.CompensationService/DismissEffect',
+                request_serializer=flowkeel_dot_v1_dot_compensation__pb2.DismissEffectRequest.SerializeToString,
+                response_deserializer=flowkeel_dot_v1_dot_compensation__pb2.DismissEffectResponse.FromString,
+                _registered_method=True)
         self.ListAudit = channel.unary_unary(
                 '/flowkeel.v1.CompensationService/ListAudit',
                 request_serializer=flowkeel_dot_v1_dot_compensation__pb2.ListAuditRequest.SerializeToString,
@@ -130,6 +140,20 @@ class CompensationServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ConfirmEffect(self, request, context):
+        """Says that an effect of unknown outcome happened. Its undo, or a resume, goes on from the outputs. Scope: operate.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DismissEffect(self, request, context):
+        """Says that an effect of unknown outcome did not happen, so nothing is owed for it. Scope: operate.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListAudit(self, request, context):
         """A run's audit trail, oldest first. Scope: operate.
         """
@@ -174,6 +198,16 @@ def add_CompensationServiceServicer_to_server(servicer, server):
                     servicer.TerminateCompensation,
                     request_deserializer=flowkeel_dot_v1_dot_compensation__pb2.TerminateCompensationRequest.FromString,
                     response_serializer=flowkeel_dot_v1_dot_compensation__pb2.TerminateCompensationResponse.SerializeToString,
+            ),
+            'ConfirmEffect': grpc.unary_unary_rpc_method_handler(
+                    servicer.ConfirmEffect,
+                    request_deserializer=flowkeel_dot_v1_dot_compensation__pb2.ConfirmEffectRequest.FromString,
+                    response_serializer=flowkeel_dot_v1_dot_compensation__pb2.ConfirmEffectResponse.SerializeToString,
+            ),
+            'DismissEffect': grpc.unary_unary_rpc_method_handler(
+                    servicer.DismissEffect,
+                    request_deserializer=flowkeel_dot_v1_dot_compensation__pb2.DismissEffectRequest.FromString,
+                    response_serializer=flowkeel_dot_v1_dot_compensation__pb2.DismissEffectResponse.SerializeToString,
             ),
             'ListAudit': grpc.unary_unary_rpc_method_handler(
                     servicer.ListAudit,
@@ -371,6 +405,60 @@ class CompensationService:
             '/flowkeel.v1.CompensationService/TerminateCompensation',
             flowkeel_dot_v1_dot_compensation__pb2.TerminateCompensationRequest.SerializeToString,
             flowkeel_dot_v1_dot_compensation__pb2.TerminateCompensationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ConfirmEffect(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/flowkeel.v1.CompensationService/ConfirmEffect',
+            flowkeel_dot_v1_dot_compensation__pb2.ConfirmEffectRequest.SerializeToString,
+            flowkeel_dot_v1_dot_compensation__pb2.ConfirmEffectResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DismissEffect(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/flowkeel.v1.CompensationService/DismissEffect',
+            flowkeel_dot_v1_dot_compensation__pb2.DismissEffectRequest.SerializeToString,
+            flowkeel_dot_v1_dot_compensation__pb2.DismissEffectResponse.FromString,
             options,
             channel_credentials,
             insecure,

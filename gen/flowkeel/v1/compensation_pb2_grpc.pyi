@@ -47,6 +47,10 @@ class CompensationServiceStub:
     """Retries an entry with another node type, in a new plan version that voids earlier approvals. Scope: operate."""
     TerminateCompensation: _grpc.UnaryUnaryMultiCallable[_compensation_pb2.TerminateCompensationRequest, _compensation_pb2.TerminateCompensationResponse]
     """Waives all that is left and closes the plan for good. Scope: operate."""
+    ConfirmEffect: _grpc.UnaryUnaryMultiCallable[_compensation_pb2.ConfirmEffectRequest, _compensation_pb2.ConfirmEffectResponse]
+    """Says that an effect of unknown outcome happened. Its undo, or a resume, goes on from the outputs. Scope: operate."""
+    DismissEffect: _grpc.UnaryUnaryMultiCallable[_compensation_pb2.DismissEffectRequest, _compensation_pb2.DismissEffectResponse]
+    """Says that an effect of unknown outcome did not happen, so nothing is owed for it. Scope: operate."""
     ListAudit: _grpc.UnaryUnaryMultiCallable[_compensation_pb2.ListAuditRequest, _compensation_pb2.ListAuditResponse]
     """A run's audit trail, oldest first. Scope: operate."""
 
@@ -69,6 +73,10 @@ class CompensationServiceAsyncStub(CompensationServiceStub):
     """Retries an entry with another node type, in a new plan version that voids earlier approvals. Scope: operate."""
     TerminateCompensation: _aio.UnaryUnaryMultiCallable[_compensation_pb2.TerminateCompensationRequest, _compensation_pb2.TerminateCompensationResponse]  # type: ignore[assignment]
     """Waives all that is left and closes the plan for good. Scope: operate."""
+    ConfirmEffect: _aio.UnaryUnaryMultiCallable[_compensation_pb2.ConfirmEffectRequest, _compensation_pb2.ConfirmEffectResponse]  # type: ignore[assignment]
+    """Says that an effect of unknown outcome happened. Its undo, or a resume, goes on from the outputs. Scope: operate."""
+    DismissEffect: _aio.UnaryUnaryMultiCallable[_compensation_pb2.DismissEffectRequest, _compensation_pb2.DismissEffectResponse]  # type: ignore[assignment]
+    """Says that an effect of unknown outcome did not happen, so nothing is owed for it. Scope: operate."""
     ListAudit: _aio.UnaryUnaryMultiCallable[_compensation_pb2.ListAuditRequest, _compensation_pb2.ListAuditResponse]  # type: ignore[assignment]
     """A run's audit trail, oldest first. Scope: operate."""
 
@@ -130,6 +138,22 @@ class CompensationServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_compensation_pb2.TerminateCompensationResponse, _abc.Awaitable[_compensation_pb2.TerminateCompensationResponse]]:
         """Waives all that is left and closes the plan for good. Scope: operate."""
+
+    @_abc_1.abstractmethod
+    def ConfirmEffect(
+        self,
+        request: _compensation_pb2.ConfirmEffectRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_compensation_pb2.ConfirmEffectResponse, _abc.Awaitable[_compensation_pb2.ConfirmEffectResponse]]:
+        """Says that an effect of unknown outcome happened. Its undo, or a resume, goes on from the outputs. Scope: operate."""
+
+    @_abc_1.abstractmethod
+    def DismissEffect(
+        self,
+        request: _compensation_pb2.DismissEffectRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_compensation_pb2.DismissEffectResponse, _abc.Awaitable[_compensation_pb2.DismissEffectResponse]]:
+        """Says that an effect of unknown outcome did not happen, so nothing is owed for it. Scope: operate."""
 
     @_abc_1.abstractmethod
     def ListAudit(

@@ -1,12 +1,22 @@
 """What operators and approvers may do to an unwind. Each action checks all before it changes anything."""
 
 from collections.abc import Callable
-from typing import Final, Literal
+from typing import Final
 
-from flowkeel.compensation.attempts import give_up
+from flowkeel.compensation.attempts import abandon, complete, give_up
 from flowkeel.compensation.draft import Draft
 from flowkeel.model.errors import FlowkeelError, conflict
-from flowkeel.model.unwind import ACTIVE, DISCHARGED, FAILED, STUCK, Entry, Request
+from flowkeel.model.unwind import (
+    ACTIVE,
+    DISCHARGED,
+    FAILED,
+    MANUAL,
+    STUCK,
+    UNDO_UNKNOWN,
+    Entry,
+    Request,
+    Waiver,
+)
 
 MAX_OPEN_WAIVERS: Final = 100
 
@@ -20,7 +30,8 @@ def act(draft: Draft, request: Request) -> None:
             f"expected plan version {request.plan_version}, found {version}: look at the plan again",
             details={"planVersion": version},
         )
-    if draft.change.terminated and request.approval is None:
+    settles_a_doubt = draft.tally.held and request.kind in ("confirm", "dismiss", "skip")
+    if draft.change.terminated and request.approval is None and not settles_a_doubt:
         raise conflict("expected an open plan, found one that an operator terminated")
     _ACTIONS[request.kind](draft, request)
 
@@ -32,6 +43,10 @@ def _retry(draft: Draft, request: Request) -> None:
     entry = _named(draft, request)
     if entry.kind == "irreversible":
         raise conflict(f"entry {entry.ordinal} is irreversible, so it can only be skipped")
+    if entry.doubt == "child-committed":
+        raise conflict(
+            f"entry {entry.ordinal} would undo what its child kept for good: substitute or skip it"
+        )
     if entry.unresolved:
         raise conflict(f"the inputs of entry {entry.ordinal} did not resolve: substitute or skip it")
     if entry.state in STUCK:
@@ -65,14 +80,54 @@ def _reopen(draft: Draft, entry: Entry) -> None:
 def _skip(draft: Draft, request: Request) -> None:
     if not request.justified:
         raise FlowkeelError("validation_error", "expected a justification for the skip, found none")
+    _waive_or_ask(draft, _named(draft, request), "skip")
+
+
+def _confirm(draft: Draft, request: Request) -> None:
+    """The effect happened. In a terminated plan, only an undo's outcome can be in question."""
     entry = _named(draft, request)
-    if entry.guards_waiver or draft.approves_all:
-        _ask_waiver(draft, "skip", entry.ordinal)
+    if draft.change.terminated:
+        complete(draft, entry)
+        return
+    if request.hold:
+        draft.change.hold = "manual"
+    entry.doubt, entry.unresolved = "", False
+    entry.approved_version = 0  # its inputs may have changed
+    if entry.kind == "irreversible":
+        draft.move(entry, "irreversible")
+    elif entry.state == "pending":
+        draft.move(entry, "pending")
+    elif request.hold:
+        draft.move(entry, "held", "confirmed")
     else:
-        _waive(draft, entry)
+        draft.make_due(entry)
 
 
-def _waive(draft: Draft, entry: Entry) -> None:
+def _dismiss(draft: Draft, request: Request) -> None:
+    """The effect did not happen. Saying so leaves it unrefunded, so it is guarded as a skip is."""
+    entry = _named(draft, request)
+    if draft.change.terminated:
+        entry.maybe_undone = False
+        abandon(draft, entry)
+        return
+    if request.hold:
+        draft.change.hold = "manual"
+    _waive_or_ask(draft, entry, "dismiss")
+
+
+def _waive_or_ask(draft: Draft, entry: Entry, waiver: Waiver) -> None:
+    if entry.guards_waiver or draft.approves_all:
+        _ask_waiver(draft, waiver, entry.ordinal)
+    else:
+        _waive(draft, entry, waiver)
+
+
+def _waive(draft: Draft, entry: Entry, waiver: Waiver) -> None:
+    if waiver == "dismiss":
+        if entry.attempts and entry.state not in STUCK:  # or the rollup would count it as undone
+            draft.announce(FAILED, entry.ordinal, "operator-terminated")
+        draft.move(entry, "dismissed", "did-not-happen")
+        return
     draft.move(entry, "skipped", entry.reason)
     if entry.kind != "irreversible":
         draft.announce(FAILED, entry.ordinal, "operator-terminated")
@@ -90,19 +145,21 @@ def _terminate(draft: Draft, _request: Request) -> None:
 def _close_plan(draft: Draft) -> None:
     for entry in draft.entries.values():
         if entry.state in ACTIVE:
-            draft.move(entry, "terminated", "operator-terminated")
-            draft.announce(FAILED, entry.ordinal, "operator-terminated")
+            abandon(draft, entry)
     draft.close(draft.approvals)
     draft.change.terminated = True
     draft.change.hold = ""
-    draft.announce(FAILED, None, "operator-terminated")
+    if unknown := [entry for entry in draft.changed.values() if entry.reason == UNDO_UNKNOWN]:
+        draft.announce(MANUAL, unknown[0].ordinal, "operator-terminated")
+    else:
+        draft.announce(FAILED, None, "operator-terminated")
 
 
-def _ask_waiver(draft: Draft, subject: Literal["skip", "terminate"], ordinal: int | None) -> None:
+def _ask_waiver(draft: Draft, subject: Waiver, ordinal: int | None) -> None:
     waivers = [(other.subject, other.ordinal) for other in draft.approvals if other.subject != "inverse"]
     if (subject, ordinal) in waivers:
         raise conflict(f"this {subject} already awaits approval")
-    if subject == "skip" and len(waivers) >= MAX_OPEN_WAIVERS:
+    if subject != "terminate" and len(waivers) >= MAX_OPEN_WAIVERS:
         raise conflict(f"at most {MAX_OPEN_WAIVERS} waivers may await approval: answer some first")
     draft.ask(subject, ordinal)
 
@@ -120,9 +177,9 @@ def _answer(draft: Draft, request: Request) -> None:
             _close_plan(draft)
         return
     entry = draft.entries[approval.ordinal]
-    if approval.subject == "skip":
+    if approval.subject != "inverse":
         if granted:
-            _waive(draft, entry)
+            _waive(draft, entry, approval.subject)
     elif granted:
         entry.approved_version = approval.plan_version
         draft.make_due(entry)
@@ -159,6 +216,8 @@ _ACTIONS: Final[dict[str, Callable[[Draft, Request], None]]] = {
     "skip": _skip,
     "substitute": _substitute,
     "terminate": _terminate,
+    "confirm": _confirm,
+    "dismiss": _dismiss,
     "approve": _answer,
     "reject": _answer,
 }

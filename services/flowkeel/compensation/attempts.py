@@ -3,7 +3,7 @@
 from typing import Final
 
 from flowkeel.compensation.draft import Draft
-from flowkeel.model.unwind import FAILED, STARTED, Entry
+from flowkeel.model.unwind import ACTIVE, FAILED, STARTED, UNDO_UNKNOWN, Entry
 
 MAX_REDELIVERIES: Final = 3
 EVENT_REASONS: Final = frozenset(
@@ -12,9 +12,13 @@ EVENT_REASONS: Final = frozenset(
 
 
 def judge(draft: Draft, entry: Entry) -> None:
-    """Deal with an attempt that did not succeed."""
+    """Deal with an attempt that did not succeed, or did so after it was given up on."""
     setback = entry.setback
-    if setback == "orphaned":
+    if entry.succeeded_late:
+        complete(draft, entry)
+    elif draft.change.terminated:
+        abandon(draft, entry)
+    elif setback == "orphaned":
         draft.make_due(entry)
     elif setback == "lost" and entry.losses < MAX_REDELIVERIES:
         entry.losses += 1
@@ -30,6 +34,22 @@ def judge(draft: Draft, entry: Entry) -> None:
             give_up(draft, entry, "retries-exhausted")
         else:
             draft.make_due(entry, entry.retry.delay_ms(entry.failures))
+
+
+def complete(draft: Draft, entry: Entry) -> None:
+    if entry.state not in ACTIVE and entry.reason != UNDO_UNKNOWN:
+        draft.announce(STARTED, entry.ordinal)  # the rollup counts it only if this is its latest event
+    entry.succeeded_late = False
+    draft.move(entry, "completed")
+
+
+def abandon(draft: Draft, entry: Entry) -> None:
+    """No attempt follows in a terminated plan. One that may have undone the effect leaves it held."""
+    if entry.maybe_undone or (entry.state == "running" and not entry.setback):
+        draft.move(entry, "held", UNDO_UNKNOWN)
+    else:
+        draft.move(entry, "terminated", "operator-terminated")
+        draft.announce(FAILED, entry.ordinal, "operator-terminated")
 
 
 def give_up(draft: Draft, entry: Entry, reason: str) -> None:

@@ -20,12 +20,12 @@ def _decide(draft: Draft) -> Decision:
     if question.cancelled:
         _take_cancel(draft)
     for entry in question.entries:
-        if entry.setback:
+        if entry.setback or (entry.succeeded_late and entry.state != "running"):
             judge(draft, entry)
     try:
         if question.request is not None:
             act(draft, question.request)
-        if draft.change.terminated:
+        if draft.change.terminated and not question.terminated:
             draft.change.resting = True
         else:
             advance(draft)

@@ -12,6 +12,7 @@ from flowkeel.model.unwind import (
     Entry,
     EntryState,
     Question,
+    Waiver,
 )
 
 
@@ -34,7 +35,7 @@ class Draft:
 
         A waiver that this very decision would open is refused instead.
         """
-        if any(each.subject == "skip" and each.ordinal == entry.ordinal for each in self.change.opened):
+        if any(each.subject != "inverse" and each.ordinal == entry.ordinal for each in self.change.opened):
             message = f"the turn of entry {entry.ordinal} has just come: look at the plan again"
             raise conflict(message)
         self.tally.count(entry, -1)
@@ -52,7 +53,7 @@ class Draft:
     def announce(self, event_type: str, ordinal: int | None = None, reason: str = "") -> None:
         self.decision.events.append(Announcement(event_type, ordinal, reason))
 
-    def ask(self, subject: Literal["inverse", "skip", "terminate"], ordinal: int | None) -> None:
+    def ask(self, subject: Literal["inverse"] | Waiver, ordinal: int | None) -> None:
         number = self.question.approvals_raised + len(self.change.opened)
         self.change.opened.append(Approval(number, subject, ordinal, self.change.plan_version))
         if subject == "inverse":

@@ -35,7 +35,7 @@ def _announce_rest(draft: Draft, status: str) -> None:
         if status != "manual":
             _announce_manual(draft)
     elif not hold and status not in ("partial", "failed"):
-        draft.announce(FAILED)
+        draft.announce(FAILED, None, "operator-terminated" if draft.change.terminated else "")
 
 
 def _announce_manual(draft: Draft) -> None:

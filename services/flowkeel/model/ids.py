@@ -43,8 +43,9 @@ def child_run_id(parent_id: str, node_id: str, visit: int, item: int | None) -> 
     return _derived(tenant_of(parent_id), "c", parent_id, node_id, _ordinal(visit, item))
 
 
-def resumed_run_id(source_id: str) -> str:
-    return _derived(tenant_of(source_id), "f", source_id)
+def resumed_run_id(source_id: str, refused: int = 0) -> str:
+    """`refused` counts the forks that the source has turned down, each of which used up an id."""
+    return _derived(tenant_of(source_id), "f", f"{source_id}\0{refused}" if refused else source_id)
 
 
 def scheduled_run_id(tenant: str, workflow_id: str, trigger_id: str, slot_ms: int) -> str:
@@ -58,6 +59,7 @@ def effect_id(run_id: str, node_id: str, visit: int, item: int | None) -> str:
 
 
 def inverse_effect_id(run_id: str, forward_effect_id: str, ordinal: int, profile_version: str = "1") -> str:
+    """OpenWOP's identity of an undo. `ordinal` is its place among the undos of that one effect."""
     tenant = tenant_of(run_id)
     recipe = ("flowkeel:inverse:v1", tenant, run_id, forward_effect_id, str(ordinal), profile_version)
     return _effect(tenant, "\0".join(recipe))

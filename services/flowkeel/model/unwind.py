@@ -24,14 +24,19 @@ EntryState = Literal[
     "skipped",
     "terminated",
     "irreversible",
+    "dismissed",  # an operator found that the effect never happened
 ]
 ACTIVE: Final = frozenset({"awaiting-approval", "running", "waiting"})
 STUCK: Final = frozenset({"failed", "held"})
-DISCHARGED: Final = frozenset({"completed", "skipped", "terminated"})
+GONE: Final = frozenset({"completed", "dismissed"})  # no effect stands
+DISCHARGED: Final = GONE | {"skipped", "terminated"}
+
+UNDO_UNKNOWN: Final = "undo-outcome-unknown"  # why an entry is held in a plan that was terminated
 
 # How an attempt ended, other than in success. `claimed`: another run has the right to undo the effect.
 Setback = Literal["", "failed", "fatal", "lost", "orphaned", "claimed", "child-held", "child-incomplete"]
 CancelHold = Literal["", "pause", "manual"]
+Waiver = Literal["skip", "dismiss", "terminate"]
 
 REQUESTED: Final = "compensation.requested"
 STARTED: Final = "compensation.started"
@@ -64,6 +69,8 @@ class Entry(Shape):
     doubt: str = ""  # why it is held when its turn comes, until an operator says otherwise
     unresolved: bool = False  # its inverse has no inputs to run with
     out_of_turn: bool = False  # an operator reopened it
+    maybe_undone: bool = False  # an attempt ended without saying whether it took effect
+    succeeded_late: bool = False  # such an attempt has since reported its success
 
 
 class Tally(Shape):
@@ -84,7 +91,7 @@ class Tally(Shape):
         state = entry.state
         self.total += by
         if state in DISCHARGED:
-            if state == "completed":
+            if state in GONE:
                 self.completed += by
             return
         self.owed += by
@@ -106,7 +113,7 @@ class Tally(Shape):
 
 class Approval(Shape):
     number: int
-    subject: Literal["inverse", "skip", "terminate"]
+    subject: Literal["inverse"] | Waiver
     ordinal: int | None
     plan_version: int
 
@@ -114,11 +121,12 @@ class Approval(Shape):
 class Request(Shape):
     """An operator's or approver's action, less all that a person wrote."""
 
-    kind: Literal["retry", "skip", "substitute", "terminate", "approve", "reject"]
+    kind: Literal["retry", "skip", "substitute", "terminate", "approve", "reject", "confirm", "dismiss"]
     ordinal: int | None = None
     plan_version: int | None = None
     justified: bool = False
     approval: int | None = None
+    hold: bool = False
 
 
 class Graph(Shape):

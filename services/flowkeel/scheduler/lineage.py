@@ -49,18 +49,34 @@ async def check_lineage(reader: Reader, fork_id: str, fork: Fork) -> None:
 
 
 async def check_not_covered(reader: Reader, run: RunState) -> None:
-    """A run is not undone by itself while the inverse of a node above it may undo it as well."""
+    """A run is not undone by itself while the inverse of a node above it may undo it as well.
+
+    Nor is it undone at all once a run above it has kept its effects for good.
+    """
     while run.parent_id:
         parent = await reader.rebuilt(run.parent_id)
         if parent is None:
             if run.terminal_status == "completed":
                 raise conflict(f"{run.parent_id} may have undone this run's effects, and is purged")
             return
+        await _check_not_kept(reader, parent.state, run.run_id)
         if hooks.undoes_child(parent.state, run.run_id):
             raise conflict(
                 f"the node that called {run.run_id} has an inverse that covers it: act on {run.parent_id}"
             )
         run = parent.state
+
+
+async def _check_not_kept(reader: Reader, holder: RunState, child_id: str) -> None:
+    """A child stays with its parent, but its effects pass to each run that resumes that parent."""
+    while not hooks.kept_child(holder, child_id):
+        if not holder.resumed_by:
+            return
+        heir = await reader.rebuilt(holder.resumed_by)
+        if heir is None:
+            raise conflict(f"{holder.resumed_by} took over the effects of {child_id}, and is purged")
+        holder = heir.state
+    raise conflict(f"{holder.run_id} has kept the effects of {child_id} for good")
 
 
 async def _check_repeats_nothing(reader: Reader, child_ids: list[str]) -> None:

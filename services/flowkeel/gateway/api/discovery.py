@@ -44,6 +44,8 @@ async def capabilities(asked: Asked) -> Response:
             "flowkeel.host": {"basePath": PREFIX, "authenticationRequired": engine.authentication_required}
         },
     }
+    # The v2 schema closes a capability's record to `supported`, and leaves only extensions open.
+    document["extensions"]["flowkeel.compensation"] = {"supported": document["compensation"].pop("supported")}
     document["replay"]["effectSeamsManifest"] = SEAMS_PATH
     headers = {"etag": f'"{sha256(encode(document)).hexdigest()[:32]}"', "cache-control": "no-cache"}
     if headers["etag"] in asked.headers.get("if-none-match", ""):

@@ -20,6 +20,7 @@ class Capabilities:
         retention = {"retentionDays": settings.retention_ms // 86_400_000} if settings.retention_ms else {}
         facets: dict[str, dict[str, Any]] = {
             "compensation": {
+                "supported": True,
                 "profileVersion": "1",
                 "orderingModels": ["reverse-completion", "dependency-graph"],
                 "manualIntervention": True,

@@ -29,7 +29,7 @@ class Recovery:
 
     async def refused(self, method_name: str, request: Any, caller: Caller, error: FlowkeelError) -> None:
         if hasattr(request, "context"):
-            action = f"compensation.{method_name.removesuffix('_compensation')}"
+            action = f"compensation.{method_name.partition('_')[0]}"
             await self._controls.note_refusal(request.context.run_id, action, caller, error)
 
     async def list_owed(self, request: pb.ListOwedRequest, caller: Caller) -> pb.ListOwedResponse:
@@ -85,6 +85,24 @@ class Recovery:
             "substitute", request, caller, substitute=node_type, inputs_json=request.inputs_json
         )
         return pb.SubstituteCompensationResponse(compensation=plan)
+
+    async def confirm_effect(
+        self, request: pb.ConfirmEffectRequest, caller: Caller
+    ) -> pb.ConfirmEffectResponse:
+        plan = await self._find("confirm", request, caller, request.outputs_json)
+        return pb.ConfirmEffectResponse(compensation=plan)
+
+    async def dismiss_effect(
+        self, request: pb.DismissEffectRequest, caller: Caller
+    ) -> pb.DismissEffectResponse:
+        return pb.DismissEffectResponse(compensation=await self._find("dismiss", request, caller))
+
+    async def _find(self, kind: str, request: Any, caller: Caller, outputs_json: str = "") -> pb.Compensation:
+        which = {
+            "node_id": brief(request.node_id, "node id"),
+            "effect_id": brief(request.effect_id, "effect id"),
+        }
+        return await self._act(kind, request, caller, outputs_json=outputs_json, hold=request.hold, **which)
 
     async def _act(self, kind: Any, request: Any, caller: Caller, **particulars: Any) -> pb.Compensation:
         context = request.context

@@ -11,7 +11,7 @@ from flowkeel.model.values import JsonObject, to_text
 from flowkeel.scheduler.core import replay
 from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.appliers.table import APPLIERS, rebuild
-from flowkeel.scheduler.core.commands import ConfirmResume, Fork, ReserveResume
+from flowkeel.scheduler.core.commands import Fork, ReserveResume
 from flowkeel.scheduler.core.slices import Sliced
 from flowkeel.scheduler.core.start import admit_object, checked_options
 from flowkeel.scheduler.core.state import COMPLETED, EffectFact, NodeRun, RunState
@@ -38,6 +38,11 @@ def fork(step: Step, command: Fork) -> Sliced[None]:
             "a replay, whose effects never happened" if state.program.trusted else "one whose plan is damaged"
         )
         raise FlowkeelError("fork_point_invalid", f"expected a run that can be built on, found {found}")
+    if hooks.is_unsettled_resume(source):
+        message = (
+            f"expected a run that can be built on, found a resume that {source.source_id} has not granted"
+        )
+        raise FlowkeelError("fork_point_invalid", message)
     seam: JsonObject = {
         "run": state.run_id,
         "source": source.run_id,
@@ -48,6 +53,8 @@ def fork(step: Step, command: Fork) -> Sliced[None]:
     if command.mode == "resume":
         seam["retry"] = _failures_to_retry(source, state.run_id)
         copied = command.source_records
+        if not source.resumed_by:
+            seam["resumer"] = command.principal
     else:
         copied = _prefix(command)
     if command.mode == "replay":
@@ -57,6 +64,8 @@ def fork(step: Step, command: Fork) -> Sliced[None]:
         facts = yield from built_on(source, command)
         hooks.check_reusable(source, [fact.effect_id for fact in facts], state.run_id)
     yield from _copy(step, copied, seam | {"slot": source.slot and list(source.slot)})
+    if state.awaits_source:
+        step.effects.append(hooks.claim(state))
 
 
 def built_on(source: RunState, command: Fork) -> Sliced[list[EffectFact]]:
@@ -173,20 +182,28 @@ def replaced_children(source: RunState) -> list[str]:
 
 
 def reserve_resume(step: Step, command: ReserveResume) -> None:
-    state = step.state
-    if state.resumed_by == command.fork_id:
+    """Answer the claim of a fork that exists. The same fork always gets the same answer."""
+    state, fork_id = step.state, command.fork_id
+    if state.resumed_by != fork_id:
+        was_refused = fork_id in hooks.refused_resumes(state)
+        try:
+            _failures_to_retry(state, fork_id)
+        except FlowkeelError as error:
+            if was_refused:
+                raise
+            hooks.audit(step, command.principal, "run.resume", state.run_id, False, error.code)
+            hooks.refuse_resume(step, fork_id)
+            step.refusal = error
+            return
+        if was_refused:
+            raise conflict("the run could not be resumed a moment ago, and now can: ask again")
+        hooks.audit(step, command.principal, "run.resume", state.run_id, True)
+        step.note(words.RESUME_RESERVED, {"fork": fork_id})
+        hooks.hand_over(step, fork_id)
+    elif not state.dead_letter:
         return
-    try:
-        _failures_to_retry(state, command.fork_id)
-    except FlowkeelError as error:
-        hooks.audit(step, command.principal, "run.resume", state.run_id, False, error.code)
-        step.refusal = error
-        return
-    hooks.audit(step, command.principal, "run.resume", state.run_id, True)
-    step.note(words.RESUME_RESERVED, {"fork": command.fork_id})
-    hooks.hand_over(step, command.fork_id)
+    step.note(words.RESUME_CONFIRMED)
 
 
-def confirm_resume(step: Step, command: ConfirmResume) -> None:
-    if step.state.dead_letter and step.state.resumed_by == command.fork_id:
-        step.note(words.RESUME_CONFIRMED)
+def confirm_resume(step: Step, command: object) -> None:
+    """`reserve_resume` has confirmed it."""

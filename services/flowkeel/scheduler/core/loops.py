@@ -1,12 +1,12 @@
 """What a loop does once its body has settled."""
 
 from flowkeel.model.errors import Failure
-from flowkeel.scheduler.core import ending
+from flowkeel.scheduler.core import edges, ending
 from flowkeel.scheduler.core import vocabulary as words
-from flowkeel.scheduler.core.appliers import graph
 from flowkeel.scheduler.core.program import Loop
-from flowkeel.scheduler.core.state import RunState
+from flowkeel.scheduler.core.state import COMPLETED, RunState
 from flowkeel.scheduler.core.step import Step
+from flowkeel.scheduler.core.unwind import hooks
 
 
 def rounds_of(state: RunState, loop: Loop) -> int:
@@ -18,7 +18,10 @@ def turn(step: Step, loop: Loop) -> None:
     state = step.state
     source = state.program.vertices[loop.link.source]
     rounds, limit = rounds_of(state, loop), loop.declared.max_iterations
-    if not graph.fires(loop.link, state.nodes[source.index]):
+    fires = edges.fires(loop.link, state.nodes[source.index])
+    if loop.declared.effects == "keep" and _is_round_over(state, loop, goes_back=fires and rounds < limit):
+        hooks.keep_round(step, loop)
+    if not fires:
         step.note(words.LOOP_ENDED, {"loop": loop.index})
     elif rounds < limit:
         _repeat(step, loop)
@@ -34,14 +37,27 @@ def turn(step: Step, loop: Loop) -> None:
             ending.breach(step, "loopback-iterations", limit, rounds + 1, error, source.id)
 
 
+def _is_round_over(state: RunState, loop: Loop, goes_back: bool) -> bool:
+    """One that a failure or an early exit cut short is not, and so is still to be undone."""
+    if state.failing is not None and not loop.body.isdisjoint(state.failing.failures):
+        return False
+    reached_its_end = goes_back or state.nodes[loop.link.source].status == COMPLETED
+    return reached_its_end and _unhandled_failure(state, loop) is None
+
+
+def _unhandled_failure(state: RunState, loop: Loop) -> int | None:
+    """A node before the loop's last that failed, and that nothing inside the loop has handled."""
+    inside = (index for index in state.failed or () if index in loop.body and index != loop.link.source)
+    return next((index for index in inside if not state.nodes[index].handled), None)
+
+
 def _repeat(step: Step, loop: Loop) -> None:
     state = step.state
     source, target = state.program.vertices[loop.link.source], state.program.vertices[loop.link.target]
-    for index in state.failed or ():
-        # A fresh visit would erase a failure that only a route out of the loop could have handled.
-        if index in loop.body and index != source.index and not state.nodes[index].handled:
-            ending.stop_for_node(step, index)
-            return
+    # A fresh visit would erase a failure that only a route out of the loop could have handled.
+    if (failed := _unhandled_failure(state, loop)) is not None:
+        ending.stop_for_node(step, failed)
+        return
     limit = (state.options or {}).get("run", {}).get("maxLoopIterations")
     if limit is not None and state.loop_rounds >= limit:
         error = Failure("loop_limit_exceeded", f"the run would pass its maxLoopIterations of {limit}")

@@ -11,7 +11,7 @@ from flowkeel.v1 import compensation_pb2 as messages
 
 
 class ActionOptions(TypedDict, total=False):
-    justification: str  # kept in the audit trail; required to skip
+    justification: str  # kept in the audit trail; required to skip or dismiss
     plan_version: int | None  # refuse the action unless the plan is still this version
     request_id: str | None  # a repeat changes nothing; by default each call has its own
 
@@ -85,6 +85,54 @@ class CompensationCalls(ClientBase):
         """Waive all that is left and close the plan for good."""
         request = messages.TerminateCompensationRequest(context=_context(run_id, **options))
         return await self._unwind(self._stubs.compensation.TerminateCompensation, request)
+
+    async def confirm_effect(
+        self,
+        run_id: str,
+        ordinal: int | None = None,
+        *,
+        outputs: Mapping[str, Any] | None = None,
+        node_id: str = "",
+        effect_id: str = "",
+        hold: bool = False,
+        **options: Unpack[ActionOptions],
+    ) -> Compensation:
+        """Say that an effect of unknown outcome happened, with these outputs.
+
+        Its undo goes on from them. With `hold` nothing is undone yet, and a resume builds on them.
+        """
+        request = messages.ConfirmEffectRequest(
+            context=_context(run_id, **options),
+            ordinal=ordinal,
+            node_id=node_id,
+            effect_id=effect_id,
+            hold=hold,
+            outputs_json="" if outputs is None else json_text(outputs, "outputs"),
+        )
+        return await self._unwind(self._stubs.compensation.ConfirmEffect, request)
+
+    async def dismiss_effect(
+        self,
+        run_id: str,
+        ordinal: int | None = None,
+        *,
+        node_id: str = "",
+        effect_id: str = "",
+        hold: bool = False,
+        **options: Unpack[ActionOptions],
+    ) -> Compensation:
+        """Say that an effect of unknown outcome did not happen. Needs a `justification`.
+
+        The rest of the undo goes on. With `hold` it waits, and a resume runs the node again.
+        """
+        request = messages.DismissEffectRequest(
+            context=_context(run_id, **options),
+            ordinal=ordinal,
+            node_id=node_id,
+            effect_id=effect_id,
+            hold=hold,
+        )
+        return await self._unwind(self._stubs.compensation.DismissEffect, request)
 
     async def list_audit(self, run_id: str) -> list[AuditEntry]:
         request = messages.ListAuditRequest(run_id=run_id)

@@ -36,7 +36,7 @@ def forked(state: RunState, record: Record) -> None:
     take_request(state, fork)
     if state.publishes:
         _reopen(state, set(fork.get("retry", ())), resuming=fork["mode"] == "resume")
-    hooks.inherit(state, fork["source"], fork["mode"], fork.get("recorded"))
+    hooks.inherit(state, fork)
 
 
 def _reopen(state: RunState, retried: set[str], resuming: bool) -> None:
@@ -94,14 +94,17 @@ def _drop_open_work(state: RunState, reopened: set[int], maps: dict[int, MapRun]
 
     for delivery in state.tasks.values():
         delivery.state = ESCAPED
-    reused = state.reused_effects = dict(state.reused_effects or {}) if resuming else {}
+    findings = state.unwind.findings if state.unwind else {}
+    reused = dict(state.reused_effects or {}) if resuming else {}
     for delivery in state.ledger if resuming else ():
         execution = delivery.execution
         place = execution.vertex.id, execution.visit, execution.item
-        is_unknown = execution.uncertain and delivery.state != COMPLETED and runs_again(*place)
+        is_unknown = execution.uncertain and (delivery.state != COMPLETED or execution.effect_id in findings)
         # A branch's ledger also holds deliveries of the run before it, which may yet use or undo their ids.
-        if is_unknown and execution.effect_id == effect_id(state.source_id, *place):
+        if is_unknown and runs_again(*place) and execution.effect_id == effect_id(state.source_id, *place):
             reused[execution_key(*place)] = execution.effect_id
+    # What was found not to have happened runs again as any failure does, under a new id.
+    state.reused_effects = {key: each for key, each in reused.items() if findings.get(each, "") is not None}
     state.tasks = {}
     state.children = state.timers = state.parked = None
     if state.gates is not None:

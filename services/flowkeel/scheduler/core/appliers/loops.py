@@ -1,6 +1,7 @@
 """Appliers of a loop's two decisions: go back, or end."""
 
 from flowkeel.model.records import Record
+from flowkeel.scheduler.core import edges
 from flowkeel.scheduler.core.appliers import graph
 from flowkeel.scheduler.core.state import FAILED, RunState
 from flowkeel.scheduler.core.unwind import hooks
@@ -22,6 +23,7 @@ def repeated(state: RunState, record: Record) -> None:
         state.loops[each.index] = graph.fresh_loop(each)
         restarting.extend(state.program.loops[inner] for inner in each.inner)
     state.loops[loop.index].rounds = rounds
+    state.loops[loop.index].earlier = hooks.visits_of(state, loop)
     graph.reopen(state, sorted(loop.body), next_visit=True)
 
 
@@ -31,7 +33,7 @@ def ended(state: RunState, record: Record) -> None:
     state.loops_due.remove(loop.index)
     state.loops[loop.index].ended = True
     source = state.nodes[loop.link.source]
-    if source.status == FAILED and graph.fires(loop.link, source):
+    if source.status == FAILED and edges.fires(loop.link, source):
         graph.lose_route(state, loop.link.source)
     for link in loop.exits:
         graph.deliver(state, link)

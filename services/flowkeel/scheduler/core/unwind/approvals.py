@@ -1,6 +1,7 @@
 """Approvals of an inverse or a waiver, as the interrupts that people see and answer."""
 
 from itertools import islice
+from typing import Final
 
 from msgspec.structs import replace
 
@@ -21,6 +22,12 @@ from flowkeel.scheduler.core.unwind.records import (
     MARK,
 )
 from flowkeel.scheduler.core.unwind.state import Asked, Unwind
+
+_TITLES: Final = {
+    "inverse": "Undo {}",
+    "skip": "Leave {} as it is",
+    "dismiss": "Accept that {} did not happen",
+}
 
 
 def node_of(unwind: Unwind, asked: Asked) -> str | None:
@@ -47,7 +54,7 @@ def payload_of(state: RunState, unwind: Unwind, asked: Asked) -> JsonObject:
         }
         if undo.type_id:
             shown["nodeTypeId"] = undo.type_id
-        title = f"Undo {undo.node_id}" if approval.subject == "inverse" else f"Leave {undo.node_id} as it is"
+        title = _TITLES[approval.subject].format(undo.node_id)
     data = {
         "artifactId": shown.get("effectId", state.run_id),
         "artifactType": f"compensation-{approval.subject}",

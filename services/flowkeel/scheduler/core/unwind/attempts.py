@@ -14,11 +14,11 @@ from flowkeel.scheduler.core.commands import (
     TaskStreamed,
     TaskSucceeded,
 )
-from flowkeel.scheduler.core.effects import Consult, Effect, RunTask, Send, UnwindChild
+from flowkeel.scheduler.core.effects import Consult, Effect, RunTask, Send, StopTask, UnwindChild
 from flowkeel.scheduler.core.state import RunState
 from flowkeel.scheduler.core.step import Step
-from flowkeel.scheduler.core.unwind import inputs
-from flowkeel.scheduler.core.unwind.records import CLAIMED, REPORTED, SHELVED, Report
+from flowkeel.scheduler.core.unwind import inputs, resuming
+from flowkeel.scheduler.core.unwind.records import CLAIMED, REPORTED, SHELVED, SUCCEEDED_LATE, Report
 from flowkeel.scheduler.core.unwind.state import Delivery, Unwind
 
 _MAX_CODE: Final = 128
@@ -61,13 +61,26 @@ def effect_of(state: RunState, unwind: Unwind, delivery: Delivery) -> Effect:
         inputs.node_type_of(state, undo).throttle,
         undo.forward_effect_id,
         state.traceparent,
+        state.tracestate,
+        delivery.at_ms,
+        unwind.entries[delivery.ordinal].losses,
     )
+
+
+def stops(unwind: Unwind) -> list[Effect]:
+    """What a terminated plan asks of attempts that are out. Their reports are still awaited."""
+    return [StopTask(each.token) for each in unwind.out.values() if is_task(unwind, each)]
 
 
 def task_reported(step: Step, command: TaskSucceeded | TaskFailed | TaskStreamed | TaskInterrupted) -> None:
     """An inverse's outputs, chunks and error details may be a provider's bodies, so none is kept."""
     unwind = step.state.unwind
-    if unwind is None or (ordinal := unwind.tokens.get(command.token)) is None:
+    if unwind is None:
+        return
+    if (ordinal := unwind.tokens.get(command.token)) is None:
+        if isinstance(command, TaskSucceeded) and command.token in unwind.unanswered:
+            step.note(SUCCEEDED_LATE, unwind.unanswered[command.token])
+            step.effects.append(Consult())
         return
     if not is_task(unwind, unwind.out[ordinal]):
         return
@@ -104,13 +117,18 @@ def child_unwound(step: Step, command: ChildUnwound) -> None:
 
 def answered(step: Step, command: Answered) -> None:
     """The run that held an inherited effect has ceded it, or refused."""
+    if command.key == resuming.CLAIM_KEY:
+        resuming.take_answer(step, command.refusal)
+        return
     unwind = step.state.unwind
     if unwind is None or (ordinal := unwind.tokens.get(command.key)) is None:
         return
     delivery = unwind.out[ordinal]
     if not delivery.awaits_cession:
         return
-    if command.refusal is None:
+    if unwind.terminated:
+        _report(step, Report(ordinal, *_INTERRUPTIONS["withdrawn"]))
+    elif command.refusal is None:
         step.note(CLAIMED, ordinal)
         step.effects.append(effect_of(step.state, unwind, delivery))
     else:

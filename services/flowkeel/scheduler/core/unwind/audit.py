@@ -36,6 +36,8 @@ def audit_action(step: Step, action: OperatorAction, refusal: FlowkeelError | No
         resource += f"/versions/{step.state.unwind.plan_version}"
     if action.ordinal is not None:
         resource += f"/entries/{action.ordinal}"
+    elif action.effect_id and refusal is None:
+        resource += f"/effects/{action.effect_id}"
     private = {"justification": action.justification[:MAX_TEXT]}  # never in an event
     if refusal is not None:
         private["message"] = refusal.message

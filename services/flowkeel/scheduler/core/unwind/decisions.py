@@ -5,9 +5,9 @@ from flowkeel.model.operator import OperatorAction
 from flowkeel.model.unwind import Announcement, Change, Decision, decode_decision
 from flowkeel.scheduler.core import ending
 from flowkeel.scheduler.core.commands import UnwindDecided
-from flowkeel.scheduler.core.effects import Consult, StopTask
+from flowkeel.scheduler.core.effects import Consult
 from flowkeel.scheduler.core.step import Step
-from flowkeel.scheduler.core.unwind import approvals, attempts, inputs
+from flowkeel.scheduler.core.unwind import approvals, attempts, findings, inputs
 from flowkeel.scheduler.core.unwind.audit import audit_action, was_taken
 from flowkeel.scheduler.core.unwind.records import DECIDED, MARK, SUBSTITUTED
 from flowkeel.scheduler.core.unwind.state import Unwind
@@ -43,6 +43,9 @@ def _admit_action(step: Step, unwind: Unwind, action: OperatorAction, decision: 
     try:
         if refusal is not None:
             raise FlowkeelError(refusal.code, refusal.message, details=refusal.details)
+        if action.kind in findings.KINDS:
+            findings.take(step, action)
+            return True
         if action.kind == "substitute" and action.ordinal is not None:
             # Values never travel to the compensation service, so they are checked here.
             substitute = inputs.substituted(step.state, unwind.undos[action.ordinal], action)
@@ -60,9 +63,8 @@ def _carry_out(
 ) -> None:
     for number in change.closed:
         approvals.announce_closed(step, unwind, unwind.open_approvals[number], action)
-    if change.terminated:
-        tasks = [each.token for each in unwind.out.values() if attempts.is_task(unwind, each)]
-        step.effects += [StopTask(token, abandon=True) for token in tasks]
+    if change.terminated and not unwind.terminated:
+        step.effects += attempts.stops(unwind)
     dead_letter = None if unwind.dead_lettered else change.dead_letter
     step.note(DECIDED, change)
     for event in decision.events:
@@ -74,6 +76,8 @@ def _carry_out(
     for entry in change.entries:
         if entry.state == "running":
             step.effects.append(attempts.effect_of(step.state, unwind, unwind.out[entry.ordinal]))
+        elif entry.state == "dismissed":
+            step.note(findings.FOUND, [unwind.undos[entry.ordinal].forward_effect_id, None])
     if change.resting and step.state.ended_at_ms is None:
         ending.finish(step)
 

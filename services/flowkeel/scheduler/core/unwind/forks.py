@@ -5,7 +5,7 @@ from typing import Final
 
 from flowkeel.model.errors import conflict
 from flowkeel.model.unwind import Entry
-from flowkeel.model.values import Json
+from flowkeel.model.values import JsonObject
 from flowkeel.scheduler.core.commands import CedeEffect
 from flowkeel.scheduler.core.effects import Consult
 from flowkeel.scheduler.core.state import EffectFact, RunState
@@ -17,12 +17,14 @@ from flowkeel.scheduler.core.unwind.state import PARENT_PREFIX, Unwind, unwind_o
 _WAIVED: Final = ("skipped", "terminated")
 
 
-def inherit(state: RunState, source_id: str, mode: str, recorded: Json = None) -> None:
-    """The facts so far are the source's. A resumed source has handed over those that it held."""
-    unwind = unwind_of(state)
-    unwind.inherited = len(state.effect_facts)
+def inherit(state: RunState, seam: JsonObject) -> None:
+    """The facts so far are the source's. A resumed source hands over those that it held."""
+    unwind, source_id, mode = unwind_of(state), seam["source"], seam["mode"]
+    state.awaits_source, unwind.resumer = "resumer" in seam and state.program.trusted, seam.get("resumer", "")
     unwind.visit_cursors = {}
-    unwind.replayed_id, unwind.recorded = (recorded or (source_id, [])) if mode == "replay" else ("", [])
+    unwind.replayed_id, unwind.recorded = (
+        (seam.get("recorded") or (source_id, [])) if mode == "replay" else ("", [])
+    )
     if mode == "branch":
         for fact in state.effect_facts:
             unwind.holders.setdefault(fact.effect_id, source_id)
@@ -61,11 +63,15 @@ def undoes_child(state: RunState, child_id: str) -> bool:
     if execution := (state.children or {}).get(child_id):
         return execution.vertex.node.compensation is not None
     fact = next((each for each in state.effect_facts if each.child_id == child_id), None)
-    if fact is None or state.program.by_id[fact.node_id].node.compensation is None:
+    if fact is None or fact.part == "child" or state.program.by_id[fact.node_id].node.compensation is None:
         return False
     entry = entry_of(state, fact.effect_id)
     waived = entry is not None and entry.state in _WAIVED and entry.reason != "ceded"
     return not waived and (fact.unknown or fact.child_status == "completed")
+
+
+def kept_child(state: RunState, child_id: str) -> bool:
+    return state.unwind is not None and child_id in state.unwind.kept_children
 
 
 def entry_of(state: RunState, effect_id: str) -> Entry | None:
@@ -77,7 +83,9 @@ def bars_resume(unwind: Unwind) -> bool:
     """For a run that owes nothing: some effect was undone, was waived, or went to a branch."""
     if unwind.heir_id:  # a resume that was cut short is finished by asking again
         return False
-    return bool(unwind.ceded) or any(entry.kind != "irreversible" for entry in unwind.entries)
+    return bool(unwind.ceded) or any(
+        entry.kind != "irreversible" and entry.state != "dismissed" for entry in unwind.entries
+    )
 
 
 def _touched(unwind: Unwind) -> set[int]:
@@ -94,6 +102,8 @@ def _why_not(unwind: Unwind, effect_id: str, touched: set[int]) -> str:
     entry = unwind.entries[ordinal]
     if entry.state == "completed":
         return "was undone"
+    if entry.state == "dismissed":
+        return ""
     if ordinal in unwind.active or (entry.state == "pending" and not unwind.resting):
         return "is being undone"
     if entry.state in _WAIVED and entry.kind != "irreversible":
@@ -116,7 +126,7 @@ def cede(step: Step, command: CedeEffect) -> None:
     if effect_id in unwind.holders or unwind.replayed_id:
         why = f"belongs to {unwind.holders.get(effect_id, unwind.replayed_id)}"
     elif all(fact.effect_id != effect_id for fact in state.effect_facts):
-        why = "is not one of this run's"
+        why = "was kept for good" if unwind.kept else "is not one of this run's"
     else:
         why = _why_not(unwind, effect_id, _touched(unwind))
     principal, resource = PARENT_PREFIX + command.fork_id, f"{state.run_id}/effects/{effect_id}"

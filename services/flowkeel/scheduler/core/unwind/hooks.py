@@ -14,11 +14,13 @@ from flowkeel.scheduler.core.commands import CedeEffect, ChildUnwound, NoteRefus
 from flowkeel.scheduler.core.effects import Consult, Effect
 from flowkeel.scheduler.core.state import RunState
 from flowkeel.scheduler.core.step import Applier, Step, no_change
-from flowkeel.scheduler.core.unwind import records, rollup
+from flowkeel.scheduler.core.unwind import findings, keeping, records, resuming, rollup
 from flowkeel.scheduler.core.unwind.approvals import resolve
-from flowkeel.scheduler.core.unwind.attempts import answered, child_unwound, effect_of, task_reported
+from flowkeel.scheduler.core.unwind.attempts import answered, child_unwound, effect_of, stops, task_reported
 from flowkeel.scheduler.core.unwind.audit import AUDITED, apply_audited, audit, note_refusal
 from flowkeel.scheduler.core.unwind.decisions import take_decision
+from flowkeel.scheduler.core.unwind.facts import has_effects, traits_of
+from flowkeel.scheduler.core.unwind.findings import found_outputs
 from flowkeel.scheduler.core.unwind.forks import (
     bars_resume,
     cede,
@@ -27,14 +29,17 @@ from flowkeel.scheduler.core.unwind.forks import (
     hand_over,
     held_elsewhere,
     inherit,
+    kept_child,
     undoes_child,
 )
-from flowkeel.scheduler.core.unwind.gathering import begin, declares_effects, has_effects
+from flowkeel.scheduler.core.unwind.gathering import begin, declares_effects
 from flowkeel.scheduler.core.unwind.inputs import visit_ends
+from flowkeel.scheduler.core.unwind.keeping import commit, keep_round, visits_of
 from flowkeel.scheduler.core.unwind.operators import cancel, due_at_ms, operate, tick
 from flowkeel.scheduler.core.unwind.questions import question
 from flowkeel.scheduler.core.unwind.records import MARK, owns
 from flowkeel.scheduler.core.unwind.replay import recorded, repeat
+from flowkeel.scheduler.core.unwind.resuming import claim, is_unsettled_resume, refuse_resume, refused_resumes
 
 __all__ = [
     "APPLIERS",
@@ -46,23 +51,33 @@ __all__ = [
     "begin",
     "cancel",
     "check_reusable",
+    "claim",
+    "commit",
     "declares_effects",
     "entry_of",
+    "found_outputs",
     "hand_over",
     "has_effects",
     "held_elsewhere",
     "inherit",
+    "is_unsettled_resume",
+    "keep_round",
+    "kept_child",
     "outstanding",
     "owns",
     "question",
     "recorded",
+    "refuse_resume",
+    "refused_resumes",
     "repeat",
     "resolve",
     "standing",
     "task_reported",
     "tick",
+    "traits_of",
     "undoes_child",
     "visit_ends",
+    "visits_of",
 ]
 
 COMMANDS: Final[dict[type, Callable[[Step, Any], None]]] = {
@@ -77,7 +92,10 @@ APPLIERS: Final[dict[str, Applier]] = {
     **records.APPLIERS,
     **dict.fromkeys(rollup.EVENT_TYPES, rollup.fold),
     **dict.fromkeys(records.APPROVAL_TYPES, no_change),
+    **resuming.APPLIERS,
     AUDITED: apply_audited,
+    findings.FOUND: findings.apply_found,
+    keeping.KEPT: keeping.apply_kept,
 }
 
 
@@ -85,7 +103,11 @@ def outstanding(state: RunState) -> list[Effect]:
     unwind = state.unwind
     if unwind is None or unwind.replayed_id:
         return []
+    if state.awaits_source:
+        return [claim(state)]
     effects = [effect_of(state, unwind, delivery) for delivery in unwind.out.values()]
+    if unwind.terminated:
+        effects += stops(unwind)
     return [*effects, Consult()] if unwind.undecided else effects
 
 
@@ -97,9 +119,9 @@ def standing(state: RunState) -> tuple[str, int, bool, int | None, bool]:
     if unwind.replayed_id:
         return unwind.status, 0, False, None, False
     bits = attention.WAITS_FOR_INPUT if unwind.open_approvals else 0
-    if unwind.unplanned or (unwind.tally.owed and not unwind.terminated):
+    if unwind.unplanned or (unwind.tally.held if unwind.terminated else unwind.tally.owed):
         bits |= attention.OWES_UNDO
     if unwind.dead_lettered and (unwind.tally.failed or unwind.tally.held):
         bits |= attention.DEAD_LETTER
-    busy = unwind.undecided or bool(unwind.out)
+    busy = unwind.undecided or bool(unwind.out) or state.awaits_source
     return unwind.status, bits, busy, due_at_ms(unwind), bool(unwind.open_approvals)

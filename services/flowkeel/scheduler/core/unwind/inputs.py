@@ -17,11 +17,11 @@ from flowkeel.model.operator import OperatorAction
 from flowkeel.model.parameters import SKIP, Resolver, config_among, takes_input
 from flowkeel.model.plan import Compensation
 from flowkeel.model.templates import paths_of
-from flowkeel.model.values import ABSENT, Json, JsonObject, admit, encode_within
+from flowkeel.model.values import ABSENT, Json, JsonObject, admit, decode, encode_within
 from flowkeel.scheduler.core import secret_parts
 from flowkeel.scheduler.core.program import Program
 from flowkeel.scheduler.core.state import EffectFact, RunState
-from flowkeel.scheduler.core.unwind.state import Undo, unwind_of
+from flowkeel.scheduler.core.unwind.state import NO_UNWIND, Undo, unwind_of
 
 _Evaluator = Callable[[Scope], Json]
 
@@ -79,8 +79,10 @@ def visit_ends(state: RunState, body: tuple[str, ...]) -> None:
     unwind.visit_cursors[body] = len(state.effect_facts)
 
 
-def _scope(state: RunState, fact: EffectFact, mapping: _Mapping) -> Scope:
-    outputs = {fact.node_id: fact.outputs or {}}
+def _scope(state: RunState, fact: EffectFact, mapping: _Mapping, found: JsonObject | None = None) -> Scope:
+    if found is None and (text := (state.unwind or NO_UNWIND).findings.get(fact.effect_id)):
+        found = decode(text)
+    outputs = {fact.node_id: (fact.outputs or {}) | (found or {})}
     for node_id in mapping.other_nodes:
         outputs[node_id] = state.outputs.get(node_id, {})
     if mapping.other_nodes and state.unwind is not None:
@@ -91,10 +93,15 @@ def _scope(state: RunState, fact: EffectFact, mapping: _Mapping) -> Scope:
     return scope
 
 
-def resolve(state: RunState, fact: EffectFact) -> tuple[JsonObject, tuple[str, ...], Failure | None]:
-    """The inputs to store, the names of those left out as sensitive, and why they are unusable if so."""
+def resolve(
+    state: RunState, fact: EffectFact, found: JsonObject | None = None
+) -> tuple[JsonObject, tuple[str, ...], Failure | None]:
+    """The inputs to store, the names of those left out as sensitive, and why they are unusable if so.
+
+    `found` are outputs that an operator reports, and that are not yet recorded.
+    """
     mapping = _mapping(state.program, fact.node_id)
-    scope = _scope(state, fact, mapping)
+    scope = _scope(state, fact, mapping, found)
     try:
         for name, lookup in mapping.lookups:
             _found(name, lookup(scope))

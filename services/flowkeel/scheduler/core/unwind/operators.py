@@ -9,6 +9,7 @@ from flowkeel.scheduler.core.commands import Operate
 from flowkeel.scheduler.core.effects import Consult
 from flowkeel.scheduler.core.state import RunState
 from flowkeel.scheduler.core.step import Step
+from flowkeel.scheduler.core.unwind import findings
 from flowkeel.scheduler.core.unwind.audit import MAX_TEXT, audit_action, was_taken
 from flowkeel.scheduler.core.unwind.gathering import effects_to_undo
 from flowkeel.scheduler.core.unwind.records import CANCEL_ARRIVED, FELL_DUE, GATHERED, STOP_REQUESTED
@@ -24,6 +25,8 @@ def operate(step: Step, command: Operate) -> None:
         _check(state, unwind, action)
         if action.kind == "request":
             _request(step, unwind, action)
+        elif action.kind in findings.KINDS:
+            _find(step, unwind, action)
         else:
             step.effects.append(Consult(_aimed(unwind, action)))
     except FlowkeelError as refusal:
@@ -39,9 +42,11 @@ def _check(state: RunState, unwind: Unwind, action: OperatorAction) -> None:
         raise conflict(f"a replay has no effects of its own: act on {unwind.replayed_id}")
     if unwind.heir_id:
         raise conflict(f"this run was resumed, so its effects are the fork's: act on {unwind.heir_id}")
+    if unwind.disowned:
+        raise conflict(f"this resume was refused, so it has no effects of its own: act on {state.source_id}")
     if not state.program.trusted:
         raise conflict("this run's plan failed its checks, so it cannot be unwound")
-    if action.kind != "request" and not unwind.entries:
+    if action.kind not in ("request", *findings.KINDS) and not unwind.entries:
         raise conflict("expected a run with an unwind plan, found none")
 
 
@@ -55,15 +60,33 @@ def _aimed(unwind: Unwind, action: OperatorAction) -> OperatorAction:
     return action
 
 
+def _find(step: Step, unwind: Unwind, action: OperatorAction) -> None:
+    """A finding needs a decision only if its effect has an entry."""
+    if unwind.unplanned:
+        message = "the run's unwind is being planned, and the finding was not taken"
+        raise FlowkeelError("service_unavailable", message, retry_after_ms=500)
+    doubt = findings.meant(step.state, action)
+    action = replace(action, ordinal=doubt.ordinal, effect_id=doubt.effect_id)
+    if doubt.ordinal is None:
+        _check_version(unwind, action)
+        findings.take(step, action)
+    else:
+        step.effects.append(Consult(action))
+
+
+def _check_version(unwind: Unwind, action: OperatorAction) -> None:
+    if action.plan_version not in (None, unwind.plan_version):
+        message = f"expected plan version {action.plan_version}, found {unwind.plan_version}"
+        raise FlowkeelError("version_conflict", message)
+
+
 def _request(step: Step, unwind: Unwind, action: OperatorAction) -> None:
     """A request is recorded at once, so that a busy run stops even while no decision can be had."""
     state = step.state
     by_parent = bool(state.parent_id) and action.principal.startswith(PARENT_PREFIX)
     if not by_parent and "operator-request" not in state.program.plan.unwind.triggers:
         raise conflict("expected operator-request among the workflow's compensation triggers")
-    if action.plan_version not in (None, unwind.plan_version):
-        message = f"expected plan version {action.plan_version}, found {unwind.plan_version}"
-        raise FlowkeelError("version_conflict", message)
+    _check_version(unwind, action)
     if unwind.terminated:
         raise conflict("expected an open plan, found one that an operator terminated")
     if not state.ending and state.ended_at_ms is None:
@@ -76,7 +99,8 @@ def _request(step: Step, unwind: Unwind, action: OperatorAction) -> None:
         audit_action(step, action)
         step.note(GATHERED, gathered)
     elif not unwind.has_plan:
-        raise conflict("expected a run with an effect to undo, found none")
+        found = "only effects that were kept for good" if unwind.kept else "none"
+        raise conflict(f"expected a run with an effect to undo, found {found}")
     elif by_parent:
         if not unwind.unplanned:
             return

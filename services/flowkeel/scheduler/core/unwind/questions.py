@@ -13,7 +13,7 @@ def question(state: RunState, action: OperatorAction | None, now_ms: int) -> byt
     unwind = state.unwind or Unwind()
     entries = unwind.entries
     request = None if action is None else _request(unwind, action)
-    carried = dict(unwind.ready)
+    carried = unwind.ready | unwind.reported_late
     for ordinal in unwind.active:
         if request or unwind.unplanned or entries[ordinal].setback or entries[ordinal].state == "waiting":
             carried[ordinal] = None
@@ -48,9 +48,8 @@ def _request(unwind: Unwind, action: OperatorAction) -> Request | None:
         return None
     asked = unwind.asked.get(action.interrupt_id)
     justified = bool(action.justification.strip())
-    return Request(
-        action.kind, action.ordinal, action.plan_version, justified, asked.approval.number if asked else None
-    )
+    approval = asked.approval.number if asked else None
+    return Request(action.kind, action.ordinal, action.plan_version, justified, approval, action.hold)
 
 
 def _unplanned(program: Program, unwind: Unwind) -> Unplanned:

@@ -10,13 +10,14 @@ from msgspec.structs import replace
 from flowkeel.model import ids
 from flowkeel.model.errors import Failure
 from flowkeel.model.records import Record
-from flowkeel.model.unwind import ACTIVE, DISCHARGED, Change, Entry, Planned, Setback
+from flowkeel.model.unwind import ACTIVE, DISCHARGED, GONE, UNDO_UNKNOWN, Change, Entry, Planned, Setback
 from flowkeel.scheduler.core.state import RunState
 from flowkeel.scheduler.core.unwind.state import Asked, Delivery, Outcome, Undo, Unwind, unwind_of
 
 GATHERED: Final = "unwind.gathered"
 DECIDED: Final = "unwind.decided"
 REPORTED: Final = "unwind.reported"
+SUCCEEDED_LATE: Final = "unwind.succeeded-late"
 SHELVED: Final = "unwind.shelved"
 SUBSTITUTED: Final = "unwind.substituted"
 FELL_DUE: Final = "unwind.fell-due"
@@ -68,6 +69,7 @@ def _apply_decided(state: RunState, record: Record) -> None:
     author_id = unwind.replayed_id or state.run_id
     unwind.plan_version, unwind.resting, unwind.hold = change.plan_version, change.resting, change.hold
     unwind.undecided = unwind.cancel_undecided = False
+    unwind.reported_late.clear()
     if change.dead_letter is not None:
         unwind.dead_lettered = True
     if change.planned is not None:
@@ -97,7 +99,8 @@ def _adopt_plan(unwind: Unwind, planned: Planned, run_id: str) -> None:
         entry, undo = unwind.unplanned[place]
         unwind.entries.append(replace(entry, ordinal=ordinal))
         unwind.undos.append(undo)
-        unwind.effect_ids.append(ids.inverse_effect_id(run_id, undo.forward_effect_id, ordinal))
+        in_id = ordinal if undo.id_ordinal is None else undo.id_ordinal
+        unwind.effect_ids.append(ids.inverse_effect_id(run_id, undo.forward_effect_id, in_id))
         unwind.ordinals[undo.forward_effect_id] = ordinal
         unwind.tally.count(entry, 1)
     unwind.unplanned = []
@@ -134,6 +137,8 @@ def _put(unwind: Unwind, entry: Entry, at_ms: int) -> None:
     unwind.tally.count(entry, 1)
     if entry.state == "pending":
         return
+    if entry.state in GONE:
+        unwind.errors.pop(ordinal, None)
     if (index := _index_of(unwind, before)) is not None:
         index.pop(ordinal, None)
     if (index := _index_of(unwind, entry)) is not None:
@@ -141,8 +146,8 @@ def _put(unwind: Unwind, entry: Entry, at_ms: int) -> None:
     if index is unwind.active:
         return
     unwind.turns.release(ordinal)
-    if entry.state != "failed" or entry.reason == "approval-denied":  # a failed attempt is already listed
-        outcome = _OUTCOMES[entry.state]
+    is_listed = entry.state == "failed" and entry.reason != "approval-denied"  # as its last attempt
+    if not is_listed and (outcome := _OUTCOMES.get(entry.state)):
         unwind.outcomes.append(Outcome(ordinal, entry.attempts or 1, outcome, at_ms, entry.reason))
 
 
@@ -152,6 +157,7 @@ _OUTCOMES: Final = {
     "held": "manual",
     "skipped": "skipped",
     "terminated": "skipped",
+    "dismissed": "skipped",
 }
 
 
@@ -159,7 +165,7 @@ def _deliver(unwind: Unwind, entry: Entry, run_id: str, at_ms: int) -> None:
     undo = unwind.undos[entry.ordinal]
     # Counting down keeps these apart from the tokens of forward tasks.
     token = ids.task_token(run_id, -1 - len(unwind.deliveries))
-    delivery = Delivery(entry.ordinal, entry.attempts, token, at_ms)
+    delivery = Delivery(len(unwind.deliveries), entry.ordinal, entry.attempts, token, at_ms)
     delivery.awaits_cession = undo.forward_effect_id in unwind.holders
     unwind.deliveries.append(delivery)
     unwind.out[entry.ordinal] = delivery
@@ -172,15 +178,20 @@ def _end_delivery(unwind: Unwind, ordinal: int, ledger_state: str, at_ms: int) -
     delivery = unwind.out.pop(ordinal)
     delivery.state, delivery.at_ms = ledger_state, at_ms
     del unwind.tokens[delivery.token]
-    unwind.children.pop(unwind.undos[ordinal].child_id, None)
+    if child_id := unwind.undos[ordinal].child_id:
+        unwind.children.pop(child_id, None)
+    elif ledger_state == "escaped":
+        unwind.unanswered[delivery.token] = delivery.number
+        unwind.entries[ordinal] = replace(unwind.entries[ordinal], maybe_undone=True)
 
 
 def _terminate(unwind: Unwind, at_ms: int) -> None:
     unwind.terminated = True
     for ordinal, delivery in list(unwind.out.items()):
-        _end_delivery(unwind, ordinal, "released" if delivery.awaits_cession else "escaped", at_ms)
+        if unwind.entries[ordinal].state == "terminated":  # stored format 1 did not wait for its report
+            _end_delivery(unwind, ordinal, "released" if delivery.awaits_cession else "escaped", at_ms)
     for entry in unwind.entries:
-        if entry.state not in DISCHARGED and entry.state != "irreversible":
+        if entry.state not in DISCHARGED and entry.state != "irreversible" and entry.reason != UNDO_UNKNOWN:
             _put(unwind, replace(entry, state="terminated", reason="operator-terminated"), at_ms)
 
 
@@ -188,18 +199,40 @@ def _apply_reported(state: RunState, record: Record) -> None:
     unwind = unwind_of(state)
     report = convert(record.private, Report)
     ordinal = report.ordinal
-    entry = unwind.entries[ordinal]
     unwind.undecided = True
     if report.error is None:
         _end_delivery(unwind, ordinal, "completed", record.at_ms)
-        _put(unwind, replace(entry, state="completed"), record.at_ms)
-        unwind.errors.pop(ordinal, None)
+        if unwind.terminated:
+            _take_late_success(unwind, ordinal)
+            return
+        _put(unwind, replace(unwind.entries[ordinal], state="completed", succeeded_late=False), record.at_ms)
         _admit(unwind)
         return
     _end_delivery(unwind, ordinal, "released" if report.had_no_effect else "escaped", record.at_ms)
-    unwind.entries[ordinal] = replace(entry, setback=report.setback)
+    entry = unwind.entries[ordinal]
+    if entry.state not in DISCHARGED:  # in a terminated plan, an operator may have settled it meanwhile
+        unwind.entries[ordinal] = replace(entry, setback=report.setback)
+        if unwind.terminated:
+            unwind.reported_late[ordinal] = None
     unwind.errors[ordinal] = report.error
     unwind.outcomes.append(Outcome(ordinal, entry.attempts, "failed", record.at_ms, report.error.code))
+
+
+def _apply_succeeded_late(state: RunState, record: Record) -> None:
+    unwind = unwind_of(state)
+    delivery = unwind.deliveries[record.private]
+    del unwind.unanswered[delivery.token]
+    delivery.state, delivery.at_ms = "completed", record.at_ms
+    _take_late_success(unwind, delivery.ordinal)
+
+
+def _take_late_success(unwind: Unwind, ordinal: int) -> None:
+    """A decision completes the entry, since its approvals and the rollup must follow."""
+    entry = unwind.entries[ordinal]
+    if entry.state not in GONE and entry.reason != "ceded":
+        unwind.entries[ordinal] = replace(entry, succeeded_late=True)
+        unwind.reported_late[ordinal] = None
+        unwind.undecided = True
 
 
 def _apply_shelved(state: RunState, record: Record) -> None:
@@ -256,6 +289,7 @@ APPLIERS: Final[dict[str, Callable[[RunState, Record], None]]] = {
     GATHERED: _apply_gathered,
     DECIDED: _apply_decided,
     REPORTED: _apply_reported,
+    SUCCEEDED_LATE: _apply_succeeded_late,
     SHELVED: _apply_shelved,
     SUBSTITUTED: _apply_substituted,
     FELL_DUE: _apply_fell_due,

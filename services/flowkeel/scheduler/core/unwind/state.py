@@ -33,11 +33,13 @@ class Undo(Struct, array_like=True, omit_defaults=True, frozen=True):
     child_id: str = ""
     problem: Failure | None = None  # why the inputs did not resolve
     substitute: NodeType | None = None
+    id_ordinal: int | None = None  # the ordinal in its effect id; stored format 1 used the entry's own
 
 
 class Delivery(Struct, gc=False):
     """One attempt at an entry, as the effect ledger shows it."""
 
+    number: int  # its place in `deliveries`
     ordinal: int
     attempt: int
     token: str
@@ -93,6 +95,8 @@ class Unwind(Struct):
     out: dict[int, Delivery] = field(default_factory=dict)
     tokens: dict[str, int] = field(default_factory=dict)
     children: dict[str, int] = field(default_factory=dict)
+    unanswered: dict[str, int] = field(default_factory=dict)  # those that may yet succeed, by token
+    reported_late: dict[int, None] = field(default_factory=dict)  # inactive entries that need a decision
     open_approvals: dict[int, Asked] = field(default_factory=dict)
     due_at_ms: int | None = None
 
@@ -117,21 +121,33 @@ class Unwind(Struct):
     asked: dict[str, Asked] = field(default_factory=dict)  # every approval so far, by interrupt id
     audit: list[Audited] = field(default_factory=list)
 
+    # By effect id, what operators found: the outputs of one that happened, as JSON, or else None.
+    findings: dict[str, str | None] = field(default_factory=dict)
+
+    # All that is left of effects that were kept for good.
+    kept: dict[str, int] = field(default_factory=dict)  # how many, by node
+    kept_children: set[str] = field(default_factory=set)
+
     # Loops: what each effect's mapping reads, kept from its own visit.
     visit_outputs: dict[str, dict[str, Any]] = field(default_factory=dict)
     visit_cursors: dict[tuple[str, ...], int] = field(default_factory=dict)
 
     # Forks.
-    inherited: int = 0  # how many of the run's first facts
     holders: dict[str, str] = field(default_factory=dict)  # who must cede each before this run may undo it
     ceded: dict[str, str] = field(default_factory=dict)  # the fork that may undo an effect of this run
     heir_id: str = ""  # the fork that resumed this run, and so may undo all the rest
+    refused_resumes: list[str] = field(default_factory=list)  # forks that this run did not hand over to
+    resumer: str = ""  # in a resume, who asked for it
+    disowned: bool = False  # in a resume, its source refused: no effect is this run's
     replayed_id: str = ""  # in a replay, the run whose unwind it repeats
     recorded: list[Any] = field(default_factory=list)
 
     @property
     def has_plan(self) -> bool:
         return bool(self.entries or self.unplanned)
+
+
+NO_UNWIND: Final = Unwind()  # for reading only
 
 
 def unwind_of(state: RunState) -> Unwind:

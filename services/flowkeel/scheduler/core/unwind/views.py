@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from flowkeel.model.unwind import GONE, UNDO_UNKNOWN
 from flowkeel.model.values import to_text
 from flowkeel.scheduler.core.slices import Sliced
 from flowkeel.scheduler.core.state import RunState
-from flowkeel.scheduler.core.unwind import approvals, inputs
+from flowkeel.scheduler.core.unwind import approvals, findings, inputs
 from flowkeel.scheduler.core.unwind.state import Unwind
 from flowkeel.v1 import compensation_pb2, run_pb2
 from flowkeel.wire.enums import COMPENSATION_STATUS, EFFECT_STATE, ENTRY_STATE
@@ -40,6 +41,19 @@ def compensation_message(state: RunState) -> Sliced[compensation_pb2.Compensatio
             at=timestamp(each.at_ms),
             reason=each.reason,
         )
+    for node_id, count in unwind.kept.items():
+        message.kept.add(node_id=node_id, count=count)
+    for doubt in findings.doubts(state):
+        yield 1
+        if doubt.effect_id not in unwind.findings:
+            message.unknown_outcomes.add(
+                effect_id=doubt.effect_id,
+                node_id=doubt.node_id,
+                visit=doubt.visit,
+                item=doubt.item,
+                ordinal=doubt.ordinal,
+                of_undo=doubt.of_undo,
+            )
     return message
 
 
@@ -47,7 +61,8 @@ def _entry(
     state: RunState, unwind: Unwind, ordinal: int, interrupt_id: str
 ) -> compensation_pb2.CompensationEntry:
     entry, undo = unwind.entries[ordinal], unwind.undos[ordinal]
-    error = unwind.errors.get(ordinal) or undo.problem
+    stands = entry.state not in GONE
+    error = unwind.errors.get(ordinal) or (undo.problem if stands else None)
     return compensation_pb2.CompensationEntry(
         ordinal=ordinal,
         node_id=undo.node_id,
@@ -63,7 +78,8 @@ def _entry(
         attempts=entry.attempts,
         error=None if error is None else failure_message(error),
         interrupt_id=interrupt_id,
-        outcome_unknown=undo.outcome_unknown,
+        outcome_unknown=undo.outcome_unknown and entry.state != "dismissed",
+        undo_outcome_unknown=stands and (entry.maybe_undone or entry.reason == UNDO_UNKNOWN),
     )
 
 

@@ -1,0 +1,156 @@
+"""What an operator finds downstream about an unknown outcome: it happened, or it did not."""
+
+from typing import Final, NamedTuple
+
+from msgspec.structs import replace
+
+from flowkeel.model.errors import FlowkeelError, conflict
+from flowkeel.model.operator import OperatorAction
+from flowkeel.model.records import Record
+from flowkeel.model.unwind import DISCHARGED
+from flowkeel.model.values import admit, to_text
+from flowkeel.scheduler.core.state import COMPLETED, ESCAPED, RELEASED, Delivery, Execution, RunState
+from flowkeel.scheduler.core.step import Step
+from flowkeel.scheduler.core.unwind import facts, inputs
+from flowkeel.scheduler.core.unwind import state as unwind_state
+from flowkeel.scheduler.core.unwind.audit import audit_action
+from flowkeel.scheduler.core.unwind.records import SUBSTITUTED
+from flowkeel.scheduler.core.unwind.state import NO_UNWIND, unwind_of
+
+FOUND: Final = "outcome-found"  # not one of the unwind's own records, since a resume must copy it
+KINDS: Final = ("confirm", "dismiss")
+
+_MOST_NAMED: Final = 5
+
+
+class Doubt(NamedTuple):
+    effect_id: str
+    node_id: str
+    visit: int
+    item: int | None
+    ordinal: int | None = None
+    fact: int | None = None
+    of_undo: bool = False
+
+
+def doubts(state: RunState) -> list[Doubt]:
+    """All that a finding may be about. That an effect happened can be corrected until it is acted on."""
+    unwind = state.unwind or NO_UNWIND
+    if unwind.replayed_id or unwind.heir_id or unwind.disowned:
+        return []
+    if unwind.terminated:
+        held = ((ordinal, unwind.undos[ordinal]) for ordinal in unwind.held)
+        return [
+            Doubt(unwind.effect_ids[at], it.node_id, it.visit, it.item, at, None, True) for at, it in held
+        ]
+    found = []
+    for effect_id, place in facts.places(state).items():
+        fact, ordinal = state.effect_facts[place], unwind.ordinals.get(effect_id)
+        kind, unknown = facts.classify(state, fact)
+        is_own = effect_id not in unwind.holders and effect_id not in unwind.ceded
+        is_owed = ordinal is None or unwind.entries[ordinal].state not in DISCHARGED
+        if unknown and kind not in ("", "child") and fact.part != facts.COMMITTED and is_own and is_owed:
+            found.append(Doubt(effect_id, fact.node_id, fact.visit, fact.item, ordinal, place))
+    reused = set((state.reused_effects or {}).values())
+    if not state.ending:  # a resume may be running it again
+        return [doubt for doubt in found if doubt.effect_id not in reused]
+    # A node that declares no effect has no fact, but a resume would still run it again.
+    for effect_id, last in {each.execution.effect_id: each for each in state.ledger}.items():
+        execution = last.execution
+        if effect_id in unwind.findings:
+            is_open = unwind.findings[effect_id] is not None and effect_id not in reused
+        else:
+            is_open = execution.uncertain and last.state != COMPLETED
+        if is_open and not execution.vertex.has_effect:
+            found.append(Doubt(effect_id, execution.vertex.id, execution.visit, execution.item))
+    return found
+
+
+def meant(state: RunState, action: OperatorAction) -> Doubt:
+    every = doubts(state)
+    named = [
+        doubt
+        for doubt in every
+        if action.ordinal in (None, doubt.ordinal)
+        and action.node_id in ("", doubt.node_id)
+        and action.effect_id in ("", doubt.effect_id)
+    ]
+    if len(named) > 1:
+        named = [
+            each for each in named if each.effect_id not in (state.unwind or NO_UNWIND).findings
+        ] or named
+    if len(named) == 1:
+        return named[0]
+    choices = ", ".join(f"{doubt.node_id} ({doubt.effect_id})" for doubt in (named or every)[:_MOST_NAMED])
+    if named:
+        message = f"expected a node, entry or effect id to choose by, found {len(named)} unknown outcomes"
+        raise FlowkeelError("validation_error", f"{message}: {choices}")
+    raise conflict(
+        f"expected one of the run's unknown outcomes: {choices}"
+        if every
+        else "expected a run with an unknown outcome, found none"
+    )
+
+
+def take(step: Step, action: OperatorAction) -> None:
+    """Check a finding, audit it and record it. A refusal is raised before anything is written."""
+    state = step.state
+    unwind, doubt = state.unwind or NO_UNWIND, meant(state, action)
+    if action.kind == "dismiss":
+        if not action.justification.strip():
+            raise FlowkeelError("validation_error", "expected a justification for the finding, found none")
+        if doubt.ordinal is None and doubt.fact is not None and _guards_waiver(state, doubt.node_id):
+            raise conflict(
+                f"to dismiss {doubt.node_id} needs an approval, and so a plan: request the undo first"
+            )
+        audit_action(step, action)
+        if doubt.ordinal is None or doubt.of_undo:  # otherwise its entry's dismissal records it
+            step.note(FOUND, [doubt.effect_id, None])
+        return
+
+    outputs = admit(action.outputs_json or "{}", "the outputs", state.program.limits)
+    if not isinstance(outputs, dict):
+        raise FlowkeelError(
+            "validation_error", "the outputs: expected a JSON object, with a key for each port"
+        )
+    if doubt.of_undo and outputs:
+        raise FlowkeelError(
+            "validation_error", "expected no outputs: in a terminated plan it is the undo that is confirmed"
+        )
+    undo = None if doubt.ordinal is None or doubt.of_undo else unwind.undos[doubt.ordinal]
+    has_inverse = state.program.by_id[doubt.node_id].node.compensation is not None
+    if doubt.fact is not None and has_inverse and not (undo and undo.substitute):
+        values, references, problem = inputs.resolve(state, state.effect_facts[doubt.fact], outputs)
+        if problem is not None:
+            message = f"the undo of {doubt.node_id} cannot run on these outputs: {problem.message}"
+            raise FlowkeelError("validation_error", message)
+        undo = undo and replace(undo, inputs=values, references=references, problem=None)
+    audit_action(step, action)
+    step.note(FOUND, [doubt.effect_id, to_text(outputs)])
+    if undo is not None:
+        step.note(SUBSTITUTED, (doubt.ordinal, replace(undo, outcome_unknown=False)))
+
+
+def _guards_waiver(state: RunState, node_id: str) -> bool:
+    declared = state.program.by_id[node_id].node.compensation
+    return state.program.plan.unwind.approval_scope == "all" or bool(
+        declared and declared.waive_requires_approval
+    )
+
+
+def found_outputs(state: RunState, execution: Execution) -> str | None:
+    """What a resume takes as the result of an execution, in place of running it again."""
+    return (state.unwind or NO_UNWIND).findings.get(execution.effect_id)
+
+
+def apply_found(state: RunState, record: Record) -> None:
+    effect_id, outputs_json = record.private
+    unwind = unwind_of(state)
+    unwind.findings[effect_id] = outputs_json
+    attempts: list[Delivery | unwind_state.Delivery] = [
+        *(each for each in state.ledger if each.execution.effect_id == effect_id),
+        *(each for each in unwind.deliveries if unwind.effect_ids[each.ordinal] == effect_id),
+    ]
+    unknown = [each for each in attempts if each.state in (ESCAPED, COMPLETED)]
+    for each in unknown if outputs_json is None else unknown[-1:]:
+        each.state = RELEASED if outputs_json is None else COMPLETED
