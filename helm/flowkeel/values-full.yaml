@@ -53,9 +53,7 @@ ingress:
   host: flowkeel.example.com
   tlsSecret: flowkeel-public-certificate
   annotations:
-    nginx.ingress.kubernetes.io/backend-protocol: HTTPS # because of tls.enabled
-    nginx.ingress.kubernetes.io/proxy-body-size: 16m # what the gateway takes; nginx's own limit is 1m
-    nginx.ingress.kubernetes.io/proxy-read-timeout: "3600" # event streams stay open
+    nginx.ingress.kubernetes.io/proxy-read-timeout: "3600" # the longest wait for a result
 
 networkPolicy:
   grpcFrom:

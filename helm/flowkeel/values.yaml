@@ -122,7 +122,7 @@ ingress: # for the gateway
   className: ""
   host: ""
   tlsSecret: ""
-  annotations: {}
+  annotations: {} # added to, or in place of, the chart's own for ingress-nginx
 
 # Only Flowkeel's own pods, and the peers listed here, may connect.
 networkPolicy:

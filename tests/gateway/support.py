@@ -103,7 +103,7 @@ class Http:
 
     async def frames(self, path, headers=None):
         async with self.stream(path, headers) as response:
-            return [frame async for frame in frames_of(response)]
+            return [] if response.status == 204 else [frame async for frame in frames_of(response)]
 
 
 async def frames_of(response):

@@ -4,6 +4,8 @@ import asyncio
 import weakref
 from unittest.mock import MagicMock
 
+import pytest
+
 from flowkeel.gateway import sse
 from flowkeel.gateway.api import events
 from flowkeel.gateway.serve import hosted
@@ -52,6 +54,14 @@ async def test_values_are_snapshots_up_to_the_end(http):
         [last] = [frame async for frame in frames]
     assert (last["event"], last["data"]) == ("state.snapshot", await http.get(run))
     assert await http.frames(f"{run}/events?streamMode=values") == [last]
+
+
+@pytest.mark.parametrize("mode", ["updates", "debug", "values"])
+async def test_reconnecting_at_the_end_of_a_finished_run_gets_204(http, mode):
+    path = f"{await http.finish('echo', v=1)}/events?streamMode={mode}"
+    last = ids(await http.frames(path))[-1]
+    replies = [await http.send("GET", path, None, {"Last-Event-ID": str(last + n)}) for n in (-1, 0, 1)]
+    assert [reply.status for reply in replies] == [200, 204, 204]
 
 
 async def test_a_quiet_stream_is_kept_alive(http, monkeypatch):

@@ -1,7 +1,9 @@
 """An engine to test against, and a network link to it that can fail."""
 
 import asyncio
-from contextlib import aclosing, suppress
+from contextlib import aclosing
+
+from tests.support import links
 
 
 def one_step(type_id, workflow_id="w", **fields):
@@ -21,29 +23,20 @@ async def first_event(client, run_id, event_type):
     raise AssertionError(f"the run ended without {event_type}")
 
 
-class Link:
-    """A TCP relay on loopback. While `deaf`, what the engine sends is lost; `cut` breaks every connection."""
-
-    def __init__(self, target=None):
-        self.target = target  # with none, connections are dropped as they arrive
-        self.deaf = False
-        self.connections = 0
-        self._writers = set()
+class Link(links.Link):
+    """While `deaf`, what the engine sends does not arrive. `cut` breaks every connection, and ends that."""
 
     async def __aenter__(self):
-        self._server = await asyncio.start_server(self._relay, "127.0.0.1", 0)
-        self.address = f"127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
         return self
 
     async def __aexit__(self, *_):
-        self._server.close()
-        self.cut()
+        self.close()
+
+    deaf = property(fset=lambda self, deaf: self.silence(replies_only=True) if deaf else self.heal())
 
     def cut(self):
-        for writer in self._writers:
-            writer.transport.abort()
-        self._writers.clear()
-        self.deaf = False
+        self.reset()
+        self.heal()
 
     async def losing_reply(self, call, taken_effect):
         """Make `call`, and break the link once it has taken effect, before its reply gets back."""
@@ -55,23 +48,3 @@ class Link:
         reply = await calling
         assert self.connections > connections
         return reply
-
-    async def _relay(self, near_reader, near_writer):
-        if self.target is None:
-            near_writer.transport.abort()
-            return
-        self.connections += 1
-        far_reader, far_writer = await asyncio.open_connection(*self.target.rsplit(":", 1))
-        self._writers |= {near_writer, far_writer}
-        with suppress(asyncio.CancelledError):
-            await asyncio.gather(
-                self._copy(near_reader, far_writer, lambda: False),
-                self._copy(far_reader, near_writer, lambda: self.deaf),
-            )
-
-    async def _copy(self, reader, writer, lost):
-        with suppress(ConnectionError):
-            while data := await reader.read(1 << 20):
-                if not lost():
-                    writer.write(data)
-        writer.close()

@@ -105,6 +105,11 @@ async def test_an_unlisted_host_gets_no_request_directly_by_redirect_or_as_a_pro
     assert (len(site.requests), other.requests) == (1, [])
 
 
+async def test_a_host_that_is_listed_with_a_port_is_allowed_at_that_port_alone(site):
+    calling = http_node(["127.0.0.1:80"])(TaskContext(), site.url)
+    assert await failure_of(calling) == ("flowkeel.http_not_allowed", True, False)
+
+
 async def test_a_credential_goes_only_to_its_own_origin(site, other, credential, monkeypatch):
     refused = ("flowkeel.http_credential", True, False)
     monkeypatch.setenv("UNPREFIXED", "secret")
@@ -131,6 +136,8 @@ async def test_a_redirected_post(site, status, method, text):
         ("POST", "/?status=503", ("flowkeel.http_status", False, True)),
         ("GET", "/?status=503", ("flowkeel.http_status", True, True)),
         ("POST", "/?status=303&to=/%3Fstatus=404", ("flowkeel.http_status", False, False)),
+        ("POST", "/?status=303&to=/%3Fstatus=503", ("flowkeel.http_status", False, False)),
+        ("POST", "/?status=304", ("flowkeel.http_status", False, False)),
         ("POST", "/drop", ("flowkeel.http_unreachable", False, True)),
         ("POST", "/large", ("payload_too_large", False, False)),
         ("GET", "/loop", ("flowkeel.http_redirects", True, False)),

@@ -21,7 +21,10 @@ _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
 class Link:
-    """`target` is "host:port". It may be set later, and until then connections are reset."""
+    """`target` is "host:port". It may be set later, and until then connections are reset.
+
+    It may also be a function that gives the target, or None, for the port that a connection comes from.
+    """
 
     def __init__(self, target=None):
         self.target = target
@@ -99,9 +102,12 @@ class Link:
         self._transports.update(ends)
         try:
             await self._requests.open.wait()
-            if self._is_cut or self.target is None or near_writer.is_closing():
+            target = self.target
+            if callable(target):
+                target = target(near_writer.get_extra_info("peername")[1])
+            if self._is_cut or target is None or near_writer.is_closing():
                 return
-            far_reader, far_writer = await asyncio.open_connection(*self.target.rsplit(":", 1))
+            far_reader, far_writer = await asyncio.open_connection(*target.rsplit(":", 1))
             ends.append(far_writer.transport)
             self._transports.update(ends)
             self.connections += 1

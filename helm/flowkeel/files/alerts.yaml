@@ -30,6 +30,12 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "Nearly all runs of {{ $labels.tenant }}/{{ $labels.workflow }} complete with every terminal node skipped."
+      - alert: FlowkeelRunsSetAside
+        expr: sum by (namespace, job, tenant, workflow) (flowkeel_runs_set_aside) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} runs of {{ $labels.tenant }}/{{ $labels.workflow }} are set aside, and do not move."
       - alert: FlowkeelTimersLate
         expr: sum by (namespace, job) (flowkeel_runs_overdue) > 0
         for: 5m

@@ -5,9 +5,12 @@ apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
   {{- include "flowkeel.metadata" (list $ "gateway") | nindent 2 }}
-  {{- with .annotations }}
-  annotations: {{ toJson . }}
-  {{- end }}
+  {{- /* By itself, ingress-nginx takes bodies of 1 MiB and ends a wait for a result after a minute. */}}
+  {{- $nginx := dict
+    "nginx.ingress.kubernetes.io/proxy-body-size" "16m"
+    "nginx.ingress.kubernetes.io/proxy-read-timeout" "86400"
+    "nginx.ingress.kubernetes.io/backend-protocol" ($.Values.tls.enabled | ternary "HTTPS" "HTTP") }}
+  annotations: {{ mergeOverwrite $nginx .annotations | toJson }}
 spec:
   {{- with .className }}
   ingressClassName: {{ quote . }}

@@ -14,13 +14,22 @@ if TYPE_CHECKING:
 _API = "opentelemetry.trace"
 
 
-def current_traceparent() -> str:
-    trace = sys.modules.get(_API)
-    if trace is None or trace.get_current_span() is trace.INVALID_SPAN:
-        return ""
+def current_trace() -> dict[str, str]:
+    """The current span's `traceparent` and `tracestate`, as far as it has them."""
     carrier: dict[str, str] = {}
-    _propagator().inject(carrier)
-    return carrier.get("traceparent", "")
+    trace = sys.modules.get(_API)
+    if trace is not None and trace.get_current_span() is not trace.INVALID_SPAN:
+        _propagator().inject(carrier)
+    return carrier
+
+
+def current_traceparent() -> str:
+    return current_trace().get("traceparent", "")
+
+
+def trace_of(task: "Task") -> dict[str, str]:
+    given = {"traceparent": task.traceparent, "tracestate": task.tracestate}
+    return {name: value for name, value in given.items() if value}
 
 
 def tracing_is_on() -> bool:
@@ -35,7 +44,7 @@ def task_span(task: "Task") -> Iterator["Span"]:
     trace = sys.modules[_API]
     with _tracer(trace.get_tracer_provider()).start_as_current_span(
         task.type_id,
-        _propagator().extract({"traceparent": task.traceparent}),
+        _propagator().extract(trace_of(task)),
         trace.SpanKind.CONSUMER,
         {
             "flowkeel.run_id": task.run_id,

@@ -67,14 +67,33 @@ async def stream(asked: Asked) -> Response:
         raise FlowkeelError("validation_error", "Last-Event-ID: expected the sequence of an event")
     # Whatever is refused must be refused before the stream's status is sent.
     if modes == {"values"}:
-        frames = _snapshots(asked, await views.read_run(asked, asked.run_id))
+        run = await views.read_run(asked, asked.run_id)
+        if cursor and run.summary.status in _ENDED and int(cursor) >= run.last_sequence:
+            return _no_more()
+        frames = _snapshots(asked, run)
     else:
         sequence = int(cursor) + 1 if cursor else 0
         stored = await _page(asked, sequence)
+        if cursor and stored.status in _ENDED and await _is_past_end(asked, stored):
+            return _no_more()
         greets = bool(cursor and stored.status not in _ENDED and asked.given.resumable)
         pages = _follow(asked, sequence, stored.events)
         frames = _events(asked, pages, everything="debug" in modes, greets=greets)
     return event_stream(_saying_why_it_broke(asked, frames))
+
+
+def _no_more() -> Response:
+    """The one answer after which a browser's EventSource stops reconnecting."""
+    return Response(status_code=204)
+
+
+async def _is_past_end(asked: Asked, page: run_pb2.ListRunEventsResponse) -> bool:
+    """For a run that has ended. What operators did after its terminal event is never streamed."""
+    while not any(event.type in records.TERMINAL_TYPES for event in page.events):
+        if not page.more:
+            return True
+        page = await _page(asked, page.events[-1].sequence + 1)
+    return False
 
 
 async def _saying_why_it_broke(asked: Asked, frames: Frames) -> Frames:

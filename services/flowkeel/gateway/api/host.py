@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 
 from flowkeel.gateway.api.messages import member_names, shape_of, to_json, to_message
 from flowkeel.gateway.api.operations import IDEMPOTENCY_KEY, PATH_PARAMETER, Asked, Operation
+from flowkeel.gateway.api.steering import trace_headers
 from flowkeel.gateway.batches import Call
 from flowkeel.gateway.sse import while_connected
 from flowkeel.model.errors import FlowkeelError
@@ -44,6 +45,7 @@ _CALLS: Final = (
     ("POST", "/runs:bulk-cancel", "BulkCancelRuns", "Cancel up to 100 runs"),
     ("POST", "/runs/{runId}:pause", "PauseRun", "Start no more of a run's nodes"),
     ("POST", "/runs/{runId}:resume", "ResumeRun", "Let a paused run go on"),
+    ("POST", "/runs/{runId}:retry", "RetryRun", "Try a run that is set aside again"),
     ("POST", "/runs/{runId}:fork", "ForkRun", "Replay or branch a run, or resume a dead letter"),
     ("POST", "/runs/{runId}:resolve", "ResolveInterrupt", "Answer a question, by its id or its node"),
     ("POST", "/runs/{runId}:signal", "SignalRun", "Send an event, which is kept until a node waits for it"),
@@ -122,7 +124,8 @@ async def _unary(stub: str, name: str, asked: Asked, request: Any) -> Any:
 
 
 async def _create_run(asked: Asked, request: Any) -> Message:
-    request.traceparent = request.traceparent or asked.headers.get("traceparent", "")
+    if not request.traceparent:
+        request.traceparent, request.tracestate = trace_headers(asked)
     reply = asked.upstream.batches.call(Call(create_run=request), asked.metadata)
     return (await (while_connected(asked.receive, reply) if request.wait else reply)).create_run
 

@@ -52,6 +52,11 @@ def _described(operation: Operation, schemas: dict[Any, Any], components: dict[s
         "parameters": parameters,
         "responses": {
             str(operation.status): {"description": "Done.", "content": reply},
+            **(
+                {"204": {"description": "The run has ended, and nothing follows."}}
+                if operation.streams
+                else {}
+            ),
             "default": {"description": "Refused.", "content": _json(schemas[shapes.Refusal])},
         },
     }

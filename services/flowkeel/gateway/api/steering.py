@@ -35,8 +35,8 @@ async def create(asked: Asked) -> Response:
         configurable_json=_unless_null(body.configurable),
         tags=body.tags,
         metadata_json=_unless_null(body.metadata),
-        traceparent=asked.headers.get("traceparent", ""),
     )
+    request.traceparent, request.tracestate = trace_headers(asked)
     run = (await asked.upstream.batches.call(Call(create_run=request), asked.metadata)).create_run
     url = run_url(run.run_id)
     return _made(run, shapes.Created(run.run_id, RUN_STATUS.word[run.status], f"{url}/events", url))
@@ -102,6 +102,11 @@ async def _steer(asked: Asked, method: Any, request: Any) -> shapes.RunStanding:
 def _made(run: run_pb2.CreateRunResponse | run_pb2.ForkRunResponse, reply: shapes.Reply) -> Response:
     replayed = {"openwop-idempotent-replay": "true"} if run.already_existed else {}
     return json_response(reply, 201, {"location": run_url(run.run_id), **replayed})
+
+
+def trace_headers(asked: Asked) -> tuple[str, str]:
+    """A `tracestate` may be split over several headers."""
+    return asked.headers.get("traceparent", ""), ",".join(asked.headers.getlist("tracestate"))
 
 
 def _key(asked: Asked) -> str:

@@ -22,7 +22,7 @@ async def _openapi(_: Asked) -> dict[str, Any]:
 OPERATIONS: Final = (
     Operation("POST", "/runs", "createRun", "Start a run",
               steering.create, "RunService.CreateRun", shapes.CreateRun, shapes.Created, 201,
-              headers=(IDEMPOTENCY_KEY, "traceparent")),
+              headers=(IDEMPOTENCY_KEY, "traceparent", "tracestate")),
     Operation("GET", "/runs", "listRuns", "List runs, newest first",
               views.runs, "RunService.ListRuns", shapes.ListRuns, shapes.Snapshots),
     Operation("GET", _RUN, "getRun", "Show a run's snapshot",

@@ -73,7 +73,7 @@ class CompensationLink:
             async with asyncio.timeout(_DECISION_TIMEOUT_S):
                 await stream.write(internal_pb2.DecideRequest(questions=questions, format=FORMAT_VERSION))
                 response = await stream.read()
-            if isinstance(response, internal_pb2.DecideResponse):
+            if isinstance(response, internal_pb2.DecideResponse) and response.format == FORMAT_VERSION:
                 return list(response.decisions)
         except (*BROKEN, TimeoutError):
             pass

@@ -20,10 +20,10 @@ from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import RUN_STATUS
 from flowkeel.wire.errors import error_message
 from flowkeel.wire.outbox import Outbox
+from flowkeel.wire.traces import accepted_trace
 
 _KEY_BYTES: Final = 256
 _WORKFLOW_ID_LENGTH: Final = 128
-_TRACEPARENT_LENGTH: Final = 128  # a longer one is malformed, and W3C says to ignore those
 _CALLS_PER_STREAM: Final = 100_000
 _MINT_TRIES: Final = 64
 
@@ -138,8 +138,9 @@ class Starts:
             configurable_json=request.configurable_json,
             tags=tuple(request.tags),
             metadata_json=request.metadata_json,
-            traceparent=request.traceparent if len(request.traceparent) <= _TRACEPARENT_LENGTH else "",
         )
+        if request.traceparent:
+            start.traceparent, start.tracestate = accepted_trace(request.traceparent, request.tracestate)
         if key := request.idempotency_key:
             run_id = keyed_run_id(caller.tenant, key)
             start.fingerprint = self._fingerprint(start)

@@ -85,7 +85,7 @@ class RunSpans:
 
 
 def _parent(state: RunState) -> Context:
-    return _extract({"traceparent": state.traceparent})
+    return _extract({"traceparent": state.traceparent, "tracestate": state.tracestate})
 
 
 def _name(state: RunState) -> str:

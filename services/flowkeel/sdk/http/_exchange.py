@@ -1,7 +1,8 @@
 """One attempt's request, its redirects and its response.
 
 A failure is declared only while nothing can have changed at the server: the method is safe, the request
-never left, or the server turned it down. Any other leaves the outcome unknown.
+never left, or the server turned it down. Any other leaves the outcome unknown. A write that the server has
+confirmed is never retryable, whatever goes wrong afterwards.
 """
 
 import asyncio
@@ -12,26 +13,29 @@ from typing import Any, Final
 
 import aiohttp
 import msgspec
-from multidict import CIMultiDict
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from flowkeel.model.errors import Failure
 from flowkeel.model.masking import Secrets
-from flowkeel.model.values import ABSENT, Json, JsonObject, decode, encode, to_text
+from flowkeel.model.values import ABSENT, Json, JsonObject, decode
+from flowkeel.sdk._running import running_task
 from flowkeel.sdk._signature import INVALID_PARAMETER
 from flowkeel.sdk._task import NodeError, UndeclaredFailure
-from flowkeel.sdk._tracing import current_traceparent
-from flowkeel.sdk.http._permissions import HEADER_NAME, HEADER_VALUE, AllowedHosts, Credential, web_url
+from flowkeel.sdk._tracing import current_trace, trace_of
+from flowkeel.sdk.http._permissions import AllowedHosts, Credential, web_url
+from flowkeel.sdk.http._request import checked_headers, encoded_body, form_text, is_json
 
 _DEFAULT_TIMEOUT_S: Final = 30
 _MAX_REDIRECTS: Final = 5
 _SAFE_METHODS: Final = ("GET", "HEAD")
 _REDIRECTS: Final = (301, 302, 303, 307, 308)
-_KEEP_METHOD: Final = (307, 308)
+_SEE_OTHER: Final = 303  # the request was carried out, and its result is elsewhere
+_SEND_ELSEWHERE: Final = (307, 308)  # it was not carried out
 _TRY_LATER: Final = (408, 425, 429)
 _CONFLICT: Final = 409  # also the answer while an earlier request with the same key is still at work
-_SECRET_HEADERS: Final = ("authorization", "proxy-authorization", "cookie")
-_OWN_HEADERS: Final = ("host", "content-length", "transfer-encoding", "connection", "idempotency-key")
+_MAX_HEADER_BYTES: Final = 64 * 1024
+_MAX_HEADERS: Final = 512
 
 
 class Exchange:
@@ -41,11 +45,13 @@ class Exchange:
         self._secrets = Secrets(credential.secrets if credential else [])
         self._max_response_bytes = max_response_bytes
         self._may_have_acted = False
+        self._has_acted = False
+        self._status: int | None = None  # of the answer that is being read
 
     def prepare(
         self, method: str, url: str, query: JsonObject, headers: dict[str, str], body: Json, effect_id: str
     ) -> None:
-        target = web_url(url)
+        target = web_url(url, more_query=form_text(query, "query"))
         if target is None:
             raise NodeError(INVALID_PARAMETER, "url: expected an http or https URL with no user or password")
         self._require_allowed(target)
@@ -53,18 +59,15 @@ class Exchange:
             message = f"the credential {self._credential.name} is only for {self._credential.origin}"
             raise NodeError("flowkeel.http_credential", message)
         self._method = method
-        self._url = target.extend_query(
-            {name: value if isinstance(value, str) else to_text(value) for name, value in query.items()}
-        )
-        self._headers = _checked_headers(headers)
+        self._url = target
+        self._headers = checked_headers(headers)
         self._headers["Idempotency-Key"] = effect_id
-        if traceparent := current_traceparent():
-            self._headers.setdefault("traceparent", traceparent)
+        if "traceparent" not in self._headers:
+            task = running_task.get()
+            self._headers.update(current_trace() or (trace_of(task) if task else {}))
         self._body: bytes | None = None
         if body is not ABSENT:
-            content_type = self._headers.setdefault("Content-Type", "application/json")
-            as_text = isinstance(body, str) and not _is_json(content_type)
-            self._body = body.encode() if as_text else encode(body)
+            self._body = encoded_body(body, self._headers.setdefault("Content-Type", "application/json"))
 
     async def perform(self, timeout_ms: int | None) -> JsonObject:
         """With `timeout_ms` the engine stops the attempt, so only an attempt without one is timed here."""
@@ -76,32 +79,55 @@ class Exchange:
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(),
             trace_configs=[watch],
+            middlewares=[_send_once],
+            skip_auto_headers=["Content-Type"],
+            max_line_size=_MAX_HEADER_BYTES,
+            max_field_size=_MAX_HEADER_BYTES,
+            max_headers=_MAX_HEADERS,
         )
         try:
             async with session, asyncio.timeout(None if timeout_ms else _DEFAULT_TIMEOUT_S):
                 return await self._follow(session)
         except TimeoutError:
-            cause = f"no answer within {_DEFAULT_TIMEOUT_S} s"
+            raise self._broken(f"no whole answer within {_DEFAULT_TIMEOUT_S} s", is_answer=False) from None
+        except (aiohttp.ClientResponseError, HttpProcessingError) as error:
+            # Its message may quote the answer, cookies and all.
+            limits = f"at most {_MAX_HEADERS} headers of {_MAX_HEADER_BYTES} bytes"
+            cause = f"{type(error).__name__}: expected well-formed HTTP with {limits}"
+            raise self._broken(cause, is_answer=True) from None
+        except _Lost as lost:
+            raise self._broken(lost.cause, is_answer=lost.has_begun) from None
         except aiohttp.ClientError as error:
-            cause = f"{type(error).__name__}: {error}"
-        message = f"{self._method} {self._url.origin()}: {cause}"
-        raise self._failure("flowkeel.http_unreachable", message, retryable=True)
+            raise self._broken(f"{type(error).__name__}: {error}", is_answer=False) from None
+
+    def _broken(self, cause: str, *, is_answer: bool) -> Exception:
+        message, status = f"{self._method} {self._url.origin()}: {cause}", self._status
+        if status is None:
+            code = "flowkeel.http_bad_response" if is_answer else "flowkeel.http_unreachable"
+            return self._failure(code, message, retryable=True)
+        retryable = status < 400 or _is_passing(status)
+        return self._failure("flowkeel.http_bad_response", message, {"status": status}, retryable)
 
     async def _on_sent(self, *_: object) -> None:
         self._may_have_acted |= self._method not in _SAFE_METHODS
 
     async def _follow(self, session: aiohttp.ClientSession) -> JsonObject:
         for _ in range(_MAX_REDIRECTS + 1):
+            self._status = None
             acted_before, headers = self._may_have_acted, self._headers.copy()
             if self._credential is not None and self._credential.is_for(self._url):
                 headers[self._credential.header] = self._credential.value
             async with session.request(
                 self._method, self._url, headers=headers, data=self._body, allow_redirects=False
             ) as response:
-                status = response.status
-                if status in _KEEP_METHOD or (400 <= status < 500 and status != _CONFLICT):
+                status = self._status = response.status
+                writes = self._method not in _SAFE_METHODS
+                if status in _SEND_ELSEWHERE or (400 <= status < 500 and status != _CONFLICT):
                     self._may_have_acted = acted_before
-                if status not in _REDIRECTS or "Location" not in response.headers:
+                self._has_acted |= writes and (200 <= status < 300 or status == _SEE_OTHER)
+                # A 301 or 302 does not say whether a write was carried out, so no next request is right.
+                followed = (_SEE_OTHER, *_SEND_ELSEWHERE) if writes else _REDIRECTS
+                if status not in followed or "Location" not in response.headers:
                     return await self._outputs(response)
                 self._redirect(status, response.headers["Location"])
         raise self._failure(
@@ -116,9 +142,7 @@ class Exchange:
             )
         self._require_allowed(target)
         self._url = target
-        if self._method != "HEAD" and (
-            status == 303 or (status not in _KEEP_METHOD and self._method == "POST")
-        ):
+        if status == _SEE_OTHER and self._method != "HEAD":
             self._method, self._body = "GET", None
             self._headers.popall("Content-Type", None)
 
@@ -141,33 +165,40 @@ class Exchange:
         except UnicodeError:
             masked = self._secrets.scrub_text(data.decode("latin-1")).encode("latin-1")
             outputs |= {"body": None, "bodyBase64": b64encode(masked).decode()}
-        if 200 <= status < 300 or status == 304:
+        if 200 <= status < 300 or (status == 304 and self._method in _SAFE_METHODS):
             return outputs
         message = f"{self._method} {self._url.origin()}: expected a 2xx status, found {status}"
-        raise self._failure("flowkeel.http_status", message, outputs, status >= 500 or status in _TRY_LATER)
+        if status in _REDIRECTS and "Location" in response.headers:
+            message += "; a write is not redirected, so give the URL that the `location` header names"
+        raise self._failure("flowkeel.http_status", message, outputs, _is_passing(status))
 
     def _failure(self, code: str, message: str, details: Any = None, retryable: bool = False) -> Exception:
         message = self._secrets.scrub_text(message)
         if self._may_have_acted:
-            return UndeclaredFailure(Failure(code, message, details, retryable))
+            return UndeclaredFailure(Failure(code, message, details, retryable and not self._has_acted))
         return NodeError(code, message, retryable=retryable, details=details)
 
 
-def _checked_headers(headers: dict[str, str]) -> CIMultiDict[str]:
-    for name, value in headers.items():
-        if not (HEADER_NAME.fullmatch(name) and HEADER_VALUE.fullmatch(value)):
-            raise NodeError(INVALID_PARAMETER, "headers: expected plain names, and values of one line")
-        if name.lower() in _SECRET_HEADERS:
-            raise NodeError(
-                INVALID_PARAMETER, f"headers: {name} is a secret; name a `credential` in its place"
-            )
-        if name.lower() in _OWN_HEADERS:
-            raise NodeError(INVALID_PARAMETER, f"headers: {name} is set by the worker")
-    return CIMultiDict(headers)
+class _Lost(aiohttp.ClientError):
+    """A lost connection, as an error after which aiohttp does not send the request again."""
+
+    def __init__(self, error: Exception) -> None:
+        # In place of text, aiohttp gives the part of the answer that had come.
+        self.has_begun = not isinstance(getattr(error, "message", ""), str)
+        self.cause = "the answer broke off" if self.has_begun else f"{type(error).__name__}: {error}"
 
 
-def _is_json(content_type: str) -> bool:
-    return content_type.partition(";")[0].strip().lower().endswith(("/json", "+json"))
+async def _send_once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    try:
+        return await send(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise _Lost(error) from None
+
+
+def _is_passing(status: int) -> bool:
+    return status >= 500 or status in _TRY_LATER
 
 
 def _headers_of(response: aiohttp.ClientResponse) -> dict[str, str]:
@@ -184,7 +215,7 @@ def _body_of(response: aiohttp.ClientResponse, data: bytes) -> Json:
     """The request has had its effect, so malformed JSON is passed on as text and fails nothing."""
     if not data:
         return None
-    if _is_json(response.content_type):
+    if is_json(response.content_type):
         with suppress(msgspec.DecodeError, UnicodeError, ArithmeticError, RecursionError):
             return decode(data.removeprefix(BOM_UTF8))
     with suppress(LookupError, ValueError):  # a charset that is unknown, or is not for text

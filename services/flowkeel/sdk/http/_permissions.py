@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Final, Self
+from urllib.parse import quote, urljoin, urlsplit
 
 from yarl import URL
 
@@ -15,17 +16,29 @@ HEADER_NAME: Final = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 HEADER_VALUE: Final = re.compile(r"[^\x00-\x08\x0a-\x1f\x7f]*")
 
 _CREDENTIAL_NAME: Final = re.compile(r"[A-Za-z0-9_]{1,64}")
+_NOT_SENDABLE: Final = re.compile(r'[^!-~]|["<>]|%(?![0-9A-Fa-f]{2})')
 _HOST_AND_PORT: Final = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:\d+)?")
 
 
-def web_url(text: str, base: URL | None = None) -> URL | None:
-    """None unless it is an http or https URL with a host and no user name or password."""
+def web_url(text: str, base: URL | None = None, more_query: str = "") -> URL | None:
+    """None unless it is an http or https URL with a host and no user name or password.
+
+    The path and query stay as they are written, since a signature may cover them.
+    """
     try:
-        url = URL(text) if base is None else base.join(URL(text))
+        text = text.strip() if base is None else urljoin(str(base), text)
+        url = URL(text)
+        written = urlsplit(_NOT_SENDABLE.sub(lambda found: quote(found[0], errors="surrogateescape"), text))
     except ValueError:
         return None
-    plain = url.scheme in ("http", "https") and url.raw_host and url.user is None and url.password is None
-    return url if plain else None
+    if url.scheme not in ("http", "https") or not url.raw_host or "@" in written.netloc:
+        return None
+    port = "" if url.explicit_port is None else f":{url.explicit_port}"
+    authority = f"{url.host_subcomponent}{port}"
+    query = "&".join(filter(None, (written.query, more_query)))
+    return URL.build(
+        scheme=url.scheme, authority=authority, path=written.path, query_string=query, encoded=True
+    )
 
 
 def origin_of(url: URL) -> tuple[str, str | None, int | None]:
