@@ -121,7 +121,8 @@ class _Reader:
             is_full = bool(parts) and schema.get("maxItems") == len(parts)
             return Form(kind, parts, part(schema.get("items", not is_full)))
         if kind != "object":
-            return Form(kind, encoding=schema.get("contentEncoding") or schema.get("format"))
+            is_decimal = schema.get("format") == "decimal"
+            return Form(kind, encoding="decimal" if is_decimal else schema.get("contentEncoding"))
         required = frozenset(schema.get("required", ()))
         is_complete = closed and "properties" in schema
         rest = (

@@ -63,7 +63,7 @@ class Form(Struct, eq=False, dict=True):
     values: tuple[Json, ...] | None = None  # the only ones that it takes
     is_constant: bool = False  # `values` is what a definition happens to say, and no declaration
     is_declared: bool = True  # false for a number that may be meant as an integer or as a decimal
-    encoding: str | None = None  # the schema's `format` or `contentEncoding`
+    encoding: str | None = None  # `decimal`, or the schema's `contentEncoding`
 
     @cached_property
     def children(self) -> Type:

@@ -217,7 +217,7 @@ class _Typer:
             return _number_from(self._operand(first, types.array_of(NUMBER), name).children() or INTEGER)
         if name == "round":
             number = _number_from(self._operand(first, NUMBER, name))
-            return number if others else INTEGER
+            return INTEGER if not others else number if others[0].value == 0 else DECIMAL
         wanted, result = _CALLS.get(name, (ANY, INTEGER if name.startswith("get") else ANY))
         self._operand(first, wanted, name)
         return result

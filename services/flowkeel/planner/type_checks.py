@@ -148,8 +148,7 @@ class _Workflow:
             }
             return single(core_outputs.captured(feeders))
         if node.type_id == core_types.INPUT and self._variables:
-            masked = {name: STRING for name, each in self._draft.variables.items() if each.sensitive}
-            return types.object_of(self._variables | masked)
+            return types.object_of(self._variables)
         return self._checker.outputs_of(node.type_id)
 
     def _check_map(self, action: plan.Map, step: Step, call: Call, names: Names) -> Type:
@@ -225,8 +224,10 @@ class _Workflow:
     def _check_sensitivity(self, step: Step, call: Call, outputs: Type) -> None:
         stated = step.node.output_sensitivity or {}
         declared = self._checker.node_types.get(call.type_id or "")
+        if call.per_item:  # any mark makes a map's whole result sensitive
+            outputs = union([outputs, single(ANY)])
         for port in declared.sensitive_outputs if declared else ():
-            if port not in stated:
+            if port not in stated and not (call.per_item and any(stated.values())):
                 message = (
                     f"expected a mark on {quoted(port)}, a sensitive output of {call.type_id}, found none"
                 )

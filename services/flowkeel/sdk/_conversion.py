@@ -8,6 +8,7 @@ from decimal import Decimal
 from functools import partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, Final, Union, get_args, get_origin
+from uuid import UUID
 
 import msgspec
 
@@ -24,7 +25,7 @@ _PLAIN: Final = frozenset({str, int, bool, NoneType})
 _HOLD_VALUES: Final = ("default", "const", "enum", "examples")
 _HOLD_NAMES: Final = ("properties", "$defs")
 _FOR_READING: Final = ("default", "pattern")  # of no use in a result, where they need not even be valid
-_ALWAYS_WRITTEN: Final = (dict, list, tuple, set, frozenset, enum.Enum)
+_ALWAYS_WRITTEN: Final = (dict, list, tuple, set, frozenset, enum.Enum, UUID)
 
 
 class Converter:

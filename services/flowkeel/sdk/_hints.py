@@ -85,7 +85,7 @@ def sensitive_ports(hint: Any, schema: Json) -> tuple[str, ...]:
         return ()
     ports, marked = outputs_from(schema).names(), []
     if Marker.SENSITIVE not in parts_of(hint, fields=False):
-        fields = (field for cls in _classes([hint]) for field in _fields_of(cls).items())
+        fields = (field for cls in classes_of([hint]) for field in _fields_of(cls).items())
         marked = [name for name, field in fields if name in ports and Marker.SENSITIVE in markers_of(field)]
     if not ports:
         raise TypeError("only a named output can be Sensitive; return a dataclass or a TypedDict")
@@ -101,30 +101,30 @@ def bare(hint: Any) -> Any:
 
 def check_writable(hint: Any) -> None:
     """Raises TypeError for a mapping whose keys cannot be written as text."""
-    for keys in _keys_in(hint):
-        for key in keys:
-            if key is bool or not (issubclass(key, _KEYS) or key is object):
-                raise TypeError(f"a {key.__name__} cannot be an object's key; use a list of pairs")
+    for key in classes_of(elements_in(hint, Mapping)):
+        if key is bool or not (issubclass(key, _KEYS) or key is object):
+            raise TypeError(f"a {key.__name__} cannot be an object's key; use a list of pairs")
 
 
 def check_round_trip(hint: Any) -> None:
     """Raises TypeError for a hint that has values which would arrive as others, or not at all."""
     check_writable(hint)
-    for keys in _keys_in(hint):
-        _check_distinct(keys, "keys")
-    for part in parts_of(hint):
-        origin, arguments = get_origin(part), get_args(part)
-        if origin in (Union, UnionType):
-            classes = _classes(member for member in arguments if get_origin(member) is not Literal)
-            _check_distinct([each for each in classes if _travels_as(each, _TEXT)], "text")
-            _check_distinct([each for each in classes if issubclass(each, _ARRAYS)], "lists")
-            if Decimal in classes:
-                numbers = [each for each in classes if each is not int and _travels_as(each, (int, float))]
-                _check_distinct([Decimal, *(each for each in numbers if each is not bool)], "numbers")
-        elif isinstance(origin, type) and issubclass(origin, Set):
-            for item in _classes(arguments):
-                if item.__hash__ is None:
-                    raise TypeError(f"a set cannot hold a {item.__name__}, which has no hash; use a list")
+    for keys in elements_in(hint, Mapping):
+        _check_distinct(classes_of([keys]), "keys")
+    for item in classes_of(elements_in(hint, Set)):
+        if item.__hash__ is None:
+            raise TypeError(f"a set cannot hold a {item.__name__}, which has no hash; use a list")
+    for members in unions_in(hint):
+        classes = classes_of(members)
+        _check_distinct([each for each in classes if _travels_as(each, _TEXT)], "text")
+        _check_distinct([each for each in classes if issubclass(each, _ARRAYS)], "lists")
+        if Decimal in classes:  # a whole one that arrives as a plain `int` still has its value
+            others = classes_of(member for member in members if bare(member) not in (int, bool))
+            _check_distinct([each for each in others if _travels_as(each, (int, float, Decimal))], "numbers")
+
+
+def unions_in(hint: Any) -> Iterator[tuple[Any, ...]]:
+    return (get_args(part) for part in parts_of(hint) if get_origin(part) in (Union, UnionType))
 
 
 def _check_distinct(classes: list[type], written_as: str) -> None:
@@ -139,13 +139,14 @@ def _travels_as(cls: type, bases: tuple[type, ...]) -> bool:
     return issubclass(cls, bases)
 
 
-def _keys_in(hint: Any) -> Iterator[list[type]]:
+def elements_in(hint: Any, container: type) -> Iterator[Any]:
+    """The hint of each set's items, or of each mapping's keys, at any depth."""
     for part in parts_of(hint):
-        if isinstance(origin := get_origin(part), type) and issubclass(origin, Mapping):
-            yield _classes(get_args(part)[:1])
+        if isinstance(origin := get_origin(part), type) and issubclass(origin, container):
+            yield from get_args(part)[:1]
 
 
-def _classes(hints: Iterable[Any]) -> list[type]:
+def classes_of(hints: Iterable[Any]) -> list[type]:
     """The classes that values of these hints have, as far as they are known."""
     found: list[type] = []
     for hint in hints:
@@ -153,9 +154,9 @@ def _classes(hints: Iterable[Any]) -> list[type]:
         if origin is Literal:
             found += map(type, arguments)
         elif origin in (Union, UnionType, Annotated):
-            found += _classes(arguments[:1] if origin is Annotated else arguments)
+            found += classes_of(arguments[:1] if origin is Annotated else arguments)
         elif not isinstance(owner := origin or hint, type):
-            found += _classes(_aliased(owner))
+            found += classes_of(_aliased(owner))
         elif owner is not Any and owner is not msgspec.UnsetType:
             found.append(owner)
     return list(dict.fromkeys(found))

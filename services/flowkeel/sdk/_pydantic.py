@@ -3,9 +3,12 @@
 A field travels as it would in a dataclass: a Decimal as a number, and bytes as base64.
 """
 
+import dataclasses
 from base64 import b64decode
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Set
 from decimal import Decimal
+from enum import Enum
+from itertools import combinations
 from typing import Any, Final, Literal, get_origin
 
 import msgspec
@@ -16,7 +19,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from flowkeel.model.schema_types import type_from
 from flowkeel.model.value_types import ANY, Comparer, Type
 from flowkeel.model.values import Json, JsonObject, native
-from flowkeel.sdk._hints import parts_of
+from flowkeel.sdk._hints import classes_of, elements_in, parts_of, unions_in
 
 _Mode = Literal["validation", "serialization"]
 _SECRETS: Final = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
@@ -65,6 +68,8 @@ def _fields_written(fields: object) -> object:
 def result_schema(hint: Any) -> JsonObject:
     if any(map(is_secret, parts_of(hint))):
         raise TypeError(_MASKED)
+    for model in filter(is_model, parts_of(hint)):
+        _check_sets(model)
     return _schema(hint, "serialization")[0]
 
 
@@ -74,6 +79,9 @@ def reader(hint: Any) -> tuple[JsonObject, Callable[[Json], Any]]:
     wanted = type_from(schema)
     for model in filter(is_model, parts_of(hint)):
         _check_fields(model)
+    for members in unions_in(hint):
+        for one, other in combinations(filter(is_model, classes_of(members)), 2):
+            _check_distinct(one, other)
     if clash := Comparer().clash(wanted, type_from(_schema(hint, "serialization")[0])):
         place = "".join(clash.steps).removeprefix(".")
         raise TypeError(f"it writes {clash.found} at {place}, where it reads {clash.wanted}")
@@ -87,13 +95,43 @@ def reader(hint: Any) -> tuple[JsonObject, Callable[[Json], Any]]:
     return schema, convert
 
 
+def _check_distinct(one: type, other: type) -> None:
+    left, right = (type_from(_described(model, "validation", "")) for model in (one, other))
+    if set(left.names()) == set(right.names()) and not Comparer().clash(left, right):
+        names = f"{one.__name__} and {other.__name__}"
+        raise TypeError(
+            f"{names} have the same fields and could not be told apart; give each a Literal field"
+        )
+
+
+def _check_sets(model: type[pydantic.BaseModel]) -> None:
+    for item in classes_of(elements_in(model, Set)):
+        if is_model(item) or dataclasses.is_dataclass(item):
+            raise TypeError(f"pydantic cannot write a set of {item.__name__}; use a list")
+
+
 def _check_fields(model: type[pydantic.BaseModel]) -> None:
+    _check_sets(model)
+    for keys in elements_in(model, Mapping):
+        for key in classes_of([keys]):
+            is_listed = get_origin(keys) is Literal or issubclass(key, Enum)
+            if key is bytes or (is_listed and not _is_read_from_text(key)):
+                raise TypeError(
+                    f"pydantic cannot read a key of {model.__name__} back from text; use str or int"
+                )
     for name, field in model.model_fields.items():
         written, read = field.serialization_alias or name, field.validation_alias or name
         if field.exclude:
             raise TypeError(f"{model.__name__}.{name} is excluded, so it would be lost on the way")
         if written not in (read.choices if isinstance(read, pydantic.AliasChoices) else [read]):
             raise TypeError(f"{model.__name__}.{name} is written and read under two names; give it one alias")
+
+
+def _is_read_from_text(listed: type) -> bool:
+    """Whether pydantic takes text for the values of an enum, or for literals of this class."""
+    if issubclass(listed, Enum):
+        return issubclass(listed, int) or all(isinstance(member.value, str) for member in listed)
+    return listed is str
 
 
 def _refusal(error: ValueError) -> msgspec.ValidationError:
@@ -174,6 +212,15 @@ class _AsSent(GenerateJsonSchema):
 
     def time_schema(self, schema: Any) -> JsonObject:
         return {"type": "string"}
+
+    def dict_schema(self, schema: Any) -> JsonObject:
+        """Pydantic describes keys as they are in Python, which may not be text."""
+        values = self.generate_inner(schema["values_schema"]) if "values_schema" in schema else True
+        return {"type": "object", "additionalProperties": values}
+
+    def ser_schema(self, schema: Any) -> JsonObject | None:
+        """A model is dumped in Python mode, so a serializer for JSON alone does not run."""
+        return None if schema.get("when_used", "").startswith("json") else super().ser_schema(schema)
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

@@ -117,9 +117,12 @@ def outputs_of(function: Callable[..., Any]) -> tuple[dict[str, Any] | bool, tup
     """The schema of the function's result, and the ports that it marks as sensitive."""
     try:
         hint = _resolved_hint(function, inspect.signature(function).return_annotation)
+    except Exception:  # it is only for type checkers, or names something that is defined further down
+        return True, ()
+    try:
         schema = result_schema(hint)
         return schema, sensitive_ports(hint, schema)
-    except NameError:  # it is imported only for type checking, or defined further down
+    except NameError:  # the same, in one of its fields
         return True, ()
     except TypeError as error:
         raise _unfit("its result", error) from None
@@ -130,7 +133,8 @@ def _resolved_hint(function: Callable[..., Any], annotation: Any) -> Any:
     if annotation is inspect.Parameter.empty:
         return Any
     holder = SimpleNamespace(__annotations__={"hint": annotation})
-    names = getattr(inspect.unwrap(body_of(function)), "__globals__", {})
+    wrapped = inspect.unwrap(getattr(function, "func", function))
+    names = getattr(inspect.unwrap(body_of(wrapped)), "__globals__", {})
     return get_type_hints(holder, names, include_extras=True)["hint"]
 
 
