@@ -38,7 +38,7 @@ class Type:
 
     def child(self, step: str | int) -> "Type":
         """What one step of a path finds. It is NOTHING if there can be no such member or element."""
-        return union(form.child(step) for form in self.forms)
+        return self if self is ANY else union(form.child(step) for form in self.forms)
 
     def children(self) -> "Type":
         """Any member or element."""
