@@ -39,7 +39,7 @@ class Rig:
 
     @asynccontextmanager
     async def jetstream(self):
-        async with await nats.connect(self.url) as client:
+        async with await nats.connect(self.url.split(",")) as client:
             yield client.jetstream()
 
     async def messages(self):

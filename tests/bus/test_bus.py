@@ -1,9 +1,9 @@
 import asyncio
+import json
 
 import pytest
 from structlog.testing import capture_logs
 
-from flowkeel.bus.connection import Connection, Window
 from flowkeel.bus.open import BusSettings, open_bus
 from flowkeel.model.errors import FlowkeelError
 from tests.support.certificates import issue_certificates
@@ -85,13 +85,29 @@ async def test_settings_that_cannot_work_are_refused(nats_server, tmp_path, sett
     assert "s3cret" not in caught.value.message
 
 
-async def test_the_servers_acknowledgements_are_read_many_at_a_time(rig, monkeypatch):
-    bus, batches, note_stored = await rig.bus(), [], Window.note_stored
+async def test_lowering_the_servers_max_payload_stalls_nothing(rig, tmp_path):
+    config = tmp_path / "nats.conf"
+    config.write_text("max_payload: 1MB")
+    with Nats("--config", config) as server:
+        rig.url = server.url
+        bus = await rig.bus()
+        config.write_text(f'max_payload: 4096, jetstream {{store_dir: "{server.directory}"}}')
+        await asyncio.to_thread(server.reload)
+        outputs = (1, "x" * 8000, 2)
+        await bus.publish([rig.writer.row("t/a", "node.completed", payload={"outputs": x}) for x in outputs])
+        payloads = [json.loads(message.data)["data"]["payload"] for message in await rig.messages()]
+    assert payloads == [{"outputs": 1}, {"x-omitted": ["outputs"]}, {"outputs": 2}]
 
-    def counted(window, numbers):
-        batches.append(numbers)
-        note_stored(window, numbers)
 
-    monkeypatch.setattr(Window, "note_stored", counted)
-    monkeypatch.setattr(Connection, "_process_msg", None)  # nats-py's way, one at a time
-    assert await bus.publish([rig.writer.row("t/a", *["node.started"] * 20)]) == sum(map(len, batches)) == 20
+@pytest.mark.parametrize(
+    ("sound", "damaged"),
+    [(b"node.started", b"node started"), (b"node.started", b"node\xff"), (b"1700000000123", b"9" * 18)],
+)
+async def test_a_damaged_row_is_logged_and_holds_up_no_other(rig, sound, damaged):
+    rows = [rig.writer.row(run_id, "node.started") for run_id in ("t/damaged", "t/sound")]
+    rows[0].data = rows[0].data.replace(sound, damaged)
+    bus = await rig.bus()
+    with capture_logs() as logs:
+        await bus.publish(rows)
+    assert [line["run_id"] for line in logs] == ["t/damaged"]
+    assert await rig.sequences() == {"t/sound": [0]}

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter, defaultdict
+from contextlib import suppress
 from math import ceil
 
 import asyncpg
@@ -70,10 +71,18 @@ async def logged_events(database_url):
 
 async def published_events(nats_url):
     """Each run's (sequence, type), for a consumer that drops repeats and takes nothing out of turn."""
+    for _ in range(10):
+        with suppress(nats.errors.Error):  # a cluster can put the consumer on a server that is catching up
+            return await _read_stream(nats_url)
+        await asyncio.sleep(0.5)
+    return await _read_stream(nats_url)
+
+
+async def _read_stream(nats_url):
     runs = defaultdict(dict)
     decode = msgspec.json.Decoder(_Published).decode
-    async with await nats.connect(nats_url) as connection:
-        jetstream = connection.jetstream(timeout=60)
+    async with await nats.connect(nats_url.split(",")) as connection:
+        jetstream = connection.jetstream(timeout=5)
         try:
             left = (await jetstream.stream_info(STREAM)).state.messages
         except NotFoundError:
@@ -81,7 +90,7 @@ async def published_events(nats_url):
         config = ConsumerConfig(ack_policy=AckPolicy.NONE, inactive_threshold=60)
         consumer = await jetstream.pull_subscribe("flowkeel.>", stream=STREAM, config=config)
         while left:
-            for message in await consumer.fetch(min(left, _BATCH), timeout=60):
+            for message in await consumer.fetch(min(left, _BATCH), timeout=5):
                 event = decode(message.data)
                 taken = runs[event.openwoprunid]
                 if event.openwopseq <= len(taken):

@@ -196,7 +196,11 @@ class Nats(_Server):
 
     def reload(self):
         """Read the configuration file again."""
+        log = self.directory / "log"
+        earlier = log.read_text().count("Reloaded server")
         self.process.send_signal(signal.SIGHUP)
+        while log.read_text().count("Reloaded server") == earlier:
+            time.sleep(0.01)
 
     def wipe(self):
         """Kill the server and lose all that it stored."""

@@ -1,17 +1,17 @@
 """What the scheduler needs of a bus, and the one that stays inside the process."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Protocol, TypeVar
 
-import msgspec
 import structlog
 
 from flowkeel.model.ids import tenant_of
-from flowkeel.model.records import TERMINAL_TYPES, Event, decode_events
+from flowkeel.model.records import TERMINAL_TYPES, decode_events
 from flowkeel.store.rows import LogRow
 
 log = structlog.get_logger()
 
+T = TypeVar("T")
 OnEnding = Callable[[str], object]
 
 
@@ -52,7 +52,7 @@ class LocalBus:
     async def publish(self, rows: Sequence[LogRow]) -> int:
         count = 0
         for row in rows:
-            events = events_of(row)
+            events = unless_damaged(lambda row: decode_events(row.data), row)
             count += len(events)
             watcher = self._watchers.get((tenant_of(row.run_id), row.workflow_id))
             if watcher and any(event.type in TERMINAL_TYPES for event in events):
@@ -63,10 +63,10 @@ class LocalBus:
         self._watchers.clear()
 
 
-def events_of(row: LogRow) -> list[Event]:
+def unless_damaged(read: Callable[[LogRow], list[T]], row: LogRow) -> list[T]:
     """One damaged row must not hold back every other run of its partition."""
     try:
-        return decode_events(row.data)
-    except msgspec.DecodeError:
+        return read(row)
+    except (ValueError, OverflowError, OSError, RecursionError):
         log.error("a log row is damaged and is not published", run_id=row.run_id, record=row.first_record)
         return []

@@ -51,7 +51,7 @@ def encode_cloud_event(data: Envelope, tenant: str, max_bytes: int) -> bytes:
     body = encode(message)
     if len(body) <= max_bytes:
         return body
-    data.payload = _shortened(data.payload, len(body) - max_bytes)
+    message.data = msgspec.structs.replace(data, payload=_shortened(data.payload, len(body) - max_bytes))
     return encode(message)
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Final
 
@@ -10,23 +10,19 @@ import msgspec
 import structlog
 from nats.aio.msg import Msg
 
-from flowkeel.bus.bus import OnEnding, events_of
-from flowkeel.bus.cloudevents import encode_cloud_event
-from flowkeel.bus.connection import FAILURES, Connection, Message, connect_options, server_urls
+from flowkeel.bus.bus import OnEnding
+from flowkeel.bus.connection import FAILURES, Connection
+from flowkeel.bus.messages import Message, first_of_each_run, windows, without
+from flowkeel.bus.options import connect_options, server_urls
+from flowkeel.bus.order import RunOrder
 from flowkeel.bus.settings import BusSettings
-from flowkeel.model.envelope import envelope
-from flowkeel.model.ids import tenant_of
 from flowkeel.model.records import TERMINAL_TYPES
 from flowkeel.store.rows import LogRow
 
 log = structlog.get_logger()
 
-_WINDOW_MESSAGES: Final = 2048
-_WINDOW_BYTES: Final = 2 * 1024 * 1024
 _RETRY_S: Final = 0.25
 _FIRST_ATTEMPT_S: Final = 2.0
-_PLAIN_HEADERS: Final = b"NATS/1.0\r\nContent-Type: application/cloudevents+json\r\n\r\n"
-_HEADERS: Final = _PLAIN_HEADERS.decode()[:-2] + "Nats-Msg-Id: "
 _ENDINGS: Final = tuple(TERMINAL_TYPES)
 
 
@@ -41,7 +37,8 @@ class JetStreamBus:
         self._settings = settings
         self._urls = server_urls(settings)
         self._options = connect_options(settings)
-        self._connection = Connection()
+        self._connection = Connection(settings)
+        self._order = RunOrder()
         self._up = asyncio.Event()
         self._attempted = asyncio.Event()
         self._publishing = asyncio.Lock()
@@ -84,45 +81,44 @@ class JetStreamBus:
 
     async def publish(self, rows: Sequence[LogRow]) -> int:
         count = 0
-        await self._up.wait()  # for the server's limit on size
-        for messages in windows(rows, self._connection.max_event_bytes):
+        for messages in windows(rows):
             count += len(messages)
             async with self._publishing:
                 await self._store(messages)
         return count
 
     async def _store(self, messages: list[Message]) -> None:
-        """Only one window is ever in flight, so a failure leaves a prefix of it stored."""
-        probing = False
+        """Returns once the stream holds each message, behind the one before it in its run."""
+        has_failed = False
         while messages:
             await self._up.wait()
             connection = self._connection
-            # After a failure one message goes alone, lest the stream come back in the middle of many.
-            window = await connection.send(
-                messages[:1] if probing else messages, self._settings.ack_timeout_s
-            )
-            missing = window.stored.find(0)
-            probing = missing >= 0
-            if not probing:
-                self._recovered()
-                messages = messages[len(window.stored) :]
-                continue
-            # A stream that failed and recovered within the window has let messages overtake a lost one.
-            # They go again without an id, which it would drop as a repeat, and so also stand in order.
-            for index in itertools.compress(itertools.count(), window.stored):
-                subject, _, body = messages[index]
-                messages[index] = subject, _PLAIN_HEADERS, body
-            messages = messages[missing:]
-            self._complain(window.refusal or "it did not acknowledge")
+            try:
+                await connection.refresh_limits()
+                # A stream that refuses one event may take the next, so that one must not be in flight yet.
+                is_wary = has_failed or connection.refuses_when_full
+                sent = first_of_each_run(messages) if is_wary else messages
+                window = await connection.send(sent)
+                stored = self._order.accept(sent, window)
+            except FAILURES as error:
+                trouble = connection.describe(error)
+            else:
+                messages = without(messages, stored)
+                if window.is_answered and not window.refused:
+                    continue
+                trouble = connection.trouble or "it did not acknowledge"
+            has_failed = True
+            self._complain(trouble)
             if connection is self._connection:
                 self._up.clear()
-            connection.lost.set()
+            connection.lost.set()  # the next connection tries another server, and makes a missing stream
+        self._recovered()
 
     async def _keep_connected(self) -> None:
         for url in itertools.cycle(self._urls):
-            connection = self._connection = Connection()
+            connection = self._connection = Connection(self._settings)
             try:
-                await connection.open(url, self._options, self._settings)
+                await connection.open(url, self._options)
                 async with self._subscribing:
                     for subject in self._watchers:
                         await self._subscribe(subject)
@@ -133,7 +129,7 @@ class JetStreamBus:
                     callback()
                 await connection.lost.wait()
             except Exception as error:
-                self._complain(connection.trouble or str(error) or type(error).__name__)
+                self._complain(connection.describe(error))
             finally:
                 self._up.clear()
                 self._attempted.set()
@@ -158,25 +154,3 @@ class JetStreamBus:
         if self._complaint:
             log.info("NATS is taking events again")
             self._complaint = ""
-
-
-def windows(rows: Sequence[LogRow], max_event_bytes: int) -> Iterator[list[Message]]:
-    """Tenants, workflow ids and event types are checked on entry, and are all safe in a subject."""
-    messages: list[Message] = []
-    size = 0
-    for row in rows:
-        run_id = row.run_id
-        tenant = tenant_of(run_id)
-        prefix = f"flowkeel.{tenant}.{row.workflow_id}."
-        for event in events_of(row):
-            data = envelope(run_id, event)
-            body = encode_cloud_event(data, tenant, max_event_bytes)
-            messages.append(
-                ((prefix + event.type).encode(), f"{_HEADERS}{data.event_id}\r\n\r\n".encode(), body)
-            )
-            size += len(body)
-            if size > _WINDOW_BYTES or len(messages) == _WINDOW_MESSAGES:
-                yield messages
-                messages, size = [], 0
-    if messages:
-        yield messages
