@@ -5,7 +5,6 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import nats
-from nats.js.errors import APIError
 
 from flowkeel.bus.connection import STREAM
 from tests.support.servers import Nats, free_port
@@ -52,13 +51,16 @@ class NatsCluster:
         self._stack.close()
 
     async def leader(self):
-        """Waits until the stream has a leader, and returns its name."""
-        async with asyncio.timeout(90):
+        """Waits until every server has caught up with the stream's leader, and returns its name.
+
+        Until then, a former leader can answer for the stream with what it held before.
+        """
+        async with asyncio.timeout(120):
             while True:
-                for server in self.servers.values():
-                    with suppress(OSError, nats.errors.Error, APIError):
-                        if name := await _leader_as_seen_by(server):
-                            return name
+                with suppress(OSError, nats.errors.Error):
+                    leaders = {await _leader_as_seen_by(server) for server in self.servers.values()}
+                    if len(leaders) == 1 and (name := leaders.pop()):
+                        return name
                 await asyncio.sleep(0.1)
 
 
@@ -68,4 +70,5 @@ async def _leader_as_seen_by(server):
 
     options = {"max_reconnect_attempts": 1, "reconnect_time_wait": 0, "connect_timeout": 1}
     async with await nats.connect(server.url, allow_reconnect=False, error_cb=ignore, **options) as client:
-        return (await client.jsm(timeout=1).stream_info(STREAM)).cluster.leader
+        cluster = (await client.jsm(timeout=1).stream_info(STREAM)).cluster
+    return cluster.leader if all(replica.current for replica in cluster.replicas or ()) else None
