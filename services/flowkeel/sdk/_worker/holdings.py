@@ -83,6 +83,8 @@ class Holdings:
         await self.runners.close()
 
     def _finish(self, attempt: Attempt, outcome: Outcome) -> None:
+        if attempt.given_up:  # its first report may be acknowledged, and an undo's late success still counts
+            self.attempts[attempt.token] = attempt
         attempt.outcome = outcome
         attempt.release()
         self._outbox.put(attempt, _size_bytes(outcome))

@@ -24,7 +24,7 @@ _CLEAN_UP_S: Final = 1.0
 
 
 class Runners:
-    """`finish` is called on the loop, once for each attempt."""
+    """`finish` is called on the loop for each attempt, and again if one that was given up succeeds."""
 
     def __init__(self, nodes: Iterable[AnyNode], finish: Callable[[Attempt, Outcome], None]) -> None:
         self._finish = finish
@@ -102,10 +102,9 @@ class Runners:
             return STOPPED
 
     def _ended(self, attempt: Attempt, outcome: Outcome) -> None:
-        if attempt.outcome is None:
+        self.hung.discard(attempt)
+        if attempt.outcome is None or isinstance(outcome, str):
             self._finish(attempt, outcome)
-        else:
-            self.hung.discard(attempt)
 
 
 def _pool(node: AnyNode, size: int) -> "ProcessPool":
