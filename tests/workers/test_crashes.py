@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from flowkeel.sdk import BlockingClient, load_nodes
+from flowkeel.sdk import BlockingClient, load_nodes, node
 from tests.sdk.harness import one_step
 from tests.workers.support import engine_process, until, worker_process
 
@@ -49,12 +49,12 @@ def test_a_rate_limit_and_an_open_breaker_hold_over_kill_9(engine, client, tmp_p
 
 
 def test_after_kill_9_only_a_task_that_a_worker_may_have_had_is_unknown(engine, client, tmp_path):
-    with worker_process(engine, NODES, "--drain-timeout", "1h") as worker:
+    unserved = one_step("t.unserved", "unserved", compensation={"nodeTypeId": "t.refund"})
+    client.register(unserved, nodes=[node("t.unserved")(lambda: None)])
+    with worker_process(engine, NODES):
         taken = client.start("charge").run_id
         until(lambda: calls(tmp_path))
-        worker.terminate(wait=False)  # it keeps its task, and takes no other
-        until(lambda: "none serves" in str(client.get_run(client.start("healthy").run_id)))
-        queued = [client.start("charge").run_id for _ in range(20)]
+        queued = [client.start("unserved").run_id for _ in range(20)]
         engine.kill()
     engine.start()
     for run_id in [taken, *queued]:

@@ -35,7 +35,7 @@ def client(engine, worker):
 
 
 def start(client, type_id, settings=ONCE, **inputs):
-    workflow_id = uuid.uuid4().hex
+    workflow_id = f"w{uuid.uuid4().hex}"
     client.register(one_step(type_id, workflow_id, inputs=inputs, settings=settings))
     return client.start(workflow_id).run_id
 

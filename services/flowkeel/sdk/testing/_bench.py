@@ -16,6 +16,7 @@ from flowkeel.model.values import JsonObject, decode, decode_native, to_text
 from flowkeel.planner.report import Report
 from flowkeel.sdk._nodes import AnyNode, node
 from flowkeel.sdk._worker.attempts import Attempt, Outcome
+from flowkeel.sdk._worker.isolation import contain_exits
 from flowkeel.v1.worker_pb2 import Task
 
 __tracebackhide__ = True  # pytest then shows the user's line, not these
@@ -153,6 +154,7 @@ class Bench:
     def _await(self, work: Coroutine[Any, Any, Any]) -> Any:
         if self._real_loop.get_loop().is_running():  # by a node that is calling the sandbox
             return asyncio.run(work)
+        contain_exits(self._real_loop.get_loop())
         return self._real_loop.run(work, context=contextvars.copy_context())
 
 
