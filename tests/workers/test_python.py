@@ -169,7 +169,8 @@ def test_pool_processes_end_with_a_worker_that_is_killed(client, worker):
 
 def test_a_worker_with_pools_and_hung_nodes_leaves_cleanly(client, worker):
     pid = run(client, "t.pooled", act="").outputs["step"]
-    run(client, "t.hang", ONCE | {"timeoutMs": 50})
+    for type_id in ("t.hang", "t.deaf"):
+        run(client, type_id, ONCE | {"timeoutMs": 50})
     worker.stop()
     assert is_gone(pid)
     worker.start()

@@ -1,5 +1,7 @@
+import os
+import threading
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Final
 
 from typer import Argument, Option
 
@@ -11,6 +13,8 @@ from flowkeel.cli.nodes import leave, load
 from flowkeel.cli.options import HttpAllow, invalid, seconds
 from flowkeel.cli.remote import Connection
 from flowkeel.sdk import Worker
+
+_CLOSING_S: Final = 3.0
 
 
 @with_groups
@@ -41,5 +45,20 @@ def worker(
         **connection.settings(),
     )
     tune_collector()
-    run_on_fast_loop(run_observed(serving, metrics))
-    leave(exits.OK)
+    # Closing the loop waits for every task and thread that a node started, even one that never ends.
+    status = exits.FAILED
+    deadline = threading.Timer(_CLOSING_S, lambda: os._exit(status))
+
+    async def serve() -> None:
+        nonlocal status
+        try:
+            await run_observed(serving, metrics)
+            status = exits.OK
+        finally:
+            deadline.start()
+
+    try:
+        run_on_fast_loop(serve())
+    finally:
+        deadline.cancel()
+    leave(status)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing, nullcontext, suppress
 from typing import Any, Final
 
 import grpc
@@ -45,17 +45,18 @@ class WorkerService:
             raise FlowkeelError("validation_error", f"expected the first message to hold {expected}")
         if not all(first.hello.type_capacities.values()):
             raise FlowkeelError("validation_error", "hello.type_capacities: expected at least 1, found 0")
-        home = self._replica.router.owner_elsewhere(partition_of(caller.tenant))
-        responses: Any
-        if broker := self._replica.homes.broker(caller.tenant):
-            responses = self._serve(broker, first, requests, caller)
-        elif home and not caller.relayed:
-            responses = self._relay(home, first, requests, caller)
-        else:
-            raise _moving()
-        async with aclosing(responses):
-            async for response in responses:
-                yield response
+        with nullcontext() if caller.relayed else self._replica.router.reach.serving_worker():
+            home = self._replica.router.owner_elsewhere(partition_of(caller.tenant))
+            responses: Any
+            if broker := self._replica.homes.broker(caller.tenant):
+                responses = self._serve(broker, first, requests, caller)
+            elif home and not caller.relayed:
+                responses = self._relay(home, first, requests, caller)
+            else:
+                raise _moving()
+            async with aclosing(responses):
+                async for response in responses:
+                    yield response
 
     async def _serve(
         self, broker: Broker, first: WorkRequest, requests: AsyncIterator[WorkRequest], caller: Caller

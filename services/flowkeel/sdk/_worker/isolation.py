@@ -27,7 +27,7 @@ def enter_task(task: Task) -> None:
 
 
 class SpawnedTaskExit(Exception):
-    """Stands for a `SystemExit` or `KeyboardInterrupt` in a task that a node started."""
+    """Stands for a `SystemExit` or the like in a task that a node started."""
 
 
 def may_be_ctrl_c(error: BaseException) -> bool:
@@ -83,7 +83,7 @@ class _Contained(Coroutine[Any, Any, Any]):
     def _step(self, resume: Any, *arguments: Any) -> Any:
         try:
             return resume(*arguments)
-        except (SystemExit, KeyboardInterrupt) as error:
+        except (SystemExit, KeyboardInterrupt, GeneratorExit) as error:
             if may_be_ctrl_c(error):
                 raise
             raise SpawnedTaskExit(f"a task that the node started raised {error!r}") from error
