@@ -46,12 +46,10 @@ class Follower:
 
 
 async def unwind_of(client: Client, run: Run) -> Compensation | None:
-    # A run that cannot be read has no nodes.
-    return (
-        None
-        if run.compensation_status == "none" or not run.nodes
-        else await client.get_compensation(run.run_id)
-    )
+    if not run.nodes:  # it cannot be read
+        return None
+    unwind = await client.get_compensation(run.run_id)
+    return unwind if unwind.status != "none" or unwind.kept else None
 
 
 def explanation(

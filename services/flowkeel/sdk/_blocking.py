@@ -126,6 +126,8 @@ class BlockingClient:
     skip_compensation = _blocking(Client.skip_compensation)
     substitute_compensation = _blocking(Client.substitute_compensation)
     terminate_compensation = _blocking(Client.terminate_compensation)
+    confirm_effect = _blocking(Client.confirm_effect)
+    dismiss_effect = _blocking(Client.dismiss_effect)
     list_audit = _blocking(Client.list_audit)
 
     get_capabilities = _blocking(Client.get_capabilities)

@@ -223,6 +223,25 @@ class CompensationEntry(Struct, frozen=True):
     error: Failure | None
     interrupt_id: str | None
     outcome_unknown: bool
+    undo_outcome_unknown: bool
+
+
+class KeptEffects(Struct, frozen=True):
+    """How many of a node's effects a commit or a loop kept for good."""
+
+    node_id: str
+    count: int
+
+
+class UnknownOutcome(Struct, frozen=True):
+    """An effect that may or may not have happened. With `of_undo`, it is the node's undo."""
+
+    effect_id: str
+    node_id: str
+    visit: int
+    item: int | None
+    ordinal: int | None
+    of_undo: bool
 
 
 class CompensationAttempt(Struct, frozen=True):
@@ -243,6 +262,8 @@ class Compensation(Struct, frozen=True):
     entries: list[CompensationEntry]
     attempts: list[CompensationAttempt]
     interrupt_id: str | None
+    kept: list[KeptEffects]
+    unknown_outcomes: list[UnknownOutcome]
 
 
 class AuditEntry(Struct, frozen=True):

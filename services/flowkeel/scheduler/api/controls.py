@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 from flowkeel.model import ids
 from flowkeel.model.errors import FlowkeelError, conflict
@@ -13,7 +13,7 @@ from flowkeel.scheduler.lineage import check_lineage, check_not_covered
 from flowkeel.scheduler.reader import no_such_run
 from flowkeel.scheduler.replica import Replica
 from flowkeel.scheduler.requests import Begin, Progress, Retry, Tell, Terminate
-from flowkeel.scheduler.resumes import earlier_resume
+from flowkeel.scheduler.resumes import find_resume
 from flowkeel.serving.auth import Caller
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import FORK_MODE, RUN_STATUS
@@ -21,6 +21,8 @@ from flowkeel.wire.errors import error_message
 
 _BULK_RUNS: Final = 100
 _TEXT_LENGTH: Final = 4096
+
+_Result = TypeVar("_Result")
 
 
 def brief(text: str, name: str) -> str:
@@ -57,10 +59,10 @@ class Controls:
         run = await self._reader.existing(run_id)
         await self._audited(check_not_covered(self._reader, run.state), run_id, action, caller)
 
-    async def _audited(self, check: Awaitable[None], run_id: str, action: str, caller: Caller) -> None:
+    async def _audited(self, check: Awaitable[_Result], run_id: str, action: str, caller: Caller) -> _Result:
         """A refusal that the run did not make itself still goes into its audit trail."""
         try:
-            await check
+            return await check
         except FlowkeelError as refusal:
             await self.note_refusal(run_id, action, caller, refusal)
             raise
@@ -164,16 +166,16 @@ class Controls:
         )
 
     async def _resume(self, fork: commands.Fork, caller: Caller) -> tuple[str, Progress]:
-        """Each step can be repeated, so a resume that a crash cut short is finished by asking again."""
+        """Nothing changes in the source until the fork exists. The fork then makes the same claim itself."""
+        source_id = fork.source_id
         if refusal := caller.refusal(frozenset({"operate"})):
-            await self.note_refusal(fork.source_id, "run.resume-dead-letter", caller, refusal)
+            await self.note_refusal(source_id, "run.resume-dead-letter", caller, refusal)
             raise refusal
-        fork_id = ids.resumed_run_id(fork.source_id)
-        await self._audited(check_lineage(self._reader, fork_id, fork), fork.source_id, "run.resume", caller)
-        await self.tell(fork.source_id, commands.ReserveResume(fork_id, caller.principal), caller)
-        earlier = await earlier_resume(self._reader, fork.source_id, self._now_ms(), self._retention_ms)
-        progress = earlier or await self._begin_fork(fork_id, fork)
-        await self.tell(fork.source_id, commands.ConfirmResume(fork_id), caller)
+        fork_id, progress = await find_resume(self._reader, source_id, self._now_ms(), self._retention_ms)
+        if progress is None:
+            await self._audited(check_lineage(self._reader, fork_id, fork), source_id, "run.resume", caller)
+            progress = await self._audited(self._begin_fork(fork_id, fork), source_id, "run.resume", caller)
+        await self.tell(source_id, commands.ReserveResume(fork_id, caller.principal), caller)
         return fork_id, progress
 
     async def _begin_fork(self, fork_id: str, fork: commands.Fork) -> Progress:
