@@ -205,7 +205,7 @@ def rounded(meter: Meter, number: Number | float, places: int | None = None) -> 
 
 
 def parse_decimal(meter: Meter, text: str) -> Decimal:
-    meter.spend(_DECIMAL_STEPS + len(text) // 4)
+    meter.spend(2 * _DECIMAL_STEPS + len(text) // 4)
     if not _NUMERAL.fullmatch(text := text.strip()):
         raise unreadable()
     return _guarded(_WIDE.multiply, Decimal(text), Decimal(1))

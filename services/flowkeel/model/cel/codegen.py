@@ -21,10 +21,11 @@ _STEPS: Final = {
     "literal": 0,
     "type": 0,
     "variable": 0,
+    "list": 4,
     "operator": 2,
     "function": 12,
     "method": 16,
-    "macro": 5,
+    "macro": 8,
 }
 
 # `&&`, `||`, `all` and `exists` overrule a fault if another operand decides the result, in either order.

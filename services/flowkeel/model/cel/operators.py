@@ -40,7 +40,7 @@ def _equal_members(meter: Meter, left: Any, right: Any) -> bool:
     else:
         pairs = zip(left, right, strict=True)
     for ours, theirs in pairs:
-        meter.spend(2)
+        meter.spend(3)
         if not equal(meter, ours, theirs):
             return False
     return True
@@ -147,7 +147,7 @@ def _spend_on_keys(meter: Meter, members: dict[Any, Any]) -> None:
 
 
 def object_of(meter: Meter, keys_and_members: list[Any]) -> dict[Any, Any]:
-    meter.spend(10 + len(keys_and_members))
+    meter.spend(16 + 2 * len(keys_and_members))
     keys = [_key(meter, key) for key in keys_and_members[::2]]
     members = dict(zip(keys, keys_and_members[1::2], strict=True))
     if len(members) < len(keys):

@@ -82,7 +82,7 @@ def _as_json(meter: Meter, value: Any) -> Json:
         if text.removeprefix("-").isdigit():
             return int(text)
     elif kind is list:
-        meter.spend(8 + len(value))
+        meter.spend(14 + len(value))
         return [_as_json(meter, item) for item in value]
     elif kind is dict:
         keys = sorted_keys(meter, value)

@@ -16,7 +16,7 @@ _YEARS_1_TO_9999: Final = range(-62_135_596_800 * SECOND, 253_402_300_800 * SECO
 _LONGEST_DURATION: Final = 315_576_000_000 * SECOND
 _LONGEST_DIFFERENCE: Final = 2**63  # CEL's own cases require it of two timestamps
 _MAX_TEXT_CHARS: Final = 128
-_TIME_STEPS: Final = 50
+_TIME_STEPS: Final = 70
 _ZONE_STEPS: Final = 4000
 
 _TIMESTAMP: Final = re.compile(
