@@ -1,4 +1,4 @@
-# One image for every service, and the base for your workers. Debian, because CEL has no wheel for musl.
+# One image for every service, and the base for your workers. Debian, because RE2 has no wheel for musl.
 FROM python:3.11-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE* ./

@@ -74,7 +74,7 @@ def admit(text: str, what: str, limits: Limits) -> Json:
         raise exceeded(what, "value_depth", limits.value_depth) from None
     except (msgspec.DecodeError, ArithmeticError) as error:
         raise FlowkeelError("validation_error", f"{what}: expected JSON, but {error}") from None
-    if size * _MOST_GROWTH > limits.value_bytes:
+    if size * _MOST_GROWTH > limits.value_bytes and (b"e-" in data or b"E-" in data):
         encode_within(value, what, limits)
     elif size > 2 * limits.value_depth:
         _check_depth(data, what, limits)
