@@ -22,7 +22,7 @@ from flowkeel.sdk._results import (
     RunResult,
     RunSummary,
 )
-from flowkeel.sdk._tracing import current_traceparent
+from flowkeel.sdk._tracing import current_trace
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import ATTENTION, COMPENSATION_STATUS, RUN_STATUS
 
@@ -69,8 +69,8 @@ def _start_call(
         request.metadata_json = json_text(metadata, "metadata")
     if configurable is not None:
         request.configurable_json = json_text(configurable, "configurable")
-    if traceparent := current_traceparent():
-        request.traceparent = traceparent
+    if trace := current_trace():
+        request.traceparent, request.tracestate = trace["traceparent"], trace.get("tracestate", "")
     return call
 
 
