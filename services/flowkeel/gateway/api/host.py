@@ -56,6 +56,8 @@ _CALLS: Final = (
     ("POST", f"{_UNWIND}:skip", "SkipCompensation", "Waive an entry, with a justification"),
     ("POST", f"{_UNWIND}:substitute", "SubstituteCompensation", "Retry an entry with another node type"),
     ("POST", f"{_UNWIND}:terminate", "TerminateCompensation", "Waive all that is left, for good"),
+    ("POST", f"{_UNWIND}:confirm", "ConfirmEffect", "Say that an effect of unknown outcome happened"),
+    ("POST", f"{_UNWIND}:dismiss", "DismissEffect", "Say that an effect of unknown outcome did not happen"),
     ("GET", "/runs/{runId}/audit", "ListAudit", "Show a run's audit trail"),
     ("POST", "/workflows", "RegisterWorkflows", "Store definitions and node types, all or none"),
     ("POST", "/workflows:validate", "ValidateWorkflows", "Report what registering would refuse"),
