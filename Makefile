@@ -69,7 +69,7 @@ conformance: $(DEV) ## Run the public conformance cases in FIXTURES=DIR
 simulate: $(DEV) ## Run the deterministic simulation; ARGS as in --seeds 10000
 	$(BIN)/python -m tests.simulation $(ARGS)
 
-chaos: $(DEV) servers ## Kill, freeze and restart everything under load; ARGS as in --runs 5000 --faults 10
+chaos: $(DEV) servers ## Kill, freeze, restart and partition everything under load; ARGS as in --runs 5000 --faults 10
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 bench: $(DEV) servers ## Time the headline workloads, beside the peers whose drivers are in PEERS=DIR

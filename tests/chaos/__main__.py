@@ -1,4 +1,4 @@
-"""Kills, freezes and restarts real processes under load, and checks that nothing is lost."""
+"""Kills, freezes, restarts and partitions real processes under load, and checks that nothing is lost."""
 
 import argparse
 import os
@@ -9,6 +9,8 @@ from pathlib import Path
 
 import uvloop
 
+from tests.support.nats_cluster import VERSIONS
+
 _SHOWN = 40
 
 
@@ -17,6 +19,7 @@ def main():
     parser.add_argument("--runs", type=int, default=50_000)
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="chooses the faults")
+    parser.add_argument("--nats", choices=VERSIONS, default="system", help="others need: make nats-versions")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="copy the logs and the ledger here")
     given = parser.parse_args()
     if not 1 <= given.faults <= given.runs:
@@ -26,7 +29,8 @@ def main():
 
     say = partial(print, flush=True)
     say(f"seed {given.seed}")
-    report = uvloop.run(run_round(given.runs, given.faults, given.seed, keep=given.keep, say=say))
+    options = {"nats": given.nats, "keep": given.keep, "say": say}
+    report = uvloop.run(run_round(given.runs, given.faults, given.seed, **options))
     for name, figure in report.figures.items():
         say(f"{name}: {figure}")
     for problem in report.problems[:_SHOWN]:

@@ -9,23 +9,19 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import cycle
 from pathlib import Path
 
 from flowkeel.sdk import FlowkeelError
 from tests.chaos import audit
-from tests.chaos.faults import draw_faults
+from tests.chaos.deployment import Deployment
+from tests.chaos.faults import draw_faults, groups_of
 from tests.chaos.workflows import DEFINITIONS, kind_of
 from tests.support import records
-from tests.support.cluster import Cluster
-from tests.support.servers import Nats, Postgres
 
-_NODES = Path(__file__).with_name("nodes.py")
 _FAULTS_AT_ONCE = 2
 _IN_FLIGHT = 2000
 _STEP_S = 0.05
 _STUCK_S = 90  # with every process back and no run ending
-_TENANTS = ("default", "north")  # their task queues have different homes
 _STEERING = {
     "signalled": lambda client, run_id: client.signal(run_id, "paid"),
     "approved": lambda client, run_id: client.resolve(run_id, {"action": "accept"}),
@@ -82,45 +78,35 @@ class Load:
             self._places.release()
 
 
-async def run_round(runs, faults, seed, *, spacing_s=3.0, keep=None, say=print):
+async def run_round(
+    runs, faults, seed, *, nats="system", spacing_s=3.0, long_outages=True, keep=None, say=print
+):
     """`keep` is a folder for the logs and the ledger."""
     chance = random.Random(seed)
     with ExitStack() as stack:
         ledger = Path(stack.enter_context(tempfile.NamedTemporaryFile(prefix="flowkeel-ledger-")).name)
-        postgres, bus = stack.enter_context(Postgres()), stack.enter_context(Nats())
-        database_url = postgres.create_database()
-        options = {"schedulers": 3, "planners": 2, "compensations": 2, "balanced": True}
-        cluster = stack.enter_context(
-            Cluster(database_url, bus.url, environment={"CHAOS_LEDGER": ledger}, **options)
-        )
-        for tenant, scheduler in zip(_TENANTS * 2, cycle(cluster.schedulers)):
-            cluster.add_worker(_NODES, "--tenant", tenant, scheduler=scheduler, start=False)
-        cluster.start()
-        await records.watch_writers(database_url)
+        deployment = Deployment(stack, nats, ledger)
+        cluster = deployment.cluster
+        await records.watch_writers(deployment.database.url)
         if keep:
             stack.callback(shutil.copytree, cluster.directory, keep, dirs_exist_ok=True)
             stack.callback(shutil.copy, ledger, cluster.directory / "ledger")
 
-        kinds = [*[cluster.schedulers] * 3, cluster.workers, cluster.planners, cluster.compensations]
-        groups = [[(process.name, process) for process in kind] for kind in kinds]
-        groups += [[("postgres", postgres)], [("nats", bus)]]
-        clients = [
-            cluster.client(each, tenant=tenant, patience_s=_STUCK_S)
-            for each in cluster.schedulers
-            for tenant in _TENANTS
-        ]
+        clients = deployment.clients(patience_s=_STUCK_S)
+        drawn = draw_faults(faults, groups_of(deployment), chance, long_outages)
         load = Load(clients, chance)
         began = time.monotonic()
         try:
             for client in clients:
                 await client.register(*DEFINITIONS)
-            await _strike_under_load(draw_faults(faults, groups, chance), load, runs, spacing_s, say)
+            await _strike_under_load(drawn, load, runs, spacing_s, say)
             await load.finish()
         finally:
             for client in clients:
                 await client.close()
         report = Report({"seed": seed, "faults": faults, "seconds": round(time.monotonic() - began)})
-        await _audit(report, load, audit.read_ledger(ledger), database_url, bus.url)
+        await deployment.nats.leader()
+        await _audit(report, load, audit.read_ledger(ledger), deployment.database.url, deployment.nats.url)
         report.problems += audit.processes(cluster)
         return report
 
@@ -133,16 +119,16 @@ async def _strike_under_load(faults, load, runs, spacing_s, say):
     async def strike(number, fault):
         await asyncio.sleep(spacing_s / 3)
         ended = f"{len(load.results)} of {len(load.run_ids)} runs have ended"
-        say(f"{time.strftime('%T')} fault {number + 1}: {fault}; {ended}")
+        say(f"{time.strftime('%T')} fault {number + 1}: {fault.description}; {ended}")
         await loop.run_in_executor(threads, fault.strike)
-        victims[fault.name].release()
+        victims[fault.lock].release()
         turns.release()
 
     with ThreadPoolExecutor(_FAULTS_AT_ONCE) as threads:
         async with asyncio.TaskGroup() as group:
             for number, fault in enumerate(faults):
                 await turns.acquire()
-                await victims[fault.name].acquire()
+                await victims[fault.lock].acquire()
                 group.create_task(strike(number, fault))
                 share = range(runs * number // len(faults), runs * (number + 1) // len(faults))
                 async with asyncio.timeout(2 * _STUCK_S):

@@ -18,9 +18,12 @@ LOG = [(0, "run.started"), (1, "run.completed")]
 
 @pytest.mark.timeout(400)
 async def test_nothing_is_lost_in_a_short_round():
-    report = await run_round(runs=800, faults=8, seed=1, spacing_s=1.5)
+    said = []
+    report = await run_round(runs=800, faults=20, seed=1, spacing_s=1, long_outages=False, say=said.append)
 
-    assert report.problems == []
+    assert report.problems == [], "\n".join(said)
+    for fault in ("kill", "freeze", "restart", "cut", "silence", "slow", "fail over", "the leader of NATS"):
+        assert fault in str(said)
     assert report.figures["runs"] == 800
 
 
