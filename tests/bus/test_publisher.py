@@ -130,6 +130,17 @@ async def test_a_lost_stream_is_made_again_and_republishing_refills_it(rig, nats
     assert await rig.sequences() == in_order(5, first=3)
 
 
+async def test_republishing_into_a_full_stream_fails_with_the_cause(rig, monkeypatch):
+    monkeypatch.setattr("flowkeel.scheduler.publisher._REPUBLISH_PATIENCE_S", 0.05)
+    await rig.writer.start(*map(run_row, RUNS))
+    publisher = await rig.publisher()
+    async with rig.jetstream() as jetstream:
+        config = (await jetstream.stream_info("FLOWKEEL")).config
+        await jetstream.update_stream(config.evolve(max_msgs=5, discard="new"))
+    with pytest.raises(FlowkeelError, match="after 0: maximum messages exceeded"):
+        await anext(publisher.republish("t", None))
+
+
 async def test_a_stalled_consumer_holds_nothing_back_and_can_see_its_gap(rig):
     publisher = await rig.publisher(await rig.bus(max_bytes=2**20, max_age_s=60))
     async with rig.jetstream() as jetstream:

@@ -24,6 +24,10 @@ class Bus(Protocol):
     def has_stream(self) -> bool:
         """It keeps what is published."""
 
+    @property
+    def trouble(self) -> str:
+        """Why events are not getting through. Empty while they are."""
+
     def on_reconnect(self, callback: Callable[[], object]) -> None:
         """Called whenever the bus is back, since endings may have been missed."""
 
@@ -39,6 +43,7 @@ class Bus(Protocol):
 class LocalBus:
     connected = True
     has_stream = False
+    trouble = ""
 
     def __init__(self) -> None:
         self._watchers: dict[tuple[str, str], OnEnding] = {}

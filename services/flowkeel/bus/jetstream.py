@@ -45,7 +45,7 @@ class JetStreamBus:
         self._subscribing = asyncio.Lock()
         self._watchers: dict[str, OnEnding] = {}
         self._on_reconnect: list[Callable[[], object]] = []
-        self._complaint = ""
+        self.trouble = ""
         self._closed = False
 
     @property
@@ -101,14 +101,14 @@ class JetStreamBus:
                 window = await connection.send(sent)
                 stored = self._order.accept(sent, window)
             except FAILURES as error:
-                trouble = connection.describe(error)
+                cause = connection.describe(error)
             else:
                 messages = without(messages, stored)
                 if window.is_answered and not window.refused:
                     continue
-                trouble = connection.trouble or "it did not acknowledge"
+                cause = connection.trouble or "it did not acknowledge"
             has_failed = True
-            self._complain(trouble)
+            self._complain(cause)
             if connection is self._connection:
                 self._up.clear()
             connection.lost.set()  # the next connection tries another server, and makes a missing stream
@@ -146,11 +146,11 @@ class JetStreamBus:
         await self._connection.subscribe(subject, cb=heard)
 
     def _complain(self, cause: str) -> None:
-        if cause != self._complaint and not self._closed:
+        if cause != self.trouble and not self._closed:
             log.warning("NATS is not taking events; they wait in the database", cause=cause)
-        self._complaint = cause
+        self.trouble = cause
 
     def _recovered(self) -> None:
-        if self._complaint:
+        if self.trouble:
             log.info("NATS is taking events again")
-            self._complaint = ""
+            self.trouble = ""

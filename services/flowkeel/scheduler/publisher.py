@@ -123,20 +123,22 @@ class Publisher:
         return not self.lag_rows
 
     async def republish(self, tenant: str, created_from_ms: int | None) -> AsyncIterator[int]:
-        """Publish the tenant's events again, oldest run first. Yields the count so far."""
+        """Publish the tenant's events again, oldest run first. Yields how many the stream has so far."""
         if not self._bus.has_stream:
             raise FlowkeelError(
                 "capability_required", "expected a scheduler with --nats, found one that publishes nothing"
             )
         count = 0
         async for rows in self._history(tenant, created_from_ms):
+            publishing = asyncio.create_task(self._bus.publish([row for row in rows if row.published]))
             try:
-                async with asyncio.timeout(_REPUBLISH_PATIENCE_S):
-                    count += await self._bus.publish([row for row in rows if row.published])
-            except TimeoutError:
-                raise FlowkeelError(
-                    "service_unavailable", f"NATS stopped taking events after {count}", retry_after_ms=1000
-                ) from None
+                while not (await asyncio.wait([publishing], timeout=_REPUBLISH_PATIENCE_S))[0]:
+                    if cause := self._bus.trouble:
+                        message = f"NATS stopped taking events after {count}: {cause}"
+                        raise FlowkeelError("service_unavailable", message, retry_after_ms=1000)
+            finally:
+                publishing.cancel()
+            count += publishing.result()
             yield count
 
     async def _history(self, tenant: str, created_from_ms: int | None) -> AsyncIterator[list[LogRow]]:

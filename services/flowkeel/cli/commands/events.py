@@ -29,4 +29,5 @@ async def republish(
         if monotonic() - reported_at > _REPORT_EVERY_S:
             reported_at = monotonic()
             terminal.tell([(f"{count(published, 'event')} so far", "dim")])
-    remote.show({"events": published}, lambda: [f"Published {count(published, 'event')}."])
+    summary = f"Published {count(published, 'event')}, counting any that the stream already held."
+    remote.show({"events": published}, lambda: [summary])
