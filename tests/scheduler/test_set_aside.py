@@ -6,8 +6,9 @@ from hashlib import sha256
 import pytest
 
 from flowkeel.model.attention import SET_ASIDE
-from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.errors import Failure, FlowkeelError
 from flowkeel.model.records import decode_records
+from flowkeel.model.unwind import Decision, encode_message
 from flowkeel.scheduler import plans
 from flowkeel.scheduler.core import ending, machine
 from flowkeel.scheduler.core.appliers.table import APPLIERS
@@ -15,6 +16,7 @@ from flowkeel.scheduler.core.commands import Signal, Start, TaskSucceeded
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import COMPENSATION_STATUS, RUN_STATUS, WAITS_FOR
 from tests.scheduler.test_plans import restart
+from tests.simulation import surroundings
 from tests.simulation.desk import scripted
 from tests.support.core import UNDO, core, flow, work
 
@@ -338,3 +340,23 @@ async def test_a_parent_does_not_fail_because_its_host_cannot_start_a_child(desk
     assert await desk.ending(cancelled) == "cancelled"
     monkeypatch.undo()
     assert await desk.ending(patient) == "completed"
+
+
+@pytest.mark.parametrize("fault", ["question", "decision"])
+@scripted
+async def test_a_compensation_that_cannot_be_decided_is_set_aside(desk, monkeypatch, fault):
+    await desk.open(SAGA)
+    worker, run = await stopped_at_its_second_task(desk)
+    with monkeypatch.context() as faulty:
+        if fault == "question":
+            faulty.setattr(machine, "question", lambda *_: 1 / 0)
+        else:
+            refusal = Decision(0, None, [], Failure("internal_error", "it could not decide"))
+            faulty.setattr(surroundings, "answer", lambda _: encode_message(refusal))
+        await desk.call("cancel_run", run)
+        worker.begin = worker.succeed
+        worker.succeed(worker.taken[1])
+        await asyncio.sleep(100)
+        assert is_set_aside(run)
+
+    assert (await desk.ending(run), run.standing.compensation_status) == ("cancelled", "completed")

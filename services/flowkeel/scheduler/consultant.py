@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any, Final
+from typing import Final
 
 import structlog
 
@@ -19,7 +19,6 @@ from flowkeel.wire.outbox import BATCH_BYTES
 Decider = Callable[[list[bytes]], Awaitable[list[bytes]]]
 
 _ACTIONS_PER_RUN: Final = 100
-_AFTER_FAULT_S: Final = 5.0
 
 log = structlog.get_logger()
 
@@ -32,10 +31,12 @@ class Consultant:
         decider: Decider,
         decide: Callable[[LiveRun, AnyCommand, Reply], None],
         now_ms: Callable[[], int],
+        crashed: Callable[[LiveRun, str, Exception], None],
     ) -> None:
         self._decider = decider
         self._decide = decide
         self._now_ms = now_ms
+        self._crashed = crashed
         self._due: dict[LiveRun, None] = {}
         self._asked = asyncio.Event()
         self._away = False
@@ -78,7 +79,7 @@ class Consultant:
             if run.consults and not run.discarded and run.state.record_count == record_count:
                 action, reply = run.consults.pop(0)
                 command = UnwindDecided(decision, action)
-                self._decide(run, command, reply if action else self._checker(run))
+                self._decide(run, command, reply)
             if run.consults:
                 self._due[run] = None
 
@@ -92,24 +93,14 @@ class Consultant:
                 continue
             try:
                 questions.append(machine.question(run.state, run.consults[0][0], self._now_ms()))
-            except Exception:
-                log.exception("the unwind's question could not be put", run_id=run.run_id)
-                run.consults.pop(0)[1](FlowkeelError("internal_error", "see the scheduler's log"))
-                self._due[run] = None
+            except Exception as error:
+                self._crashed(run, "asking the compensation service about it", error)
                 continue
             asked.append((run, run.state.record_count))
             room -= len(questions[-1])
             if room < 0:
                 break
         return asked, questions
-
-    def _checker(self, run: LiveRun) -> Reply:
-        def check(outcome: Any) -> None:
-            if isinstance(outcome, FlowkeelError):
-                log.error("no unwind decision was made", run_id=run.run_id, cause=outcome.message)
-                asyncio.get_running_loop().call_later(_AFTER_FAULT_S, self.ask, run, None, ignore)
-
-        return check
 
     def _wait_out(self, error: Exception, runs: list[LiveRun]) -> None:
         """Unwinds wait. A person is told, so that an action cannot take effect long after they gave up."""

@@ -87,7 +87,7 @@ class Engine:
             plans, occupancy, self.residents, children, self._slicer, background, now_ms, self._created
         )
         self.asides = Asides(self.residents, self.journal, now_ms, surroundings.terminating)
-        self.consultant = Consultant(decider, self.decide, now_ms)
+        self.consultant = Consultant(decider, self.decide, now_ms, self.asides.crashed)
         self.waiters = Waiters()
 
     def _handle_now(self, run_id: str, partition: int, request: RunRequest, reply: Reply) -> None:
@@ -108,9 +108,8 @@ class Engine:
         try:
             step = self._slicer.step(state, command)
         except Exception as error:
-            # A refusal changes nothing, and a tick that was refused would be due again at once.
             is_refusal = isinstance(error, FlowkeelError) and state.record_count == record_count
-            if is_refusal and type(command) is not commands.Tick:
+            if is_refusal and not _would_come_again(command):
                 change.answers.append((reply, error))
             else:
                 self.asides.crashed(run, f"taking the command {type(command).__name__}", error)
@@ -298,6 +297,11 @@ class Engine:
     def _fire(self, run: LiveRun) -> None:
         run.timer = run.timer_due_ms = None
         self._surroundings.tell(run.run_id, commands.Tick())
+
+
+def _would_come_again(command: commands.AnyCommand) -> bool:
+    """The run cannot move without these, and there is no caller to refuse."""
+    return type(command) is commands.Tick or (type(command) is commands.UnwindDecided and not command.action)
 
 
 def _needs_no_step(run: LiveRun, request: RunRequest) -> bool:
