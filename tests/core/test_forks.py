@@ -3,7 +3,7 @@
 import pytest
 
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.scheduler.core.commands import Cancel, ConfirmResume, Pause, Resume
+from flowkeel.scheduler.core.commands import Cancel, Pause, Resume
 from flowkeel.scheduler.core.effects import RunTask
 from tests.support.core import UNDO, core, edge, flow, retry, start, work
 
@@ -152,7 +152,6 @@ def test_fault_manual_retry_reopens_successful_steps():
     run.succeed("charge")
     run.fail("ship")
     resumed = run.fork("resume").finish()
-    run.send(ConfirmResume(resumed.state.run_id))
 
     assert [task.node_id for task in resumed.effects_of(RunTask)] == ["ship", "notify"]
     assert (resumed.status, run.status, run.standing.attention) == ("completed", "failed", 0)

@@ -7,6 +7,7 @@ from random import Random
 import pytest
 
 from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.values import to_text
 from flowkeel.scheduler.core.commands import Cancel, Pause, Resume, Start
 from tests.core.reference import Reference
 from tests.support.core import UNDO, Run, compiled, core, edge, flow, retry, work
@@ -15,57 +16,97 @@ RULES = ["all_success"] * 3 + ["any_success", "none_failed", "all_complete"]
 
 
 def random_graph(random):
-    names = [f"n{number}" for number in range(random.randint(2, 9))]
-    nodes, edges, sources = [], [], []
+    names = [f"n{number}" for number in range(random.randint(2, 10))]
+    nodes, edges, sources = {}, [], []
     for name in names:
-        kind = random.choices(["work", "noop", "fail", "end"], [14, 4, 1, 0.5])[0]
-        node = work(name) if kind == "work" else core(name, kind)
+        kind = random.choices(["work", "noop", "conditional", "merge", "fail", "end"], [14, 2, 3, 2, 1, 0.5])[
+            0
+        ]
+        config = {
+            "conditional": {"expression": f"inputs.{name}", "branches": []},
+            "merge": {"strategy": "concat"},
+        }
+        node = work(name) if kind == "work" else core(name, kind, config.get(kind))
         rule = random.choice(RULES)
-        for source in random.sample(sources, min(len(sources), random.choice([0, 1, 1, 2, 3]))):
-            if random.random() < 0.2:
-                edges.append(edge(source, name, "any_failed"))
-            else:
-                condition = {"condition": {"type": random.choice(["truthy", "falsy"]), "left": "ok"}}
-                edges.append(edge(source, name, rule, **(condition if random.random() < 0.3 else {})))
-        if kind == "work" and sources and random.random() < 0.3:
-            read = {"nodeId": random.choice(sources), "outputKey": "ok", "optional": random.random() < 0.5}
+        for source in random.sample(sources, min(len(sources), random.choice([0, 1, 1, 2, 2, 3]))):
+            edges.append(random_edge(random, nodes[source], name, rule))
+        readable = [source for source in sources if nodes[source]["typeId"] == "test.work"]
+        if kind == "work" and readable and random.random() < 0.3:
+            read = {"nodeId": random.choice(readable), "outputKey": "ok", "optional": random.random() < 0.5}
             node["inputs"] = {"x": {"type": "connection", **read}}
-        nodes.append(node | {"disabled": random.random() < 0.07})
+        nodes[name] = node | {"disabled": random.random() < 0.05}
         sources += [name] * (kind != "end")
-    random.shuffle(nodes)
-    return flow(
-        *nodes, edges=edges, settings={"maxParallel": random.randint(1, 3)} if random.random() < 0.3 else {}
-    )
+    for node in nodes.values():
+        if node["typeId"] == "core.conditional" and not node["config"]["branches"]:
+            node |= core(node["id"], "noop")
+    settings = {"maxParallel": random.randint(1, 3)} if random.random() < 0.3 else {}
+    return flow(*random.sample(list(nodes.values()), len(nodes)), edges=edges, settings=settings)
+
+
+def random_edge(random, source, target, rule):
+    if random.random() < 0.25:
+        return edge(source["id"], target, "any_failed", then=random.choice(["continue"] * 4 + ["fail"]))
+    fields = {"then": "continue"} if rule == "all_complete" else {}
+    if source["typeId"] == "core.conditional":
+        source["config"]["branches"].append({"when": target, "target": target})
+        fields["sourceOutput"] = target
+    elif source["typeId"] == "test.work" and random.random() < 0.3:
+        fields["condition"] = {"type": random.choice(["truthy", "falsy"]), "left": "ok"}
+    return edge(source["id"], target, rule, **fields)
+
+
+def random_choices(random, definition):
+    conditionals = [node for node in definition["nodes"] if node["typeId"] == "core.conditional"]
+    return {
+        node["id"]: random.choice([branch["when"] for branch in node["config"]["branches"]] * 3 + ["neither"])
+        for node in conditionals
+    }
 
 
 def test_every_outcome_and_ending_agrees_with_the_reference():
-    endings = Counter()
-    for seed in range(300):
+    endings, rules = Counter(), Counter()
+    for seed in range(500):
         random = Random(seed)
         definition = random_graph(random)
         program = compiled(definition)
         for _ in range(8):
-            run, reference = Run(program, Start("main", "{}")), Reference(definition)
+            choices = random_choices(random, definition)
+            run, reference = Run(program, Start("main", to_text(choices))), Reference(definition, choices)
             while run.tasks:
                 assert set(run.running) == reference.running, seed
                 name, ok = random.choice(run.running), random.choice([True, True, False, None])
-                run.fail(name) if ok is None else run.succeed(name, {"ok": ok})
+                run.fail(name) if ok is None else run.succeed(name, {"ok": ok, "by": name})
                 reference.report(name, ok)
             assert run.statuses() == reference.status, seed
             assert (run.status, run.terminal.get("skippedTerminals")) == reference.ending(), seed
+            for done in run.payloads("node.completed"):
+                if reference.nodes[done["nodeId"]]["typeId"] == "core.merge":
+                    assert done["outputs"] == {"output": reference.values[done["nodeId"]]}, seed
+                    rules["merge"] += 1
             endings[run.status, "skippedTerminals" in run.terminal, "x-handledFailures" in run.terminal] += 1
+            rules.update(reference.seen)
 
     assert len(endings) == 4
     assert min(endings.values()) > 50
+    assert rules.keys() == {
+        "guard held",
+        "guard lifted",
+        "join blocked",
+        "route rejoined",
+        "then fail",
+        "merge",
+    }
+    assert min(rules.values()) > 10
 
 
 def eventful_graph(random):
     """A random graph with retries, undos, maps, delays, gates and loops."""
     definition = random_graph(random)
+    read = {edge["sourceNodeId"] for edge in definition["edges"] if "condition" in edge}
+    read |= {each["nodeId"] for node in definition["nodes"] for each in node.get("inputs", {}).values()}
     for node in definition["nodes"]:
-        kind = (
-            random.choice(["task", "task", "map", "delay", "gate"]) if node["typeId"] == "test.work" else ""
-        )
+        kinds = ["task"] if node["id"] in read else ["task", "map", "map", "delay", "gate"]
+        kind = random.choice(kinds) if node["typeId"] == "test.work" else ""
         if kind in ("task", "map"):
             node |= {"settings": retry(2, random.choice([0, 500]))} | (
                 {"compensation": UNDO} if random.random() < 0.3 else {}
@@ -82,12 +123,16 @@ def eventful_graph(random):
             node |= {"typeId": "core.delay", "config": {"delayMs": 700}, "inputs": {}}
         elif kind == "gate":
             node |= {"typeId": "core.approvalGate", "config": {"timeoutMs": 2000}, "inputs": {}}
-    ends = {node["id"] for node in definition["nodes"] if node["typeId"] == "core.end"}
-    closable = [each for each in definition["edges"] if each["targetNodeId"] not in ends]
-    if closable and random.random() < 0.6:
+    tasks = {node["id"] for node in definition["nodes"] if node["typeId"] == "test.work"}
+    closable = [each for each in definition["edges"] if each["targetNodeId"] in tasks]
+    if closable and random.random() < 0.8:
         closed = random.choice(closable)
         for target in (closed["sourceNodeId"], closed["targetNodeId"])[: random.randint(1, 2)]:
-            loopback = {"maxIterations": 2, "onExhausted": "withdraw"}
+            loopback = {
+                "maxIterations": 2,
+                "onExhausted": "withdraw",
+                "effects": random.choice(["keep", "undo"]),
+            }
             again = {"type": "truthy", "left": "ok"}
             definition["edges"].append(
                 edge(closed["targetNodeId"], target, condition=again, loopback=loopback)
@@ -126,7 +171,9 @@ def test_every_run_ends_once_and_can_be_forked_anywhere(steered):
     resumes = 0
     for seed in range(300):
         random = Random(seed)
-        run = Run(compiled(eventful_graph(random)), Start("main", '{"items":[1,2,3]}'))
+        definition = eventful_graph(random)
+        inputs = {"items": [1, 2, 3], **random_choices(random, definition)}
+        run = Run(compiled(definition), Start("main", to_text(inputs)))
         play(run, random, steered)
         assert set(run.statuses().values()) <= {"completed", "failed", "skipped", "cancelled"}, seed
         point = random.randrange(

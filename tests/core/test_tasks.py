@@ -6,6 +6,7 @@ from flowkeel.model import ids
 from flowkeel.model.limits import Limits
 from flowkeel.model.masking import MASK
 from flowkeel.model.node_types import NodeType
+from flowkeel.model.values import decode
 from flowkeel.scheduler.core.commands import TaskSucceeded
 from flowkeel.scheduler.core.effects import RunTask
 from tests.support.core import RUN_ID, UNDO, core, flow, parameter, retry, start, work
@@ -181,7 +182,8 @@ def test_a_sensitive_value_reaches_its_workers_and_shows_nowhere():
     run.fail("first", code="hunter2", message="bad key hunter2", details_json='{"sent":["hunter2"]}')
     run.succeed("first", {"token": "swordfish", "said": "hunter2 gave swordfish", "hunter2": 1})
     assert run.given("second")["key"] == "swordfish"
-    assert run.given("third") == {"said": f"{MASK} gave {MASK}"}
+    assert run.given("third") == {"said": "hunter2 gave swordfish"}
+    assert decode(run.node("third").inputs_json) == {"said": f"{MASK} gave {MASK}"}
     run.succeed("third")
     run.stream("second", 0, {"text": "using swordfish"})
     run.fail("second", message="swordfish expired")

@@ -22,6 +22,7 @@ from flowkeel.wire.enums import EFFECT_STATE, NODE_STATUS
 RUN_ID = "default/r0123456789abcdef"
 EPOCH_MS = 1_800_000_000_000
 WORK = NodeType("test.work", accepts_any=True)
+BUDGETING = commands.AskBudget | commands.GrantBudget
 UNDO = {"nodeTypeId": "test.work"}
 
 
@@ -85,7 +86,9 @@ def decided(state, command, now_ms):
 
 
 class Run:
-    def __init__(self, program, first, run_id=RUN_ID, now_ms=EPOCH_MS):
+    def __init__(self, program, first, run_id=RUN_ID, now_ms=EPOCH_MS, family=None):
+        self.family = {} if family is None else family
+        self.family[run_id] = self
         self.state = RunState(run_id, program)
         self.now_ms = now_ms
         self.log = []
@@ -112,6 +115,8 @@ class Run:
             if isinstance(effect, effects.Consult):
                 decision = answer(machine.question(self.state, effect.action, self.now_ms))
                 self.send(commands.UnwindDecided(decision, effect.action))
+            elif isinstance(effect, effects.Send) and isinstance(effect.command, BUDGETING):
+                self.family[effect.run_id].send(effect.command)
         return step
 
     def _perform(self, effect):
@@ -193,7 +198,7 @@ class Run:
         effect = self.children[ids.child_run_id(self.state.run_id, node_id, visit, item)]
         parent = self.state.program
         program = Program(parent.bundle, effect.start.workflow_id, parent.digest, parent.limits)
-        return Run(program, effect.start, effect.child_id, self.now_ms)
+        return Run(program, effect.start, effect.child_id, self.now_ms, self.family)
 
     def collect(self, child):
         return self.send(commands.ChildEnded(child.state.run_id, views.child_outcome(child.state)))

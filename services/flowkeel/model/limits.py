@@ -19,6 +19,15 @@ class Limits(Struct, frozen=True):
 
 
 DEFAULT_LIMITS = Limits()
+# A run keeps these from its start. Its log names only those that differ from the defaults above, so
+# changing a default needs a new stored format.
+RUN_LIMITS = ("value_bytes", "value_depth", "node_executions", "map_items", "child_depth")
+
+
+def pinned(*limits: Limits) -> dict[str, int]:
+    """The most generous of each, as a run's log holds them."""
+    most = {name: max(getattr(each, name) for each in limits) for name in RUN_LIMITS}
+    return {name: value for name, value in most.items() if value != getattr(DEFAULT_LIMITS, name)}
 
 
 def exceeded(what: str, name: str, limit: int, observed: int | None = None) -> FlowkeelError:

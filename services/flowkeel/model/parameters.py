@@ -136,8 +136,8 @@ class Resolver:
             self._open_config = self._undeclared(config)
             self._open_config.pop(DYNAMIC_KEY, None)
 
-    def resolve(self, inputs: JsonObject) -> JsonObject | Skip:
-        """Raises FlowkeelError `flowkeel.missing_parameter` or `flowkeel.invalid_parameter`."""
+    def resolve(self, inputs: JsonObject, *, check: bool = True) -> JsonObject | Skip:
+        """With `check`, raises FlowkeelError `flowkeel.missing_parameter` or `flowkeel.invalid_parameter`."""
         if BUNDLE_PORT in inputs:
             inputs = self._unbundled(inputs)
         resolved = {}
@@ -146,17 +146,23 @@ class Resolver:
             value = inputs.get(name, fallback) if wired else fallback
             if value is not ABSENT:
                 resolved[name] = value
-                if type(value) not in sure_classes and not schema.is_valid(value):
+                if type(value) not in sure_classes and check and not schema.is_valid(value):
                     faulty = True
             elif when_missing == "skip":
                 return SKIP
             elif when_missing:
                 faulty = True
-        if faulty:
-            raise self._missing(resolved) or self._invalid(resolved)
+        if faulty and check:
+            raise self._missing(inputs) or self._invalid(resolved)
         if self._open_config is None:
             return resolved
         return self._open_config | self._undeclared(inputs) | resolved
+
+    def missing(self, inputs: JsonObject) -> list[str]:
+        """The required parameters that neither these inputs, nor config, nor a default supply."""
+        given = self._unbundled(inputs) if BUNDLE_PORT in inputs else inputs
+        unset = (slot for slot in self._slots if slot.when_missing and slot.fallback is ABSENT)
+        return [slot.name for slot in unset if not (slot.wired and slot.name in given)]
 
     def _undeclared(self, values: JsonObject) -> JsonObject:
         return {name: value for name, value in values.items() if name not in self._declared}
@@ -167,8 +173,8 @@ class Resolver:
             return inputs
         return {name: value for name, value in bundle.items() if name in self._declared} | inputs
 
-    def _missing(self, resolved: JsonObject) -> FlowkeelError | None:
-        names = [slot.name for slot in self._slots if slot.when_missing and slot.name not in resolved]
+    def _missing(self, inputs: JsonObject) -> FlowkeelError | None:
+        names = self.missing(inputs)
         if not names:
             return None
         return FlowkeelError(

@@ -12,7 +12,7 @@ TERMINAL_TYPES: Final = frozenset({"run.completed", "run.failed", "run.cancelled
 TERMINAL_STATUSES: Final = frozenset(name.removeprefix("run.") for name in TERMINAL_TYPES)
 
 
-class Record(Struct, array_like=True, gc=False):
+class Record(Struct, array_like=True, omit_defaults=True, gc=False):
     """One fact about a run.
 
     `payload` is the event's payload exactly as users see it, already masked. What `apply` needs
@@ -26,6 +26,10 @@ class Record(Struct, array_like=True, gc=False):
     node_id: str | None
     payload: dict[str, Any]
     private: Any = None
+    unmasked: dict[str, Any] | None = None  # the members of `payload` in which an echoed secret is masked
+
+    def real_payload(self) -> dict[str, Any]:
+        return self.payload if self.unmasked is None else self.payload | self.unmasked
 
 
 class Event(Struct, array_like=True, gc=False):

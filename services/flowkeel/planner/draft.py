@@ -1,6 +1,7 @@
 """Compiles one definition as far as it can be without the catalogue or any other workflow."""
 
 from collections import defaultdict
+from functools import cached_property
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -78,6 +79,14 @@ class Draft:
         self.edge_places = wiring.places
         self.plan = self._plan(nodes, wiring.edges, topology)
         self._check_names()
+
+    @cached_property
+    def secret_results(self) -> list[plan.Node]:
+        """The nodes with a sensitive port whose values are a run's outputs."""
+        if any(node.type_id == core_types.OUTPUT for node in self.plan.nodes):
+            return []
+        terminals = set(self.plan.terminals)
+        return [node for node in self.plan.nodes if node.sensitive_outputs and node.id in terminals]
 
     def has_variable(self, name: str) -> bool:
         """Where none is declared, any input becomes a variable."""

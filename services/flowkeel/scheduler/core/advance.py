@@ -1,7 +1,7 @@
 """After every command: do all that the run now can, one record at a time, and end it if that is all."""
 
 from flowkeel.model.errors import Failure
-from flowkeel.scheduler.core import edges, ending, launching, loops, maps, outcomes, tasks
+from flowkeel.scheduler.core import budgets, children, edges, ending, launching, loops, maps, outcomes, tasks
 from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.program import Vertex
 from flowkeel.scheduler.core.state import FAILED, RUNNING, SKIPPED, UNSTARTED, RunState
@@ -16,18 +16,26 @@ def advance(step: Step) -> None:
         return
     if state.timeout_ms is not None:
         _check_deadline(step)
+    if state.paused and state.owed_grants:  # its children go on, and may need more of its budget
+        budgets.review(step)
     if state.stop is None and (state.paused or not state.admitted or not state.program.trusted):
         return
     if state.unfinished is not None:
         step.stirred[:0] = state.unfinished
         step.note(words.CONTINUED)
     while _move(step):
-        if step.is_full() and _has_more(step):
-            step.note(words.YIELDED, list(dict.fromkeys(step.stirred)))
-            step.stirred.clear()
+        if step.is_full() and _has_more(step) and not state.is_over_budget():
+            _leave_the_rest(step)
             return
-    if not state.running and not state.ready:
+    if step.stirred:  # the run waits for more of a budget
+        _leave_the_rest(step)
+    elif not state.running and not state.ready and not state.is_over_budget():
         _conclude(step)
+
+
+def _leave_the_rest(step: Step) -> None:
+    step.note(words.YIELDED, list(dict.fromkeys(step.stirred)))
+    step.stirred.clear()
 
 
 def _has_more(step: Step) -> bool:
@@ -35,7 +43,7 @@ def _has_more(step: Step) -> bool:
     state = step.state
     is_quiet = state.running and not (state.stop or state.ended_by or state.unhandled is not None)
     return not is_quiet or bool(
-        step.stirred or state.ready or state.doomed or state.loops_due or state.parked
+        state.owed_grants or step.stirred or state.ready or state.doomed or state.loops_due or state.parked
     )
 
 
@@ -53,10 +61,8 @@ def _move(step: Step) -> bool:
         _sweep(step)
     elif state.loops_due and not stopping:
         loops.turn(step, state.program.loops[state.loops_due[0]])
-    elif state.charged > state.budget and not stopping:
-        message = f"the run needs {state.charged} node executions, and its recursionLimit is {state.budget}"
-        error = Failure("recursion_limit_exceeded", message)
-        ending.breach(step, "node-executions", state.budget, state.charged, error)
+    elif state.owed_grants or state.is_over_budget():
+        return budgets.review(step)
     elif step.stirred:
         maps.proceed(step, vertices[step.stirred.pop()])
     elif state.parked:
@@ -122,6 +128,8 @@ def _sweep(step: Step, *, may_yield: bool = True) -> None:
             outcomes.skip(step, vertex, cause, because_of)
         if may_yield and step.is_full():
             return
+    if state.stop is not None and state.ended_by and state.children:  # they had only been told to end
+        step.effects += (children.stop_child(state, each) for each in state.children.values())
     step.note(words.SWEPT)
 
 
@@ -133,6 +141,6 @@ def _conclude(step: Step) -> None:
             _sweep(step, may_yield=False)
     if state.effect_facts or state.unwind is not None:
         step.note(words.ENDING)
-        if hooks.begin(step, ending.TRIGGERS[state.stop.cause] if state.stop else None):
+        if hooks.begin(step, ending.TRIGGERS.get(state.stop.cause) if state.stop else None):
             return
     ending.finish(step)

@@ -10,13 +10,14 @@ from flowkeel.model.errors import Failure, FlowkeelError
 from flowkeel.model.masking import MASK
 from flowkeel.model.plan import Merge
 from flowkeel.model.values import ABSENT, Json, JsonObject
-from flowkeel.scheduler.core import edges, outcomes, secret_parts
+from flowkeel.scheduler.core import edges, masking, outcomes, secret_parts
 from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.checks import json_type, variable_fault
 from flowkeel.scheduler.core.ending import check_total
 from flowkeel.scheduler.core.program import Vertex
 from flowkeel.scheduler.core.state import Execution, RunState
 from flowkeel.scheduler.core.step import Step
+from flowkeel.scheduler.core.unwind import hooks
 
 
 def masked_variables(state: RunState, values: JsonObject) -> JsonObject:
@@ -37,12 +38,22 @@ def _nothing(step: Step, execution: Execution, parameters: JsonObject) -> None:
     outcomes.complete(step, execution, {})
 
 
+def _commit(step: Step, execution: Execution, parameters: JsonObject) -> None:
+    hooks.commit(step, execution.vertex)
+    outcomes.complete(step, execution, {})
+
+
 def _identity(step: Step, execution: Execution, parameters: JsonObject) -> None:
     _complete_within(step, execution, parameters)
 
 
 def _input(step: Step, execution: Execution, parameters: JsonObject) -> None:
-    _complete_within(step, execution, masked_variables(step.state, step.state.inputs))
+    """A sensitive input is shown as a mask, and is not among what later nodes read."""
+    state = step.state
+    withheld = [name for name in state.program.secret_variables if name in state.inputs]
+    _complete_within(
+        step, execution, masked_variables(state, state.inputs), {"withheld": withheld} if withheld else None
+    )
 
 
 def _fail(step: Step, execution: Execution, parameters: JsonObject) -> None:
@@ -126,20 +137,23 @@ def _feeders(state: RunState, vertex: Vertex, with_reads: bool) -> JsonObject:
         if source.shown_outputs is None or not edges.has_settled(state, link):
             continue
         if with_reads if link.edge is None else edges.fires(link, source):
-            values[state.program.vertices[link.source].id] = words.value_of(source.shown_outputs)
+            feeder = state.program.vertices[link.source]
+            values[feeder.id] = words.value_of(masking.passed_on(state, feeder))
     return values
 
 
-def _complete_within(step: Step, execution: Execution, outputs: JsonObject) -> None:
+def _complete_within(
+    step: Step, execution: Execution, outputs: JsonObject, private: JsonObject | None = None
+) -> None:
     step.measure(words.value_of(outputs), "the node's outputs")
-    outcomes.complete(step, execution, outputs)
+    outcomes.complete(step, execution, outputs, private)
 
 
 BEHAVIOURS: Final[dict[str, Callable[[Step, Execution, JsonObject], None]]] = {
     core_types.NOOP: _nothing,
     core_types.PARALLEL: _nothing,
     core_types.END: _nothing,
-    core_types.COMMIT: _nothing,
+    core_types.COMMIT: _commit,
     core_types.IDENTITY: _identity,
     core_types.INPUT: _input,
     core_types.FAIL: _fail,

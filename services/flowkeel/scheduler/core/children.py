@@ -3,10 +3,17 @@
 from flowkeel.model.errors import Failure
 from flowkeel.model.limits import exceeded
 from flowkeel.model.plan import SubWorkflow
-from flowkeel.model.values import JsonObject, decode
-from flowkeel.scheduler.core import inputs, outcomes, secret_parts
+from flowkeel.model.values import ABSENT, JsonObject, decode
+from flowkeel.scheduler.core import budgets, inputs, outcomes, secret_parts
 from flowkeel.scheduler.core import vocabulary as words
-from flowkeel.scheduler.core.commands import Cancel, ChildEnded, ChildOutcome, ChildRefused, Start
+from flowkeel.scheduler.core.commands import (
+    Cancel,
+    ChildEnded,
+    ChildOutcome,
+    ChildRefused,
+    ParentEnded,
+    Start,
+)
 from flowkeel.scheduler.core.effects import ForgetChild, Send, StartChild
 from flowkeel.scheduler.core.program import Vertex
 from flowkeel.scheduler.core.state import ESCAPED, Execution, RunState
@@ -25,7 +32,9 @@ def launch(step: Step, vertex: Vertex, item: int | None) -> None:
         if variable in state.variables
     }
     text = step.measure(mapped | inputs.bound(state, vertex, item), "the child's inputs")
-    step.effects.append(start_child(state, outcomes.begin(step, vertex, item, text)))
+    execution = outcomes.begin(step, vertex, item, text)
+    budgets.lend(step, execution)
+    step.effects.append(start_child(state, execution))
 
 
 def _settings(vertex: Vertex) -> SubWorkflow:
@@ -35,7 +44,7 @@ def _settings(vertex: Vertex) -> SubWorkflow:
 
 def start_child(state: RunState, execution: Execution) -> StartChild:
     settings, text = _settings(execution.vertex), execution.inputs_json or ""
-    given = decode(text) if settings.input_mapping or execution.secret_parts else {}
+    given = decode(text) if settings.input_mapping or execution.secret_parts or state.echoes else {}
     start = Start(
         settings.workflow_id,
         text,
@@ -46,6 +55,10 @@ def start_child(state: RunState, execution: Execution) -> StartChild:
         unset=tuple(name for name in settings.input_mapping if name not in given),
         traceparent=state.traceparent,
         tracestate=state.tracestate,
+        echoes=state.echoes.echoed_in(given) if state.echoes else (),
+        held_slots=(*state.held_slots, state.slot[0]) if state.slot else state.held_slots,
+        limits=state.program.pinned,
+        allowance=budgets.first_allowance(state, execution.child_id),
         secret_parts=execution.secret_parts
         and {
             name: secret_parts.held_by(given.get(name), each) for name, each in execution.secret_parts.items()
@@ -54,15 +67,18 @@ def start_child(state: RunState, execution: Execution) -> StartChild:
     return StartChild(execution.child_id, start)
 
 
-def cancel_child(state: RunState, execution: Execution) -> Send:
+def stop_child(state: RunState, execution: Execution) -> Send:
+    items = state.nodes[execution.vertex.index].map
+    if state.stop is None and state.ended_by and not (items and items.verdict):
+        return Send(execution.child_id, ParentEnded())
     return Send(execution.child_id, Cancel("parent-cancelled", parent_id=state.run_id))
 
 
 def halt(step: Step, execution: Execution) -> None:
-    """A cancelled child is awaited, so that its effects are known. One that is let go may yet have some."""
+    """A stopped child is awaited, so that its effects are known. One that is let go may yet have some."""
     if _settings(execution.vertex).propagate_cancellation:
         outcomes.note(step, words.HALTED, execution)
-        step.effects.append(cancel_child(step.state, execution))
+        step.effects.append(stop_child(step.state, execution))
     else:
         step.effects.append(ForgetChild(execution.child_id))
         may_have = hooks.declares_effects(step.state.program.bundle, execution.vertex.child_workflow or "")
@@ -81,7 +97,12 @@ def refused(step: Step, command: ChildRefused) -> None:
     if (execution := _release(step, command.child_id)) is not None:
         failure = command.failure
         message = f"{execution.vertex.child_workflow} could not start: {failure.message}"
-        outcomes.fail(step, execution, Failure(failure.code, message, failure.details, retryable=False))
+        outcomes.fail(
+            step,
+            execution,
+            Failure(failure.code, message, failure.details, retryable=False),
+            {"spent": [0, 0]},
+        )
 
 
 def ended(step: Step, command: ChildEnded) -> None:
@@ -94,20 +115,20 @@ def ended(step: Step, command: ChildEnded) -> None:
         "hasEffects": outcome.has_effects,
         "traits": list(outcome.traits),
     }
-    private = {"child": child}
+    private = {"child": child, "spent": list(outcome.spent)}
+    outcomes.note_echoes(step, execution, outcome.echoes)
     outputs: JsonObject = {"childRunId": command.child_id, "childStatus": outcome.status}
     if outcome.status == "completed" and execution.item is not None:
         outcomes.complete(step, execution, {"output": outcome.outputs}, private)
     elif outcome.status == "completed":
         for name, variable in _settings(execution.vertex).output_mapping.items():
-            if variable in outcome.variables:
-                parts = (outcome.secret_parts or {}).get(variable, ())
-                outcomes.assign(step, execution, name, outcome.variables[variable], parts)
+            parts = (outcome.secret_parts or {}).get(variable, ())
+            outcomes.assign(step, execution, name, outcome.variables.get(variable, ABSENT), parts)
         outputs["childOutputs"] = outcome.outputs
         if outcome.skipped_terminals:
             outputs["childSkippedTerminals"] = list(outcome.skipped_terminals)
         outcomes.complete(step, execution, outputs, private)
-    elif execution.halted:
+    elif execution.halted and not _failed_while_ending(step.state, outcome):
         outcomes.cancel(step, execution, private)
     elif _settings(execution.vertex).absorb_failure:
         if outcome.error is not None:
@@ -115,6 +136,11 @@ def ended(step: Step, command: ChildEnded) -> None:
         outcomes.complete(step, execution, outputs, private)
     else:
         outcomes.fail(step, execution, _failure(execution, outcome), private)
+
+
+def _failed_while_ending(state: RunState, outcome: ChildOutcome) -> bool:
+    """After a `core.end`, a child's failure counts as a task's would."""
+    return outcome.error is not None and state.stop is None and state.ended_by != ""
 
 
 def _failure(execution: Execution, outcome: ChildOutcome) -> Failure:

@@ -1,12 +1,16 @@
 """All that can be asked of one run. Commands travel between replicas, so each can be encoded."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from flowkeel.model.errors import Failure
+from flowkeel.model.masking import Secret
 from flowkeel.model.operator import OperatorAction
 from flowkeel.model.records import Record
+
+Allowance = tuple[int, int | None]  # node executions, and loop rounds unless those have no limit
 
 
 class Command(Struct, tag=True, array_like=True, gc=False):
@@ -31,6 +35,10 @@ class Start(Command):
     traceparent: str = ""
     tracestate: str = ""
     secret_parts: dict[str, list[Any]] | None = None  # what a parent built each sensitive input from
+    echoes: Sequence[Secret] = ()  # secrets that a task repeated, and that are among a child's inputs
+    held_slots: tuple[str, ...] = ()  # the concurrency keys that a child's ancestors hold
+    limits: dict[str, int] | None = None  # those that a child's parent runs under, as `Program.pinned`
+    allowance: Allowance | None = None  # a child's first share of its parent's budgets
 
 
 class Fork(Command):
@@ -46,16 +54,10 @@ class Fork(Command):
 
 
 class ReserveResume(Command):
-    """Refused unless this failed run can be resumed. Once reserved, its effects are the fork's to undo."""
+    """A fork's claim to resume this failed run. Once it is granted, the effects are the fork's to undo."""
 
     fork_id: str
     principal: str
-
-
-class ConfirmResume(Command):
-    """The fork exists, so this run is no longer a dead letter."""
-
-    fork_id: str
 
 
 class Admit(Command):
@@ -79,12 +81,6 @@ class Pause(Command):
 
 class Resume(Command):
     reason: str = ""
-
-
-class Abort(Command):
-    """Fail the run closed, because its plan or the engine cannot be trusted to go on with it."""
-
-    failure: Failure
 
 
 class TaskSucceeded(Command):
@@ -135,6 +131,23 @@ class ChildOutcome(Struct, array_like=True):
     has_effects: bool = False  # some compensable or irreversible effect still stands
     secret_parts: dict[str, list[Any]] | None = None  # what each sensitive variable was built from
     traits: tuple[str, ...] = ()  # what its caller's own undo must know: see unwind/facts.py
+    echoes: Sequence[Secret] = ()  # secrets that a task repeated, and that are among these values
+    spent: tuple[int, int] = (0, 0)  # node executions and loop rounds, its own children's included
+
+
+class AskBudget(Command):
+    """A child needs this much in all. The answer is a `GrantBudget`, once the parent can spare it."""
+
+    child_id: str
+    needed: Allowance
+
+
+class GrantBudget(Command):
+    allowance: Allowance
+
+
+class ParentEnded(Command):
+    """The parent reached a `core.end`, so the child ends in the same way, with nothing undone."""
 
 
 class ChildEnded(Command):
@@ -209,17 +222,18 @@ class ChildUnwound(Command):
 AnyCommand = (
     Start
     | ReserveResume
-    | ConfirmResume
     | Admit
     | Tick
     | Cancel
     | Pause
     | Resume
-    | Abort
     | TaskSucceeded
     | TaskFailed
     | TaskStreamed
     | TaskInterrupted
+    | AskBudget
+    | GrantBudget
+    | ParentEnded
     | ChildEnded
     | ChildRefused
     | ResolveInterrupt

@@ -8,7 +8,7 @@ from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.advance import advance
 from flowkeel.scheduler.core.appliers.executions import timer_owner
 from flowkeel.scheduler.core.checks import require_unended, wrong_state
-from flowkeel.scheduler.core.commands import Abort, Admit, Cancel, Pause, Resume, Tick
+from flowkeel.scheduler.core.commands import Admit, Cancel, ParentEnded, Pause, Resume, Tick
 from flowkeel.scheduler.core.state import Execution, Stop
 from flowkeel.scheduler.core.step import Step
 from flowkeel.scheduler.core.unwind import hooks
@@ -32,11 +32,12 @@ def cancel(step: Step, command: Cancel) -> None:
         hooks.cancel(step)
 
 
-def abort(step: Step, command: Abort) -> None:
-    if step.state.ending:
-        ending.finish(step)
-    else:
-        ending.stop(step, Stop("abort", command.failure, resumable=False))
+def parent_ended(step: Step, command: ParentEnded) -> None:
+    state = step.state
+    if not state.admitted:
+        ending.stop_with_parent(step)
+    elif state.stop is None and not state.ending and not state.ended_by:
+        step.note(words.PARENT_ENDED)
 
 
 def pause(step: Step, command: Pause) -> None:

@@ -7,9 +7,9 @@ from flowkeel.model.errors import Failure, FlowkeelError
 from flowkeel.model.limits import Limits, exceeded
 from flowkeel.model.plan import UnwindTrigger
 from flowkeel.model.values import Json, JsonObject, encode
-from flowkeel.scheduler.core.state import COMPLETED, RunState, Stop
+from flowkeel.scheduler.core.state import COMPLETED, PARENT, RunState, Stop
 from flowkeel.scheduler.core.step import Step
-from flowkeel.scheduler.core.vocabulary import STOPPING, error_payload, value_of
+from flowkeel.scheduler.core.vocabulary import RUN_ENDED, STOPPING, error_payload, value_of
 
 TRIGGERS: Final[dict[str, UnwindTrigger]] = {
     "failure": "node-failure",
@@ -31,10 +31,18 @@ def stop_for_operator(step: Step, principal: str) -> None:
     stop(step, Stop("operator", reason="operator-request", principal=principal))
 
 
+def stop_with_parent(step: Step) -> None:
+    """It is cancelled, by a cause that undoes nothing."""
+    stop(step, Stop("end", reason="parent-ended", parent_id=step.state.parent_id))
+
+
 def stop_for_node(step: Step, index: int) -> None:
     state = step.state
     node_id = state.program.vertices[index].id
-    stop(step, Stop("failure", state.nodes[index].error, node_id, resumable=not state.ended_by))
+    stop(
+        step,
+        Stop("failure", Failure(**state.outputs[node_id]["error"]), node_id, resumable=not state.ended_by),
+    )
 
 
 def breach(
@@ -57,6 +65,8 @@ def judge(step: Step) -> None:
         stop(step, Stop("failure", Failure("flowkeel.deadlock", message, retryable=False), resumable=False))
     elif state.failed and (unhandled := [i for i in state.failed if not state.nodes[i].handled]):
         stop_for_node(step, unhandled[0])
+    elif state.ended_by == PARENT and any(run.cause == RUN_ENDED for run in state.nodes):
+        stop_with_parent(step)
     elif state.failed and state.program.terminals and not _a_terminal_completed(state):
         stop_for_node(step, next(iter(state.failed)))
     else:

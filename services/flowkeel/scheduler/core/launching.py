@@ -7,33 +7,43 @@ from flowkeel.scheduler.core import builtin, children, gates, inputs, outcomes, 
 from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.checks import json_type
 from flowkeel.scheduler.core.program import Vertex
-from flowkeel.scheduler.core.state import Execution
+from flowkeel.scheduler.core.state import SKIPPED, Execution
 from flowkeel.scheduler.core.step import Step
 
 
 def launch(step: Step, vertex: Vertex, item: int | None = None) -> None:
     """Start a node or an item, or else skip or fail it."""
+    state = step.state
     try:
         if vertex.is_map and item is None:
             _open_map(step, vertex)
         elif vertex.child_workflow is not None:
-            children.launch(step, vertex, item)
-        elif (parameters := inputs.resolved(step.state, vertex, item)) is SKIP:
-            _skip(step, vertex, item)
+            # Only the child would find that an input is missing, and by then it is too late to skip.
+            after_a_skip = any(state.nodes[link.source].status == SKIPPED for link in vertex.incoming)
+            if after_a_skip and (reason := inputs.reason_to_skip(state, vertex, item)):
+                _skip(step, vertex, item, *reason)
+            else:
+                children.launch(step, vertex, item)
+        elif (parameters := inputs.resolved(state, vertex, item)) is SKIP:
+            _skip(step, vertex, item, words.PARAMETER_MISSING)
         elif vertex.worker_type is not None:
             tasks.launch(step, vertex, item, parameters)
         else:
             behave = builtin.BEHAVIOURS.get(vertex.type_id, gates.open_gate)
             behave(step, outcomes.begin(step, vertex, None), parameters)
     except FlowkeelError as error:
-        begun = step.state.execution_at(vertex.index, item)
-        execution = begun or outcomes.begin(step, vertex, item, words.NOT_LAUNCHED)
-        outcomes.fail(step, execution, error.as_failure())
+        begun = state.execution_at(vertex.index, item)
+        takes_inputs = begun is None and (item is not None or not vertex.is_map)
+        if takes_inputs and (reason := inputs.reason_to_skip(state, vertex, item)):
+            _skip(step, vertex, item, *reason)
+        else:
+            execution = begun or outcomes.begin(step, vertex, item, words.NOT_LAUNCHED)
+            outcomes.fail(step, execution, error.as_failure())
 
 
-def _skip(step: Step, vertex: Vertex, item: int | None) -> None:
+def _skip(step: Step, vertex: Vertex, item: int | None, cause: str, because_of: str = "") -> None:
     if item is None:
-        outcomes.skip(step, vertex, words.PARAMETER_MISSING)
+        outcomes.skip(step, vertex, cause, because_of)
     else:
         step.emit(words.ITEM_SKIPPED, {"nodeId": vertex.id, "item": item}, vertex.id)
 

@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.operator import OperatorAction
-from flowkeel.scheduler.core import answers, children, commands, control, forks, start, tasks
+from flowkeel.scheduler.core import answers, budgets, children, commands, control, forks, start, tasks
 from flowkeel.scheduler.core.advance import advance
 from flowkeel.scheduler.core.appliers.table import APPLIERS, rebuild
 from flowkeel.scheduler.core.effects import Effect, StopTask
@@ -31,16 +31,18 @@ def _report(ours: Callable[[Step, Any, Delivery], None]) -> Callable[[Step, Any]
     return handle
 
 
+def _answered(step: Step, command: commands.Answered) -> None:
+    (budgets.answered if command.key == budgets.KEY else hooks.answered)(step, command)
+
+
 _HANDLERS: Final[dict[type, Callable[[Step, Any], None]]] = {
     commands.Start: start.start,
     commands.ReserveResume: forks.reserve_resume,
-    commands.ConfirmResume: forks.confirm_resume,
     commands.Admit: control.admit,
     commands.Tick: control.tick,
     commands.Cancel: control.cancel,
     commands.Pause: control.pause,
     commands.Resume: control.resume,
-    commands.Abort: control.abort,
     commands.TaskSucceeded: _report(tasks.succeeded),
     commands.TaskFailed: _report(tasks.failed),
     commands.TaskStreamed: _report(tasks.streamed),
@@ -49,7 +51,10 @@ _HANDLERS: Final[dict[type, Callable[[Step, Any], None]]] = {
     commands.ChildRefused: children.refused,
     commands.ResolveInterrupt: answers.resolve,
     commands.Signal: answers.signal,
-    commands.Answered: hooks.answered,
+    commands.AskBudget: budgets.asked,
+    commands.GrantBudget: budgets.granted,
+    commands.ParentEnded: control.parent_ended,
+    commands.Answered: _answered,
     **hooks.COMMANDS,
 }
 _REPLY_WITH_STATUS: Final = {commands.Cancel, commands.Pause, commands.Resume, commands.ResolveInterrupt}
@@ -93,7 +98,7 @@ def outstanding(state: RunState) -> list[Effect]:
     for execution in (state.children or {}).values():
         effects.append(children.start_child(state, execution))
         if execution.halted:
-            effects.append(children.cancel_child(state, execution))
+            effects.append(children.stop_child(state, execution))
     return effects if state.unwind is None else effects + hooks.outstanding(state)
 
 

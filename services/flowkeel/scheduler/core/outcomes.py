@@ -4,17 +4,19 @@ Edge conditions are evaluated here, once, and only those that did not hold are r
 """
 
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from flowkeel.model.bindings import Scope
+from flowkeel.model.cel.budget import Meter
 from flowkeel.model.errors import Failure, FlowkeelError
-from flowkeel.model.masking import MASK
+from flowkeel.model.masking import MASK, Secret
 from flowkeel.model.plan import Conditional
-from flowkeel.model.values import Json, JsonObject, json_equal
+from flowkeel.model.values import ABSENT, Json, JsonObject, json_equal
 from flowkeel.scheduler.core import ending, secret_parts
 from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.program import Link, Vertex
-from flowkeel.scheduler.core.state import Execution, RunState, Stop
+from flowkeel.scheduler.core.state import Execution, Stop
 from flowkeel.scheduler.core.step import Step
 
 
@@ -29,6 +31,13 @@ def about(execution: Execution, payload: JsonObject) -> JsonObject:
 
 def note(step: Step, type: str, execution: Execution, **private: Any) -> None:
     step.note(type, {"item": execution.item, **private}, execution.vertex.id)
+
+
+def note_echoes(step: Step, execution: Execution, secrets: Iterable[Secret]) -> None:
+    """From here on, the run masks these in all that it shows."""
+    known = step.state.echoes
+    if new := [[text, name] for text, name in secrets if known is None or (text, name) not in known]:
+        note(step, words.ECHOED, execution, secrets=new)
 
 
 def begin(step: Step, vertex: Vertex, item: int | None, private: Any = None, attempt: int = 0) -> Execution:
@@ -101,8 +110,12 @@ def skip(step: Step, vertex: Vertex, cause: str, because_of: str = "") -> None:
 
 
 def assign(step: Step, execution: Execution, name: str, value: Json, parts: Sequence[Json]) -> None:
-    """`previous` is left out, since the log already holds it."""
+    """ABSENT unsets the variable. `previous` is left out, since the log already holds it."""
     node_id = execution.vertex.id
+    if value is ABSENT:
+        if name in step.state.variables:
+            step.emit("variable.changed", about(execution, {"name": name, "nodeId": node_id}), node_id)
+        return
     secret = name in step.state.program.secret_variables
     payload = {"name": name, "next": MASK if secret else value, "nodeId": node_id}
     private = {"secret": value, "parts": secret_parts.held_by(value, parts)} if secret else None
@@ -127,11 +140,12 @@ def _close_routing(
     """A condition that cannot be evaluated fails the run. The outcome stands, and no route is guessed."""
     vertex = execution.vertex
     dead, broken = [], None
+    scope = step.state.scope()
+    scope.source, scope.outputs = outputs, ChainMap({vertex.id: outputs}, step.state.outputs)
+    scope.meter = Meter()  # one budget for all of a node's conditions, which are tested in one go
     for link in vertex.tested:
         try:
-            if (link.rule == "any_failed") == (type == "node.failed") and not _holds(
-                step.state, link, outputs
-            ):
+            if (link.rule == "any_failed") == (type == "node.failed") and not _holds(vertex, link, scope):
                 dead.append(link.number)
         except FlowkeelError as error:
             dead.append(link.number)
@@ -144,19 +158,14 @@ def _close_routing(
         ending.stop(step, Stop("failure", broken, vertex.id, resumable=False))
 
 
-def _holds(state: RunState, link: Link, outputs: JsonObject) -> bool:
-    edge, source = link.edge, state.program.vertices[link.source]
+def _holds(source: Vertex, link: Link, scope: Scope) -> bool:
+    edge, outputs = link.edge, scope.source
     assert edge is not None
     if edge.branches is not None and chosen_branch(source, outputs) not in edge.branches:
         return False
     if edge.loopback is not None and edge.loopback.on not in (None, _action_taken(outputs)):
         return False
-    if link.test is None:
-        return True
-    scope = state.scope()
-    scope.source = outputs
-    scope.outputs = ChainMap({source.id: outputs}, state.outputs)
-    return link.test(scope)
+    return link.test is None or link.test(scope)
 
 
 def chosen_branch(conditional: Vertex, outputs: JsonObject) -> int:

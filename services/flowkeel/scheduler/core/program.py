@@ -1,6 +1,6 @@
 """A plan made ready to run: nodes by position, links with their tests, and compiled bindings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Final
 
@@ -11,7 +11,8 @@ from flowkeel.model import core_types
 from flowkeel.model.bindings import Binding, Constant, ListOf, ObjectOf, Path, Scope
 from flowkeel.model.conditions import predicate
 from flowkeel.model.evaluation import Evaluator, evaluator, needs_measuring
-from flowkeel.model.limits import Limits
+from flowkeel.model.integrity import child_of, children_of
+from flowkeel.model.limits import Limits, pinned
 from flowkeel.model.node_types import Throttle
 from flowkeel.model.parameters import Resolver, config_among
 from flowkeel.model.plan import (
@@ -23,7 +24,6 @@ from flowkeel.model.plan import (
     Merge,
     Node,
     Plan,
-    SubWorkflow,
     Transform,
     WorkerTask,
 )
@@ -35,6 +35,7 @@ from flowkeel.model.templates import paths_of
 READ: Final = "read"
 REQUIRED_READ: Final = "required_read"
 FAILURE_ROUTES: Final = frozenset({"any_failed", "all_complete", "any_success"})
+_UNKNOWN_SIZE: Final = 64  # a guess at the node executions of a loop, a map or a recursion
 
 
 class Link(Struct):
@@ -104,6 +105,9 @@ class Program:
         self.workflow_id = workflow_id
         self.digest = digest
         self.limits = limits
+        self.pinned = pinned(limits)
+        self._variants: dict[Limits, Program] = {}
+        self._sizes: dict[tuple[str, int], int] = {}
         self.trusted = True
         self.is_format_1 = plan.format == 1
 
@@ -137,6 +141,28 @@ class Program:
         program = cls(empty, workflow_id, digest, limits)
         program.trusted = False
         return program
+
+    def under(self, limits: Mapping[str, int]) -> "Program":
+        """The same plan for a run that started under other limits."""
+        if limits == self.pinned or not self.trusted:
+            return self
+        other = Limits(**limits)
+        if other not in self._variants:
+            self._variants[other] = Program(self.bundle, self.workflow_id, self.digest, other)
+        return self._variants[other]
+
+    def size_of(self, workflow_id: str, depth: int = 3) -> int:
+        """How many node executions a child is likely to need. It asks for more if this is too few."""
+        if (workflow_id, depth) not in self._sizes:
+            plan = self.bundle.plans[workflow_id]
+            below = (
+                self.size_of(child, depth - 1) if depth else _UNKNOWN_SIZE for child in children_of(plan)
+            )
+            repeats = any(edge.loopback for edge in plan.edges) or any(
+                isinstance(node.action, Map) for node in plan.nodes
+            )
+            self._sizes[workflow_id, depth] = len(plan.nodes) + sum(below) + repeats * _UNKNOWN_SIZE
+        return self._sizes[workflow_id, depth]
 
     @cached_property
     def gates_that_route_refine(self) -> set[str]:
@@ -209,7 +235,7 @@ class Program:
 def _vertex(index: int, node: Node, bundle: Bundle, limits: Limits) -> Vertex:
     action = node.action
     worker_type = node.type_id if isinstance(action, WorkerTask) else None
-    child_workflow = action.workflow_id if isinstance(action, SubWorkflow | Map) else None
+    child_workflow = child_of(node)
     expression = action.expression if isinstance(action, Transform | Conditional | Merge) else None
     if isinstance(action, Map):
         worker_type, expression = action.type_id, action.items

@@ -41,6 +41,7 @@ _FED: Final = {
     words.CHUNK,
     words.REDELIVERED,
     words.PARKED,
+    words.ECHOED,
     words.VOTED,
     words.APPROVER_ASKED,
 }
@@ -68,7 +69,7 @@ class _Recording:
             if hooks.owns(record):
                 continue
             key = _key(record.node_id, record.payload)
-            if record.type == words.PARKED:
+            if record.type in (words.PARKED, words.ECHOED):
                 key = (key[0], visits[key[0]], record.private["item"])
             if record.type in _STARTS and not record.payload["attempt"]:
                 visits[key[0]], self.scripts[key] = key[1], deque()
@@ -133,7 +134,7 @@ class _ReplayStep(Step):
         elif original.type != type:
             self._diverge("type-mismatch", type, original)
         elif not all(
-            json_equal(original.payload.get(name), payload.get(name)) for name in ("outputs", "error")
+            json_equal(original.real_payload().get(name), payload.get(name)) for name in ("outputs", "error")
         ):
             self._diverge("output", type, original)
 
@@ -197,16 +198,16 @@ def _feed(step: Step, execution: Execution, record: Record) -> None:
     if record.type in _COMPLETIONS:
         outcomes.complete(step, execution, real_outputs(record), _without_routing(record))
     elif record.type in _FAILURES:
-        outcomes.fail(step, execution, Failure(**record.payload["error"]), _without_routing(record))
+        outcomes.fail(step, execution, Failure(**record.real_payload()["error"]), _without_routing(record))
     elif record.type in _CANCELLATIONS:
         if execution.halted:  # a caller's cancel is not replayed
             outcomes.cancel(step, execution, record.private)
     elif record.sequence == PRIVATE:
         step.note(record.type, record.private, record.node_id)
     elif "interruptId" in record.payload:
-        step.emit(record.type, record.payload, record.node_id)  # without the signal that it took
+        step.emit(record.type, record.real_payload(), record.node_id)  # without the signal that it took
     elif not (record.type in _STARTS and execution.token):  # with no pause, a cut attempt restarts by itself
-        step.emit(record.type, record.payload, record.node_id, record.private)
+        step.emit(record.type, record.real_payload(), record.node_id, record.private)
 
 
 def _without_routing(end: Record) -> JsonObject | None:

@@ -11,7 +11,7 @@ from flowkeel.model.bindings import Scope
 from flowkeel.model.core_types import MAX_DURATION_MS
 from flowkeel.model.errors import FlowkeelError, Issue
 from flowkeel.model.limits import Limits
-from flowkeel.model.masking import MASK
+from flowkeel.model.masking import MASK, Secrets
 from flowkeel.model.owner import owner_of
 from flowkeel.model.values import ABSENT, JsonObject, admit, encode_canonical, native
 from flowkeel.scheduler.core.checks import check_schema, json_type, refusal, variable_fault
@@ -43,7 +43,7 @@ def start(step: Step, command: Start) -> None:
     state = step.state
     if state.record_count:
         return
-    program = state.program
+    program = state.program if command.limits is None else state.program.under(command.limits)
     inputs = admit_object(command.inputs_json, "inputs", program.limits)
     if program.variables:
         _check_inputs(program, inputs)
@@ -64,7 +64,9 @@ def start(step: Step, command: Start) -> None:
     if program.slot_key:
         key, limit = _plan_slot(state.run_id, program, program.defaults | inputs)
         # A schedule that queues counts against the key too, and waits until it is free.
-        private["slot"] = [key, 1 if command.slot_key else limit]
+        # A child runs in the place that its ancestor holds, or each would wait for the other.
+        if key not in command.held_slots:
+            private["slot"] = [key, 1 if command.slot_key else limit]
     elif command.slot_key:
         private["slot"] = _slot(state.run_id, program, ["schedule", command.slot_key], 1)
     if command.fingerprint:
@@ -79,6 +81,16 @@ def start(step: Step, command: Start) -> None:
         private["parts"] = command.secret_parts
     if command.unset:
         private["unset"] = list(command.unset)
+    if command.held_slots:
+        private["held"] = list(command.held_slots)
+    if command.allowance:
+        private["allowance"] = list(command.allowance)
+    if program.pinned:
+        private["limits"] = program.pinned
+    if command.echoes:
+        private["echoes"] = [list(secret) for secret in command.echoes]
+        state.echoes = Secrets()  # this event must be masked before it is applied
+        state.echoes.add(command.echoes)
     step.emit("run.started", payload, None, private or None)
 
 

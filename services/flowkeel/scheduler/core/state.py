@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from flowkeel.model.bindings import Scope
 from flowkeel.model.errors import Failure
+from flowkeel.model.masking import Secrets
 from flowkeel.model.values import Json, JsonObject
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ SETTLED: Final = frozenset(
 CLAIMED: Final = "claimed"
 RELEASED: Final = "released"
 ESCAPED: Final = "escaped"
+
+PARENT: Final = "its parent"  # in place of a `core.end` node's id
 
 Parts = dict[str, list[Json]]  # by a sensitive value's name, the secrets that it was built from
 
@@ -109,7 +112,7 @@ class NodeRun(Struct):
     ended_at_ms: int | None = None
     shown_outputs: JsonObject | None = None  # masked
     dead_links: frozenset[int] | None = None  # outgoing links, by number, that did not hold
-    error: Failure | None = None
+    error: Failure | None = None  # masked
     cause: str = ""  # why it was skipped or cancelled
     cause_detail: str = ""
     open_routes: int = 0  # nodes and loops that may still handle its failure
@@ -132,10 +135,26 @@ class Failing(Struct):
     awaited: set[int]
 
 
+class Loan(Struct):
+    """A running child's share of its parent's budgets."""
+
+    first: int  # the node executions that it started with
+    executions: int = 0
+    rounds: int = 0
+    has_spare: bool = False
+
+
+class Asking(Struct):
+    """A child has asked its parent for more, and asks again at `due_at_ms` in case a message was lost."""
+
+    due_at_ms: int
+    times: int
+
+
 class Stop(Struct, omit_defaults=True):
     """Why a run will not complete."""
 
-    cause: Literal["failure", "cap", "cancel", "operator", "abort"]
+    cause: Literal["failure", "cap", "cancel", "operator", "abort", "end"]
     error: Failure | None = None
     node_id: str | None = None
     reason: str = ""
@@ -199,7 +218,9 @@ class RunState(Struct):
     parent_id: str = ""
     depth: int = 0
     slot: tuple[str, int] | None = None
-    budget: int = 0
+    held_slots: tuple[str, ...] = ()  # by its ancestors
+    budget: int = 0  # of node executions. A child's is what its parent has lent it so far.
+    round_budget: int | None = None  # of loop rounds
     timeout_ms: int | None = None
     inputs: JsonObject = field(default_factory=dict)  # with defaults
     shown_inputs: JsonObject = field(default_factory=dict)  # as given, masked
@@ -216,11 +237,12 @@ class RunState(Struct):
     # The graph.
     variables: JsonObject = field(default_factory=dict)  # the same object as `inputs` until one is set
     variable_parts: Parts | None = None
+    echoes: Secrets | None = None  # secrets that a task has repeated in plain data
     outputs: dict[str, JsonObject] = field(default_factory=dict)  # unmasked; `{error}` for a failed node
     nodes: list[NodeRun] = field(default_factory=list)  # in plan order
     unsettled: int = 0
     running: int = 0  # gates included
-    charged: int = 0
+    charged: int = 0  # node executions, with those of its children and what it has lent them
     ready: list[int] = field(default_factory=list)  # a heap of positions
     doomed: list[int] = field(default_factory=list)  # likewise
     failed: dict[int, None] | None = None  # nodes whose latest outcome is a failure, in order of failing
@@ -229,6 +251,13 @@ class RunState(Struct):
     loops: list[LoopRun] | None = None
     loop_rounds: int = 0
     loops_due: list[int] | None = None  # their bodies have settled
+
+    # Budgets that are shared with a parent and with children.
+    borrows: bool = False
+    asking: Asking | None = None
+    loans: dict[str, Loan] | None = None  # by child
+    owed_grants: dict[str, None] | None = None  # children that wait until this run is within its budget
+    spare_loans: int = 0  # those that are larger than their children asked for
 
     # Work that is out.
     ledger: list[Delivery] = field(default_factory=list)  # a token's number is its place here, from 1
@@ -271,7 +300,18 @@ class RunState(Struct):
         """It has more to decide, and only needs a tick to go on."""
         if self.ending or (self.stop is None and (self.paused or not self.admitted)):
             return False
-        return self.unfinished is not None or self.can_start()
+        return (self.unfinished is not None or self.can_start()) and not self.is_over_budget()
+
+    def asks_again_at_ms(self) -> int | None:
+        return self.asking.due_at_ms if self.asking and not self.paused and self.is_over_budget() else None
+
+    def is_over_budget(self) -> bool:
+        """It then starts nothing. A run that is stopping needs no budget."""
+        if self.charged <= self.budget and (
+            self.round_budget is None or self.loop_rounds <= self.round_budget
+        ):
+            return False
+        return self.stop is None and not self.ended_by
 
     def execution_at(self, index: int, item: int | None) -> Execution | None:
         """The open execution of a node, or of one of its items."""

@@ -7,6 +7,7 @@ from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.records import PRIVATE, Record
 from flowkeel.model.values import Json, JsonObject, encode_within
 from flowkeel.scheduler.core.effects import Effect
+from flowkeel.scheduler.core.masking import mask_record
 from flowkeel.scheduler.core.state import RunState
 
 Applier = Callable[[RunState, Record], None]
@@ -52,6 +53,8 @@ class Step:
         """Write an event."""
         state = self.state
         record = Record(type, state.next_sequence, self.now_ms, node_id, payload, private)
+        if state.echoes is not None:
+            mask_record(state.echoes, record)
         state.next_sequence += 1
         state.record_count += 1
         self.records.append(record)

@@ -1,18 +1,20 @@
 """A worker's task: handing it out, and what each report on it means."""
 
+from collections.abc import Sequence
 from typing import Final
 
 from flowkeel.model.errors import Failure, FlowkeelError
-from flowkeel.model.masking import MASK, Secrets
+from flowkeel.model.masking import CUT_MARK, MASK, Secret, Secrets
 from flowkeel.model.plan import DEFAULT_RETRY
-from flowkeel.model.values import JsonObject, admit, decode
-from flowkeel.scheduler.core import inputs, outcomes
+from flowkeel.model.values import Json, JsonObject, admit, decode
+from flowkeel.scheduler.core import inputs, masking, outcomes, secret_parts
 from flowkeel.scheduler.core import vocabulary as words
 from flowkeel.scheduler.core.commands import TaskFailed, TaskInterrupted, TaskStreamed, TaskSucceeded
 from flowkeel.scheduler.core.effects import RunTask, StopTask
 from flowkeel.scheduler.core.program import Vertex
 from flowkeel.scheduler.core.state import ESCAPED, RELEASED, Delivery, Execution, RunState
 from flowkeel.scheduler.core.step import Step
+from flowkeel.scheduler.core.unwind import hooks
 
 MAX_REDELIVERIES: Final = 3
 STOP_GRACE_MS: Final = 30_000
@@ -23,7 +25,10 @@ _MESSAGE_CHARACTERS: Final = 4096
 def launch(step: Step, vertex: Vertex, item: int | None, parameters: JsonObject) -> None:
     text = step.measure(parameters, "the node's inputs")
     execution = outcomes.begin(step, vertex, item, None if vertex.stable_inputs else text)
-    step.effects.append(run_task(step.state, execution, text))
+    if execution.uncertain and (found := hooks.found_outputs(step.state, execution)):
+        succeeded(step, TaskSucceeded(execution.token, found), step.state.tasks[execution.token])
+    else:
+        step.effects.append(run_task(step.state, execution, text))
 
 
 def run_task(state: RunState, execution: Execution, inputs_json: str | None = None) -> RunTask:
@@ -68,43 +73,57 @@ def succeeded(step: Step, command: TaskSucceeded, delivery: Delivery) -> None:
         outputs = {"output": outputs}
     vertex = execution.vertex
     if vertex.secret_inputs or vertex.node.sensitive_outputs:
-        kept = outcomes.secret_ports(vertex, outputs) if vertex.node.sensitive_outputs else {}
-        outputs = _scrubbed(outputs, kept, _secrets(step.state, execution, kept))
+        outcomes.note_echoes(step, execution, _echoes(step.state, execution, outputs))
     outcomes.complete(step, execution, outputs)
 
 
-def _scrubbed(outputs: JsonObject, kept: JsonObject, secrets: Secrets) -> JsonObject:
-    """Later nodes see the mask as well: only a sensitive port may pass a secret on."""
-    return {
-        port if port in kept else secrets.scrub_text(port): value if port in kept else secrets.scrub(value)
-        for port, value in outputs.items()
-    }
+def _echoes(state: RunState, execution: Execution, outputs: JsonObject) -> list[Secret]:
+    ports = execution.vertex.node.sensitive_outputs
+    plain = {port: value for port, value in outputs.items() if port not in ports}
+    sensitive = [outputs[port] for port in ports if port in outputs]
+    if len(sensitive) < len(ports):
+        sensitive.append(plain)  # the port may be misspelt, and any of the others the one that was meant
+    return _secrets(state, execution, sensitive).echoed_in(plain)
 
 
-def _secrets(state: RunState, execution: Execution, ports: JsonObject | None = None) -> Secrets:
-    values = list((ports or {}).values())
+def _secrets(state: RunState, execution: Execution, more: Sequence[Json] = ()) -> Secrets:
+    values = list(more)
     if names := execution.vertex.secret_inputs:
         given = decode(inputs.inputs_json(state, execution))
         values += [given[name] for name in names if name in given]
-        values += (execution.secret_parts or {}).values()
+        for name, parts in (execution.secret_parts or {}).items():
+            values += secret_parts.held_by(given.get(name), parts)
     return Secrets(values)
 
 
 def failed(step: Step, command: TaskFailed, delivery: Delivery) -> None:
     execution = delivery.execution
-    secrets = _secrets(step.state, execution)
-    message, details = secrets.scrub_message(command.message)[:_MESSAGE_CHARACTERS], None
-    try:
-        if command.details_json:
-            details = secrets.scrub(admit(command.details_json, "its details", step.state.program.limits))
-    except FlowkeelError as error:
-        message += f" (left out: {error.message})"
-    code = secrets.scrub_text(command.code)[:_CODE_CHARACTERS] or "flowkeel.node_failed"
     if execution.halted and not command.declared:
         outcomes.cancel(step, execution, {"effect": ESCAPED})
-    else:
-        failure = Failure(code, message, details, command.retryable)
-        _attempt_failed(step, execution, failure, RELEASED if command.declared else ESCAPED)
+        return
+    code = _shortened(command.code, _CODE_CHARACTERS) or "flowkeel.node_failed"
+    message, details = _shortened(command.message, _MESSAGE_CHARACTERS), None
+    echoes = _cut_secrets(step.state, execution, code, message)
+    try:
+        if command.details_json:
+            details = admit(command.details_json, "its details", step.state.program.limits)
+    except FlowkeelError as error:
+        message += f" (left out: {error.message})"
+    echoes += _secrets(step.state, execution).echoed_in([code, message, details])
+    outcomes.note_echoes(step, execution, echoes)
+    failure = Failure(code, message, details, command.retryable)
+    _attempt_failed(step, execution, failure, RELEASED if command.declared else ESCAPED)
+
+
+def _shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + CUT_MARK
+
+
+def _cut_secrets(state: RunState, execution: Execution, *texts: str) -> list[Secret]:
+    """What is left of a secret at the end of a shortened text is a secret too."""
+    cut = [text for text in texts if text.endswith(CUT_MARK)]
+    known = [_secrets(state, execution), state.echoes or Secrets()] if cut else []
+    return [(part, "") for secrets in known for text in cut if (part := secrets.cut_short_in(text))]
 
 
 def streamed(step: Step, command: TaskStreamed, delivery: Delivery) -> None:
@@ -118,7 +137,8 @@ def streamed(step: Step, command: TaskStreamed, delivery: Delivery) -> None:
         _give_up(step, execution, error.as_failure(), ESCAPED)
         return
     # A chunk has no ports, so any part of it may be a sensitive output.
-    shown = MASK if execution.vertex.node.sensitive_outputs else _secrets(step.state, execution).scrub(chunk)
+    is_sensitive = execution.vertex.node.sensitive_outputs
+    shown = MASK if is_sensitive else masking.shown(step.state, _secrets(step.state, execution).scrub(chunk))
     payload = {"nodeId": execution.vertex.id, "index": command.index, "chunk": shown}
     step.emit(words.CHUNK, outcomes.about(execution, payload), execution.vertex.id)
 

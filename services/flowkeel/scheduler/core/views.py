@@ -3,18 +3,20 @@
 from contextlib import suppress
 
 from flowkeel.model.errors import Failure, FlowkeelError
-from flowkeel.model.masking import MASK
+from flowkeel.model.masking import MASK, Secrets
 from flowkeel.model.values import decode, to_text
 from flowkeel.scheduler.core import inputs
 from flowkeel.scheduler.core.builtin import masked_variables
 from flowkeel.scheduler.core.commands import ChildOutcome
 from flowkeel.scheduler.core.explain import explain
+from flowkeel.scheduler.core.masking import masked_payload, passed_on, shown
 from flowkeel.scheduler.core.program import Vertex
 from flowkeel.scheduler.core.slices import Sliced
 from flowkeel.scheduler.core.state import Execution, RunState
 from flowkeel.scheduler.core.status import standing
 from flowkeel.scheduler.core.unwind import hooks
 from flowkeel.scheduler.core.unwind import views as unwind_views
+from flowkeel.scheduler.core.vocabulary import error_payload, value_of
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import COMPENSATION_STATUS, EFFECT_STATE, NODE_STATUS, RUN_STATUS
 from flowkeel.wire.errors import failure_message
@@ -27,7 +29,9 @@ def run_message(state: RunState, omit_values: bool = False, node_id: str = "") -
         raise FlowkeelError("not_found", f"expected a node of {program.workflow_id}, found no {node_id}")
     message = run_pb2.Run(
         inputs_json=to_text(state.shown_inputs),
-        variables_json=to_text(masked_variables(state, state.variables) if program.trusted else {}),
+        variables_json=to_text(
+            shown(state, masked_variables(state, state.variables)) if program.trusted else {}
+        ),
         result=None if state.terminal is None else result_message(state),
         interrupts=_open_interrupts(state),
         last_sequence=state.next_sequence - 1,
@@ -50,7 +54,7 @@ def _node_message(state: RunState, vertex: Vertex, omit_values: bool) -> run_pb2
         node_id=vertex.id,
         type_id=vertex.type_id,
         status=NODE_STATUS.number[status],
-        reason=reason,
+        reason=shown(state, reason),
         visit=run.visit,
         error=None if error is None else failure_message(error),
         started_at=timestamp(execution.started_at_ms if execution else None),
@@ -76,10 +80,10 @@ def _shown_inputs(state: RunState, execution: Execution) -> str:
     if not text and vertex.stable_inputs and not vertex.is_map:
         with suppress(FlowkeelError):  # the node failed for the same reason, and shows it
             text = inputs.inputs_json(state, execution)
-    if not text or not vertex.secret_inputs:
+    if not text or not (vertex.secret_inputs or state.echoes):
         return text
     given = decode(text)
-    return to_text(given | {name: MASK for name in vertex.secret_inputs if name in given})
+    return to_text(shown(state, given | {name: MASK for name in vertex.secret_inputs if name in given}))
 
 
 def _open_interrupts(state: RunState) -> list[run_pb2.Interrupt]:
@@ -88,7 +92,7 @@ def _open_interrupts(state: RunState) -> list[run_pb2.Interrupt]:
             interrupt_id=interrupt.id,
             node_id=execution.vertex.id,
             kind=interrupt.payload["kind"],
-            payload_json=to_text(interrupt.payload),
+            payload_json=to_text(masked_payload(state.echoes or Secrets(), interrupt.payload)),
             requested_at=timestamp(interrupt.requested_at_ms),
         )
         for execution in (state.gates.open.values() if state.gates else ())
@@ -119,15 +123,23 @@ def result_message(state: RunState) -> run_pb2.RunResult:
 
 def child_outcome(state: RunState) -> ChildOutcome:
     terminal = state.terminal or {}
+    error = state.stop.error if state.stop and "error" in terminal else None
+    results = [each for each in state.program.results if each.id in terminal.get("outputs", ())]
+    outputs = {vertex.id: value_of(passed_on(state, vertex)) for vertex in results}
+    variables = state.variables if state.program.trusted else {}
+    returned = [outputs, variables, error and error_payload(error)]
     return ChildOutcome(
         state.terminal_status,
-        terminal.get("outputs", {}),
-        state.variables if state.program.trusted else {},
-        Failure(**terminal["error"]) if "error" in terminal else None,
+        outputs,
+        variables,
+        error,
         tuple(terminal.get("skippedTerminals", ())),
         _rollup(state),
         hooks.has_effects(state),
         state.variable_parts,
+        hooks.traits_of(state),
+        state.echoes.echoed_in(returned) if state.echoes else (),
+        (state.charged, state.loop_rounds),
     )
 
 

@@ -4,19 +4,21 @@ from heapq import heappop, heappush
 
 from flowkeel.model import ids
 from flowkeel.model.errors import Failure
+from flowkeel.model.masking import Secrets
 from flowkeel.model.records import PRIVATE, Record
 from flowkeel.model.values import JsonObject
 from flowkeel.scheduler.core import secret_parts
+from flowkeel.scheduler.core.appliers import budgets
 from flowkeel.scheduler.core.program import Vertex
 from flowkeel.scheduler.core.state import (
     COMPLETED,
     ESCAPED,
     RELEASED,
     Delivery,
-    EffectFact,
     Execution,
     RunState,
 )
+from flowkeel.scheduler.core.unwind import facts
 from flowkeel.scheduler.core.vocabulary import NOT_LAUNCHED, execution_key
 
 _WAITING_STATUS = {"approval": "waiting-approval", "external-event": "waiting-external"}
@@ -86,26 +88,10 @@ def close_execution(
         close_interrupt(state, execution)
     if execution.child_id and state.children is not None:
         del state.children[execution.child_id]
-    if execution.effect_id and (execution.vertex.has_effect or "child" in private):
-        _add_fact(state, execution, outputs, private.get("child"))
-
-
-def _add_fact(
-    state: RunState, execution: Execution, outputs: JsonObject | None, child: JsonObject | None
-) -> None:
-    vertex = execution.vertex
-    fact = EffectFact(vertex.id, execution.visit, execution.item, execution.effect_id, outputs)
-    fact.origin = "" if state.author_id == state.run_id else state.author_id
-    fact.unknown = outputs is None and execution.uncertain
-    fact.child_id = execution.child_id
-    if execution.item is not None and (items := state.nodes[vertex.index].map) is not None:
-        fact.item_value = items.items[execution.item]
-    if child is not None:
-        fact.child_status, fact.child_rollup = child["status"], child["rollup"]
-        fact.child_has_effects = child["hasEffects"]
-    own = vertex.has_effect and (outputs is not None or fact.unknown or child is not None)
-    if own or fact.child_has_effects or fact.child_rollup != "none":
-        state.effect_facts.append(fact)
+        if not state.program.is_format_1:
+            budgets.close_loan(state, execution.child_id, private.get("spent"))
+    if execution.effect_id and (execution.vertex.has_effect or "child" in private or state.parent_id):
+        facts.add(state, execution, outputs, private.get("child"))
 
 
 def _open_delivery(state: RunState, execution: Execution, at_ms: int) -> None:
@@ -174,6 +160,11 @@ def redelivered(state: RunState, record: Record) -> None:
 
 def shelved(state: RunState, record: Record) -> None:
     state.tasks[execution_of(state, record).token].shelved = True
+
+
+def echoed(state: RunState, record: Record) -> None:
+    state.echoes = state.echoes or Secrets()
+    state.echoes.add(record.private["secrets"])
 
 
 def chunk(state: RunState, record: Record) -> None:

@@ -5,7 +5,7 @@ from flowkeel.model.errors import Failure
 from flowkeel.model.limits import exceeded
 from flowkeel.model.plan import Map
 from flowkeel.model.records import Record
-from flowkeel.model.values import Json, JsonObject, encode
+from flowkeel.model.values import ABSENT, Json, JsonObject, encode
 from flowkeel.scheduler.core.appliers import graph
 from flowkeel.scheduler.core.appliers.executions import close_execution, next_attempt, open_execution
 from flowkeel.scheduler.core.program import Vertex
@@ -46,7 +46,7 @@ def failed(state: RunState, record: Record) -> None:
     vertex, run = _node(state, record)
     run.error = Failure(**record.payload["error"])
     run.streamed = "streamed" in (record.private or ())
-    state.outputs[vertex.id] = {"error": record.payload["error"]}
+    state.outputs[vertex.id] = {"error": record.real_payload()["error"]}
     state.failed = state.failed or {}
     state.failed[vertex.index] = None
     _close(state, run, FAILED, None, record)
@@ -69,9 +69,13 @@ def skipped(state: RunState, record: Record) -> None:
 
 
 def real_outputs(record: Record) -> JsonObject:
-    outputs: JsonObject = record.payload["outputs"]
-    secrets = record.private and record.private.get("secrets")
-    return outputs | secrets if secrets else outputs
+    outputs: JsonObject = record.real_payload()["outputs"]
+    if record.private is None:
+        return outputs
+    if withheld := record.private.get("withheld"):
+        return {port: value for port, value in outputs.items() if port not in withheld}
+    secrets: JsonObject = record.private.get("secrets", {})
+    return outputs | secrets
 
 
 def _close(state: RunState, run: NodeRun, status: str, outputs: JsonObject | None, record: Record) -> None:
@@ -84,13 +88,16 @@ def _close(state: RunState, run: NodeRun, status: str, outputs: JsonObject | Non
 
 
 def variable_changed(state: RunState, record: Record) -> None:
-    name, value = record.payload["name"], record.payload["next"]
+    name, value = record.payload["name"], record.real_payload().get("next", ABSENT)
     if record.private is not None:
         value = record.private["secret"]
         state.variable_parts = {**(state.variable_parts or {}), name: record.private.get("parts", [])}
     if state.variables is state.inputs:
         state.variables = dict(state.inputs)
-    state.variables[name] = value
+    if value is ABSENT:
+        del state.variables[name]
+    else:
+        state.variables[name] = value
 
 
 def _item(state: RunState, record: Record) -> tuple[Vertex, MapRun, int]:
@@ -131,12 +138,13 @@ def item_failed(state: RunState, record: Record) -> None:
     vertex, items, item = _item(state, record)
     close_execution(state, items.open[item], None, record)
     del items.open[item]
-    failure = items.failures[item] = Failure(**record.payload["error"])
+    error = record.real_payload()["error"]
+    failure = items.failures[item] = Failure(**error)
     items.streamed |= "streamed" in (record.private or ())
     assert isinstance(vertex.node.action, Map)
     if items.verdict is None and (items.streamed or len(items.failures) > vertex.node.action.max_failures):
         items.verdict = Failure(failure.code, f"item {item}: {failure.message}", failure.details, False)
-    _add_result(state, vertex, items, item, {"error": record.payload["error"]})
+    _add_result(state, vertex, items, item, {"error": error})
 
 
 def item_cancelled(state: RunState, record: Record) -> None:

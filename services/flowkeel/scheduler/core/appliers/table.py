@@ -5,7 +5,7 @@ from typing import Final
 
 from flowkeel.model.records import TERMINAL_TYPES, Record
 from flowkeel.scheduler.core import vocabulary as words
-from flowkeel.scheduler.core.appliers import executions, forks, loops, nodes, run, waits
+from flowkeel.scheduler.core.appliers import budgets, executions, forks, loops, nodes, run, waits
 from flowkeel.scheduler.core.program import Program
 from flowkeel.scheduler.core.slices import Sliced
 from flowkeel.scheduler.core.state import RunState
@@ -68,6 +68,12 @@ APPLIERS: Final[dict[str, Applier]] = {
     words.ITEM_FAILED: nodes.item_failed,
     words.ITEM_SKIPPED: nodes.item_skipped,
     words.ITEM_CANCELLED: nodes.item_cancelled,
+    words.ECHOED: executions.echoed,
+    words.LENT: budgets.lent,
+    words.GRANTS_SENT: budgets.grants_sent,
+    words.ASKED: budgets.asked,
+    words.GRANTED: budgets.granted,
+    words.PARENT_ENDED: run.parent_ended,
     words.CHUNK: executions.chunk,
     words.REDELIVERED: executions.redelivered,
     words.SHELVED: executions.shelved,

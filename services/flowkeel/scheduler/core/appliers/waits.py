@@ -13,7 +13,7 @@ from flowkeel.scheduler.core.state import Gates, Interrupt, Mailbox, RunState
 
 def interrupt_requested(state: RunState, record: Record) -> None:
     execution = execution_of(state, record)
-    interrupt = execution.interrupt = Interrupt(record.private["id"], record.payload, record.at_ms)
+    interrupt = execution.interrupt = Interrupt(record.private["id"], record.real_payload(), record.at_ms)
     gates = state.gates = state.gates or Gates()
     gates.open[interrupt.id] = execution
     gates.asked[interrupt.id] = execution.vertex.id
@@ -37,7 +37,7 @@ def answer_taken(state: RunState, record: Record) -> None:
 def voted(state: RunState, record: Record) -> None:
     interrupt = execution_of(state, record).interrupt
     assert interrupt is not None
-    vote = record.payload["resumeValue"]
+    vote = record.real_payload()["resumeValue"]
     if vote["action"] == "edit-accept":
         # Earlier acceptances were of something else.
         interrupt.votes = {voter: action for voter, action in interrupt.votes.items() if action == "reject"}
