@@ -132,6 +132,7 @@ def calling(*others, inputs=None, variables=(), **config):
 
 
 CHILD = flow(id="child", variables=[{"name": "cents", "type": "number"}])
+LINE = {"sku": "a", "count": 1, "parts": []}
 NAME = [{"name": "name", "type": "string"}]
 QUESTIONS = {"questions": [{"id": "age", "question": "?", "schema": {"type": "integer"}}]}
 
@@ -158,6 +159,12 @@ REFUSED = [
     (flow(taking(counts="$q.lines.map(l, l.sku)")), "inputs.counts", "at [*], found string"),
     (flow(taking(line="{'sku': 'a', 'count': $q.note, 'parts': []}")), "inputs.line", "at count"),
     (flow(taking(line="$q")), "inputs.line", "at sku, found nothing"),
+    (flow(n("t", "t.take", config={"line": LINE | {"cuont": 2}})), "config.line.cuont", '"count"'),
+    (
+        flow(n("t", "t.take", inputs={"line": LINE | {"parts": [LINE | {"skus": "{{ inputs.sku }}"}]}})),
+        "inputs.line.parts[0].skus",
+        'did you mean "sku"?',
+    ),
     (flow(taking(speed="$q.state")), "inputs.speed", "one of the declared values"),
     (flow(taking(input="{'number': $q.state}")), "inputs.input", 'the parameter "number"'),
     (flow(taking(number="inputs.name"), variables=NAME), "inputs.number", "found string"),

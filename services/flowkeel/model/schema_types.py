@@ -11,6 +11,8 @@ from flowkeel.model.schemas import compile_schema, type_of
 from flowkeel.model.value_types import ANY, BY_KIND, MAX_DEPTH, NOTHING, Form, Type, object_of, union
 from flowkeel.model.values import Json, JsonObject
 
+DROPS_OTHERS: Final = "x-dropsOtherMembers"
+
 # Each of these may describe members beside those in `properties`.
 _MORE_MEMBERS: Final = frozenset(
     {
@@ -135,7 +137,13 @@ class _Reader:
         if keys and all(form.values is not None for form in keys):
             parts, rest = {name: rest for form in keys for name in form.values or ()} | parts, NOTHING
         named = {name: part(rule) for name, rule in schema.get("properties", {}).items()}
-        return Form(kind, named | {name: parts[name] for name in parts if name not in named}, rest, required)
+        return Form(
+            kind,
+            named | {name: parts[name] for name in parts if name not in named},
+            rest,
+            required,
+            drops_rest=schema.get(DROPS_OTHERS) is True,
+        )
 
 
 def _listed(kind: str, values: list[Json]) -> Type:

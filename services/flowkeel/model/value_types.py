@@ -63,6 +63,7 @@ class Form(Struct, eq=False, dict=True):
     values: tuple[Json, ...] | None = None  # the only ones that it takes
     is_constant: bool = False  # `values` is what a definition happens to say, and no declaration
     is_declared: bool = True  # false for a number that may be meant as an integer or as a decimal
+    drops_rest: bool = False  # a parameter admits other members, and its node never sees them
     encoding: str | None = None  # `decimal`, or the schema's `contentEncoding`
 
     @cached_property

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from flowkeel.model import core_types
+from flowkeel.model.bindings import Binding, Constant, ListOf, ObjectOf
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.node_types import NodeType, Parameter
 from flowkeel.model.parameters import BUNDLE_PORT, parameters_of, takes_input
@@ -43,8 +44,13 @@ class ArgumentChecker:
                 for name, child_name in call.output_mapping.items()
             )
             _check_variables(caller, returned, report)
-        elif known and (node_type := self._node_types.get(call.type_id or "")):
-            self._check_parameters(call, node_type, known, report)
+        elif node_type := self._node_types.get(call.type_id or ""):
+            if known:
+                self._check_parameters(call, node_type, known, report)
+            for name, argument in (call.config | call.inputs).items():
+                if name in node_type.parameters and _written_parts(argument.binding):
+                    wanted = self._type_of(node_type, name, node_type.parameters[name])
+                    _check_written(argument.binding, wanted, name, argument.place, report)
 
     def _check_parameters(
         self, call: Call, node_type: NodeType, given: list[Given], report: TypeReport
@@ -72,6 +78,33 @@ class ArgumentChecker:
         if key not in self._declared:
             self._declared[key] = type_from(parameter.schema)
         return self._declared[key]
+
+
+def _written_parts(binding: Binding) -> Mapping[str, Binding] | Mapping[int, Binding]:
+    match binding:
+        case ObjectOf(members=members):
+            return members
+        case ListOf(items=items):
+            return dict(enumerate(items))
+        case Constant(value=dict(value)):
+            return {name: Constant(member) for name, member in value.items()}
+        case Constant(value=list(value)):
+            return dict(enumerate(map(Constant, value)))
+    return {}
+
+
+def _check_written(binding: Binding, wanted: Type, parameter: str, place: Place, report: TypeReport) -> None:
+    """A member that the author wrote out is meant to arrive, so one that the node would drop is a mistake."""
+    objects = wanted.only("object").forms
+    for step, part in _written_parts(binding).items() if wanted is not ANY else ():
+        if (
+            isinstance(step, str)
+            and objects
+            and all(each.drops_rest and step not in each.parts for each in objects)
+        ):
+            report.missing(step, wanted, f"the parameter {quoted(parameter)}", (*place, step), at_key=True)
+        else:
+            _check_written(part, wanted.child(step), parameter, (*place, step), report)
 
 
 def _check_variables(owner: Draft, given: Iterable[Given], report: TypeReport) -> None:

@@ -13,7 +13,7 @@ from uuid import UUID
 import msgspec
 
 from flowkeel.model.numbers import exact_number, native_number
-from flowkeel.model.schema_types import type_from
+from flowkeel.model.schema_types import DROPS_OTHERS, type_from
 from flowkeel.model.value_types import Type
 from flowkeel.model.values import Json, JsonObject, encode
 from flowkeel.sdk._hints import bare, check_round_trip, check_writable, parts_of, pydantic_support
@@ -117,6 +117,8 @@ def _as_sent(schema: Any, is_result: bool, flags: set[str]) -> Any:
         case {"enum": _, "title": str(title)} if title in flags:  # its members combine
             del schema["enum"]
             return schema | {"type": "integer"}
+        case {"properties": _} if not is_result and "additionalProperties" not in schema:
+            return schema | {DROPS_OTHERS: True}
         # `T | None` as one schema, so that a wrong value is told what is wrong and not just "anyOf".
         case {"anyOf": [{"type": str(kind)} as only, {"type": "null"}]} if (
             not {"enum", "const"} & only.keys()

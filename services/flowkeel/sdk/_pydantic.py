@@ -213,6 +213,15 @@ class _AsSent(GenerateJsonSchema):
     def time_schema(self, schema: Any) -> JsonObject:
         return {"type": "string"}
 
+    def model_schema(self, schema: Any) -> JsonObject:
+        """A validator or an alias may read members that are no field's name."""
+        described, model = super().model_schema(schema), schema["cls"]
+        has_aliases = any(field.validation_alias for field in model.model_fields.values())
+        reads_others = has_aliases or model.__pydantic_decorators__.model_validators
+        if self.mode == "validation" and "properties" in described and reads_others:
+            described.setdefault("additionalProperties", True)
+        return described
+
     def dict_schema(self, schema: Any) -> JsonObject:
         """Pydantic describes keys as they are in Python, which may not be text."""
         values = self.generate_inner(schema["values_schema"]) if "values_schema" in schema else True
