@@ -133,6 +133,7 @@ def calling(*others, inputs=None, variables=(), **config):
 
 CHILD = flow(id="child", variables=[{"name": "cents", "type": "number"}])
 LINE = {"sku": "a", "count": 1, "parts": []}
+SIGNAL = {"kind": "external-event", "data": {"eventType": "paid"}, "resumeSchema": {"type": "object"} | NAMED}
 NAME = [{"name": "name", "type": "string"}]
 QUESTIONS = {"questions": [{"id": "age", "question": "?", "schema": {"type": "integer"}}]}
 
@@ -205,6 +206,11 @@ REFUSED = [
     (flow(n("g", "core.approvalGate"), computing("$g.output.action == 'accepted'")), "expression", "accept"),
     (
         flow(n("g", "core.clarificationGate", config=QUESTIONS), taking(text="$g.output.answers.age")),
+        "inputs.text",
+        "found integer",
+    ),
+    (
+        flow(n("g", "core.interrupt", config=SIGNAL), taking(text="$g.output.total")),
         "inputs.text",
         "found integer",
     ),

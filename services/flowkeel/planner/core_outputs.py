@@ -72,7 +72,8 @@ def value_of(outputs: Type) -> Type:
 def answered(type_id: str, config: JsonObject) -> Type:
     """A clarification gate's or an interrupt's. `config` has been checked, and holds only what is certain."""
     if type_id == core_types.INTERRUPT:
-        return single(type_from(config.get("resumeSchema", True)))
+        is_as_given = config.get("kind", "approval") != "approval"  # the engine adds to an approval
+        return single(type_from(config.get("resumeSchema", True)) if is_as_given else ANY)
     answers = {each["id"]: type_from(each.get("schema", True)) for each in config.get("questions", ())}
     return single(object_of({"answers": object_of(answers, answers) if answers else OBJECT}, rest=ANY))
 
