@@ -360,3 +360,25 @@ async def test_a_compensation_that_cannot_be_decided_is_set_aside(desk, monkeypa
         assert is_set_aside(run)
 
     assert (await desk.ending(run), run.standing.compensation_status) == ("cancelled", "completed")
+
+
+@scripted
+async def test_a_run_that_only_waits_is_set_aside_once_someone_finds_it_damaged(desk):
+    await desk.open(flow(core("gate", "approvalGate")))
+    desk.rig.errors_expected = True
+    run = await desk.start()
+    await damage(desk, "log", lambda data: b"")
+    await asyncio.sleep(5)
+
+    assert (is_set_aside(run), (await waits(desk, run))[0][0]) == (False, "operator")
+    await desk.until(lambda: is_set_aside(run), within_s=1)
+
+
+def test_the_test_kit_stops_at_a_run_that_is_set_aside(flowkeel, monkeypatch):
+    flowkeel.register(flow(core("wait", "delay", {"delayMs": 1000})))
+    with monkeypatch.context() as faulty:
+        faulty.setattr(ending, "finish", lambda step: 1 / 0)
+        run = flowkeel.run("main")
+        assert [each.waits_for for each in run.snapshot.waits] == ["operator"]
+
+    assert flowkeel.client.retry(run.run_id) == "completed"

@@ -83,7 +83,7 @@ class Planner:
         stored = await self._catalog.bundle(caller.tenant, _digest(request.plan_digest))
         if stored is None:
             raise FlowkeelError("not_found", f"no plan has the digest {request.plan_digest}")
-        # Damaged bytes must still reach the scheduler, whose checks then fail the run.
+        # Damaged bytes are shown too, for whoever looks into a run that is set aside.
         return pb.GetPlanResponse(
             plan_digest=request.plan_digest, bundle_json=stored.decode(errors="replace")
         )

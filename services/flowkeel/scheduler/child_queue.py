@@ -31,8 +31,8 @@ class ChildQueue:
         self.waiting[run_id] = (partition, queued)
         self._queues.setdefault(tenant_of(run_id), FairQueue()).put(parent_id, run_id)
 
-    def run_left(self, parent_id: str) -> None:
-        """A run, which may be a child, has left memory."""
+    def room_was_made(self, parent_id: str = "") -> None:
+        """Perhaps by a child of this parent, which has left memory."""
         if self._queues:
             if parent_id:
                 self._childless[parent_id] = None

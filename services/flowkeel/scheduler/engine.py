@@ -81,7 +81,7 @@ class Engine:
         self.journal = Journal(store, self, occupancy.grew, surroundings.committing)
         self.child_queue = children = ChildQueue(occupancy, self._take_queued)
         self.residents = Residents(
-            reader, self.journal, occupancy, background, self._arrived, children.run_left
+            reader, self.journal, occupancy, background, self._arrived, children.room_was_made
         )
         self._creator = Creator(
             plans, occupancy, self.residents, children, self._slicer, background, now_ms, self._created

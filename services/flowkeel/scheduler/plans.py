@@ -41,7 +41,7 @@ class Plans:
         self._doubted: dict[str, list[Program]] = {}  # by tenant: the latest until its catalogue changed
         self._reviewing = asyncio.Lock()
         self._pinned: dict[tuple[str, str, str], Loaded] = {}
-        self._fetching: dict[tuple[str, str, str], asyncio.Future[FlowkeelError | None]] = {}
+        self._fetching: dict[tuple[str, str, str], asyncio.Future[Loaded | FlowkeelError | None]] = {}
 
     def cached(self, tenant: str, workflow_id: str, digest: str) -> Loaded | None:
         """With no digest, the latest."""
@@ -64,39 +64,43 @@ class Plans:
         while (loaded := self.cached(*key)) is None:
             if key not in self._fetching:
                 return await self._fetch_for_all(key)
-            refusal = await asyncio.shield(self._fetching[key])
-            if refusal and not began_earlier:
-                raise refusal
+            outcome = await asyncio.shield(self._fetching[key])
+            if outcome and not began_earlier:
+                if isinstance(outcome, FlowkeelError):
+                    raise outcome
+                return outcome
             began_earlier = False
         return loaded
 
     async def _fetch_for_all(self, key: tuple[str, str, str]) -> Loaded:
         fetched = self._fetching[key] = asyncio.get_running_loop().create_future()
-        refusal = None
+        outcome: Loaded | FlowkeelError | None = None
         try:
-            return await self._fetch(*key)
-        except FlowkeelError as error:
-            refusal = error
+            outcome = await self._fetch(*key)
+            return outcome
+        except FlowkeelError as refusal:
+            outcome = refusal
             raise
         finally:
             del self._fetching[key]
-            fetched.set_result(refusal)
+            fetched.set_result(outcome)
 
     async def _fetch(self, tenant: str, workflow_id: str, digest: str) -> Loaded:
         if digest:
-            return self._pin(tenant, workflow_id, digest, await self._catalog.bundle(tenant, digest))
+            return await self._pin(tenant, workflow_id, digest, await self._catalog.bundle(tenant, digest))
         await self._review(tenant)
         if kept := self.cached(tenant, workflow_id, digest):
             return kept
         response = await self._source(tenant, workflow_pb2.GetPlanRequest(workflow_id=workflow_id))
-        loaded = self._pin(tenant, workflow_id, response.plan_digest, response.bundle_json.encode())
+        loaded = await self._pin(tenant, workflow_id, response.plan_digest, response.bundle_json.encode())
         if not loaded.fault:
             loaded = self._latest[tenant, workflow_id] = Loaded(loaded.program, response.revision)
         return loaded
 
-    def _pin(self, tenant: str, workflow_id: str, digest: str, data: bytes | None) -> Loaded:
+    async def _pin(self, tenant: str, workflow_id: str, digest: str, data: bytes | None) -> Loaded:
         key = (tenant, workflow_id, digest)
-        loaded = self._pinned.get(key) or self._checked(workflow_id, digest, data)
+        # On a thread, since the largest plans take long enough to cost the lease.
+        loaded = self._pinned.get(key) or await asyncio.to_thread(self._checked, workflow_id, digest, data)
         if not loaded.fault:
             if len(self._pinned) >= _PINNED_KEPT:
                 del self._pinned[next(iter(self._pinned))]

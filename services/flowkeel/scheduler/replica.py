@@ -267,6 +267,7 @@ class Replica:
     async def _wake_and_evict(self) -> None:
         now_ms = self.world.now_ms()
         self.engine.residents.evict_idle(now_ms)
+        self.engine.child_queue.room_was_made()  # a fork or start that is refused frees room unannounced
         if self.router.open and self.occupancy.room_to_wake > len(self.engine.residents.loading):
             until_ms = now_ms + STAY_FOR_TIMER_MS // 2
             full = self.occupancy.without_room_to_wake()

@@ -32,7 +32,8 @@ def terminate(
         records.append(Record("run.cancelled", state.next_sequence, now_ms, None, payload))
         state.next_sequence += 1
         state.terminal_status, state.terminal, state.ended_at_ms = "cancelled", payload, now_ms
-    account = f"{principal or 'its parent'} ended it while it was set aside: {cause}. {_what_stands(kept)}"
+    who = f"{principal or 'its parent'} ended it" + (f" ({reason})" if reason else "")
+    account = f"{who} while it was set aside: {cause}. {_what_stands(kept)}"
     records.append(Record(TERMINATED, PRIVATE, now_ms, None, {}, account))
     state.record_count += len(records)
     if kept == []:

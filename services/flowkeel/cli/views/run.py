@@ -111,7 +111,7 @@ def wait_lines(run: Run, command: Callable[..., str]) -> list[Line]:
         for wait in run.waits
     ]
     lines: list[Line] = ["", [("Waits for", "bold")], *columns(rows, indent="  ")] if rows else []
-    if "set-aside" in run.summary.attention:
+    if "set-aside" in run.summary.attention or not (run.nodes or run.result or run.termination):
         lines += [
             "",
             "It is tried again every minute. To try now, or to end it and undo nothing:",

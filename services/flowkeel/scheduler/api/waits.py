@@ -12,7 +12,7 @@ from flowkeel.scheduler.core.slices import Sliced
 from flowkeel.scheduler.hold_ups import set_aside
 from flowkeel.scheduler.reader import Rebuilt
 from flowkeel.scheduler.replica import Replica
-from flowkeel.scheduler.requests import Explain
+from flowkeel.scheduler.requests import Explain, Reissue, ignore
 from flowkeel.store.rows import BUSY, RunRow
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import WAITS_FOR
@@ -75,6 +75,8 @@ class Waits:
         )
         waits = list(at_owner)
         is_set_aside = row.standing.attention & SET_ASIDE
+        if run.fault and not is_set_aside:
+            self._router.call(row.run_id, Reissue(), ignore)  # its owner has had no reason to read it yet
         if (run.fault or is_set_aside) and not any(wait.kind == "operator" for wait in at_owner):
             fault = run.fault or "the scheduler that runs it knows why"
             waits.insert(0, Wait("operator", set_aside(fault) if is_set_aside else fault))
