@@ -6,7 +6,8 @@ from typing import Final, NamedTuple
 
 from flowkeel.model import core_types
 from flowkeel.scheduler.core import vocabulary as words
-from flowkeel.scheduler.core.appliers import graph
+from flowkeel.scheduler.core.edges import has_settled
+from flowkeel.scheduler.core.masking import shown
 from flowkeel.scheduler.core.program import Vertex
 from flowkeel.scheduler.core.state import (
     CANCELLED,
@@ -67,6 +68,9 @@ def run_waits(state: RunState) -> Iterator[Wait]:
             yield Wait("operator", "it is paused until someone resumes it")
         elif not state.admitted:
             yield Wait("limit", "waits for a slot under its workflow's concurrency limit")
+        elif state.is_over_budget():
+            lender = "its parent to lend it more of" if state.borrows else "its children to hand back"
+            yield Wait("limit", f"waits for {lender} the run's budget")
     unwind = state.unwind
     if unwind is None or unwind.replayed_id:
         return
@@ -74,6 +78,8 @@ def run_waits(state: RunState) -> Iterator[Wait]:
         yield Wait("compensation-service", "waits for the compensation service to decide what to undo next")
     for ordinal in () if unwind.terminated else islice(unwind.held | unwind.failed, _NAMES_SHOWN):
         yield Wait("operator", "its undo waits to be retried or skipped", unwind.undos[ordinal].node_id)
+    if unwind.hold and unwind.tally.owed and not unwind.terminated:
+        yield Wait("operator", "a cancel has put its compensation on hold")
     if unwind.open_approvals:
         yield Wait("answer", "its compensation waits for approval")
     if unwind.due_at_ms is not None:
@@ -95,7 +101,7 @@ def node_waits(state: RunState, vertex: Vertex) -> Iterator[Wait]:
         items = run.map.open
         executions = [*islice(items.values(), 1), *islice(reversed(items.values()), len(items) > 1)]
     for execution in executions:
-        reason = _progress(state, execution)[1] or "a worker is running it"
+        reason = shown(state, _progress(state, execution)[1]) or "a worker is running it"
         due_at_ms, token, child_id = execution.due_at_ms, execution.token, execution.child_id
         yield Wait(_kind_awaited(execution), reason, vertex.id, due_at_ms, token, child_id)
 
@@ -125,6 +131,8 @@ def _why_dropped(state: RunState, run: NodeRun) -> str:
         return f"{state.ended_by} ended the run"
     if run.cause != words.RUN_STOPPING or state.stop is None:
         return _CAUSES.get(run.cause, run.cause).format(run.cause_detail)
+    if state.stop.cause == "end":
+        return "its parent ended the run"
     if state.stop.error is None:
         return "the run was cancelled"
     if state.stop.cause == "failure" and state.stop.node_id:
@@ -141,7 +149,7 @@ def _why_pending(state: RunState, vertex: Vertex, run: NodeRun) -> str:
     sources = dict.fromkeys(
         state.program.vertices[link.source].id + ("" if link.held_by is None else " (in a loop)")
         for link in vertex.incoming
-        if not graph.has_settled(state, link)
+        if not has_settled(state, link)
     )
     more = f" and {len(sources) - _NAMES_SHOWN} more" if len(sources) > _NAMES_SHOWN else ""
     return f"waits for {', '.join(islice(sources, _NAMES_SHOWN))}{more}"

@@ -23,6 +23,8 @@ def standing(state: RunState) -> Standing:
     due = state.timers[0][0] if state.timers else None
     if state.timeout_ms is not None:
         due = _sooner(due, deadline_of(state))
+    if state.asking is not None:
+        due = _sooner(due, state.asks_again_at_ms())
     if (state.ready or state.unfinished is not None) and state.has_unfinished_step():
         busy, due = True, state.created_at_ms  # its last step was full
     if state.gates is not None and state.gates.open:
@@ -58,7 +60,7 @@ def _forward_status(state: RunState) -> str:
     if state.terminal_status:
         return state.terminal_status
     if state.stop is not None:
-        return "cancelling" if state.stop.cause in ("cancel", "operator") else "running"
+        return "cancelling" if state.stop.cause in ("cancel", "operator", "end") else "running"
     if state.paused:
         return "paused"
     if not state.admitted:
