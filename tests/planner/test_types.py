@@ -327,3 +327,15 @@ def test_types_that_double_at_every_node_are_checked_without_unfolding_them():
         computing(members.replace("@", f"$n{i}" + ".output" * bool(i)), f"n{i + 1}") for i in range(1500)
     ]
     assert compiled(flow(first, *nodes, taking(line="$n1500.output"))).issues == []
+
+
+def test_workflows_that_call_one_another_are_judged_alike_in_any_order():
+    def calls(other):
+        return n("c", "core.subWorkflow", config={"workflowId": other})
+
+    a = flow(calls("b"), computing("$c.childOutputs.q.price / 8"), id="a")
+    documents = [Document(each["id"], to_text(each)) for each in (a, flow(calls("a"), id="b"))]
+    for batch in documents, documents[::-1]:
+        assert [each.kind for each in compile_documents(batch, Catalogue(TYPES)).issues] == [
+            "invalid_expression"
+        ]

@@ -30,7 +30,7 @@ class TypeChecker:
         self.drafts = drafts
         self.node_types = node_types
         self.comparer = Comparer()
-        self.results: dict[Draft, Type] = {}  # each workflow's outputs
+        self.results: dict[Draft, Type] = {}  # each workflow's outputs, where they are known
         self.incomplete: set[Draft] = set()  # those that call something unknown, at any depth
         self.outputs_of = cache(self._outputs_of)
         self.arguments = ArgumentChecker(drafts, node_types)
@@ -39,10 +39,15 @@ class TypeChecker:
         for draft in self._children_first(drafts):
             if any(map(self._is_unknown, draft.calls)):
                 self.incomplete.add(draft)
-            self.results[draft] = _Workflow(draft, self).check()
+            result = _Workflow(draft, self).check()
+            # Recursion leaves outputs unknown, so that no plan depends on which workflow was checked first.
+            if all(child in self.results for child in self._children(draft)):
+                self.results[draft] = result
+
+    def _children(self, draft: Draft) -> Iterator[Draft]:
+        return (child for call in draft.calls if (child := self.child_of(call)))
 
     def _children_first(self, drafts: Iterable[Draft]) -> Iterator[Draft]:
-        """Of workflows that call one another, the first to be checked finds the other's outputs unknown."""
         seen = set()
         pending = [(draft, False) for draft in drafts]
         while pending:
@@ -52,7 +57,7 @@ class TypeChecker:
             elif draft not in seen:
                 seen.add(draft)
                 pending.append((draft, True))
-                pending += ((child, False) for call in draft.calls if (child := self.child_of(call)))
+                pending += ((child, False) for child in self._children(draft))
 
     def child_of(self, call: Call) -> Draft | None:
         return self.drafts.get(call.workflow_id or "")
