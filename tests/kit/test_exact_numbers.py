@@ -35,3 +35,10 @@ def test_a_regex_condition_that_could_take_seconds_fails_the_run_at_once(flowkee
     )
     error = flowkeel.run("w").error
     assert (error.code, "steps" in error.message) == ("flowkeel.expression_failed", True)
+
+
+def test_a_nodes_inputs_share_one_budget(flowkeel):
+    heavy = "{{ inputs.many.map(x, x * 2).size() }}"
+    flowkeel.mock("t.any")
+    flowkeel.register(workflow({"id": "a", "typeId": "t.any", "inputs": {f"n{n}": heavy for n in range(60)}}))
+    assert "steps" in flowkeel.run("w", {"many": list(range(9000))}).error.message
