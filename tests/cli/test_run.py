@@ -7,6 +7,7 @@ import pytest
 from cloudevents.core.formats.json import JSONFormat
 
 from flowkeel.model.values import decode
+from flowkeel.scheduler.core import ending
 from tests.cli.support import HOSTILE, NODES, SPELLED_OUT, external, gate, printed_command, step, write
 
 BIG = "[123456789012345678901234567890,0.12345678901234567890123]"
@@ -28,6 +29,13 @@ def test_a_completed_run_is_summarised_and_leaves_nothing(cli):
     assert outcome.row("nodes:") == "3 nodes: 2 completed, 1 skipped"
     assert outcome.row("Outputs:") == f'Outputs: {{"yes":{{"value":{BIG}}}}}'
     assert not Path(".flowkeel").exists()
+
+
+def test_a_run_that_is_set_aside_is_kept_and_not_waited_for(cli, monkeypatch):
+    monkeypatch.setattr(ending, "finish", lambda step: 1 / 0)
+    outcome = cli("run", write("a", step("echo", "t.echo")), "--nodes", NODES)
+    assert (outcome.status, len(kept())) == (3, 1)
+    assert "a run is set aside" in outcome.err
 
 
 def test_json_is_only_the_runs_cloud_events(cli):

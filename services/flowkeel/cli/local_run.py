@@ -140,6 +140,8 @@ class LocalRun:
             if page.events and (page.more or not page.status.startswith("waiting")):
                 stalled = False
                 continue
+            if (await client.list_runs(attention="set-aside", page_size=1)).items:
+                return  # the engine has logged why, and no operator will come
             found = (
                 await gates.survey(client, self.run_id) if await _anything_asks(client) else gates.Survey()
             )
