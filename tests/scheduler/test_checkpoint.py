@@ -5,12 +5,11 @@ import asyncio
 import pytest
 
 from flowkeel.model.node_types import CircuitBreaker, RateLimit
-from tests.scheduler.test_throttles import attempt, throttled
+from tests.scheduler.test_throttles import ONE_TASK, attempt, throttled
 from tests.simulation.desk import scripted
 from tests.simulation.surroundings import at_once
 from tests.support.core import UNDO, WORK, flow, work
 
-ONE_TASK = flow(work("a"))
 CHARGE = flow(work("a", compensation=UNDO))
 
 

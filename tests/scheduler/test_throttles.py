@@ -6,9 +6,9 @@ import pytest
 
 from flowkeel.model.node_types import CircuitBreaker, NodeType, RateLimit, Throttle
 from tests.simulation.desk import scripted
-from tests.support.core import UNDO, WORK, core, flow, work
+from tests.support.core import UNDO, WORK, core, flow, retry, work
 
-ONE_TASK = flow(work("a"))
+ONE_TASK = flow(work("a", settings=retry(1, 0)))
 BREAKER = CircuitBreaker(failures=2, open_ms=5000)
 
 
