@@ -336,7 +336,7 @@ Global___WorkRequest: _TypeAlias = WorkRequest  # noqa: Y015
 
 @_typing.final
 class WorkResponse(_message.Message):
-    """To the worker. The first, perhaps empty, accepts its hello."""
+    """To the worker. The first, perhaps empty, accepts its hello. An empty one follows each second."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

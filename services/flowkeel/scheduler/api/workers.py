@@ -25,6 +25,7 @@ from flowkeel.wire.errors import STATUS_KEY, error_from_rpc
 
 _RECONNECT_S: Final = 0.25  # for a worker whose connection ended to come back for its tasks
 _HOME_CHECK_S: Final = 0.1
+_SIGN_OF_LIFE_S: Final = 1.0  # lets a proxy tell an idle scheduler from a frozen one
 _MAX_CAPACITY: Final = 100_000
 
 log = structlog.get_logger()
@@ -87,7 +88,9 @@ class WorkerService:
 
         async def watch() -> None:
             while (left_s := heard_at + silence_s - loop.time()) > 0:
-                await asyncio.sleep(left_s)
+                await asyncio.sleep(min(left_s, _SIGN_OF_LIFE_S))
+                if not session.outbox:
+                    session.outbox.put(("alive", ""))
             log.warning("a worker fell silent", tenant=caller.tenant, worker=hello.name)
             raise FlowkeelError("service_unavailable", f"the worker sent nothing for {silence_s:g} s")
 
@@ -210,7 +213,7 @@ def response_of(items: list[ToWorker]) -> WorkResponse:
             response.acknowledged.append(item[1])
         elif item[0] == "draining":
             response.draining = True
-        else:
+        elif item[0] != "alive":
             response.stop.append(item[1])
             if item[0] == "abandoned":
                 response.abandoned.append(item[1])

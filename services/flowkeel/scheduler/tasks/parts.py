@@ -13,7 +13,7 @@ from flowkeel.scheduler.tasks.throttles import ThrottleState
 from flowkeel.wire.outbox import Outbox
 
 # A task to run, a word for the worker with the token that it is about.
-ToWorker = RunTask | tuple[Literal["acknowledged", "stop", "abandoned", "draining"], str]
+ToWorker = RunTask | tuple[Literal["acknowledged", "stop", "abandoned", "draining", "alive"], str]
 
 # After so many losses of its worker, a task runs with few others that were lost, and then with no other.
 SUSPECT_LOSSES: Final = 2
