@@ -8,7 +8,9 @@ from collections.abc import Iterator, Mapping
 from flowkeel.model import core_types
 from flowkeel.model.bindings import Binding, ListOf, ObjectOf, Path
 from flowkeel.model.node_types import NodeType
+from flowkeel.model.parameters import BUNDLE_PORT
 from flowkeel.model.templates import paths_of
+from flowkeel.model.values import ABSENT
 from flowkeel.planner.actions import Step
 from flowkeel.planner.draft import Draft
 from flowkeel.planner.report import quoted
@@ -28,6 +30,7 @@ def check_secrets(draft: Draft, drafts: Mapping[str, Draft], node_types: Mapping
             hint = "take the secret from a sensitive variable or a worker's node"
             draft.report.add("secret_leak", (*step.place, "outputSensitivity"), message, hint, at_key=True)
     _check_sources(draft, drafts, node_types, variables, ports)
+    _check_bundles(draft, node_types)
     _check_whole_reads(draft, drafts)
     if not variables and not ports:
         return
@@ -67,6 +70,20 @@ def _check_sources(
                     f"{quoted(use.name)} is sensitive, but what it is given here is published as plain data"
                 )
                 draft.report.refuse_new("secret_leak", use.place, message, _how_to_mark(use.path, draft))
+
+
+def _check_bundles(draft: Draft, node_types: Mapping[str, NodeType]) -> None:
+    """An object on the input `input` is plain data, so it must not fill a sensitive parameter."""
+    for call in draft.calls:
+        node_type, bundle = node_types.get(call.type_id or ""), call.inputs.get(BUNDLE_PORT)
+        if node_type is None or bundle is None or bundle.constant is not ABSENT:
+            continue
+        members = bundle.binding.members if isinstance(bundle.binding, ObjectOf) else node_type.parameters
+        for name, parameter in node_type.parameters.items():
+            if parameter.sensitive and name in members and name not in call.inputs:
+                message = f"{quoted(name)} is sensitive, but this object, which may fill it, is published"
+                hint = f"give {quoted(name)} an input of its own"
+                draft.report.refuse_new("secret_leak", bundle.place, message, hint)
 
 
 def _single_values(binding: Binding) -> Iterator[Binding]:

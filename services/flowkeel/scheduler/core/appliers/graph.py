@@ -26,8 +26,6 @@ from flowkeel.scheduler.core.state import (
     RunState,
 )
 
-__all__ = ["fires", "has_settled"]
-
 
 def open_graph(state: RunState) -> None:
     program = state.program
