@@ -15,6 +15,7 @@ COMMANDS = """
     compensation list; compensation show {run}; compensation audit {run}; compensation request {run};
     compensation retry {run}; compensation skip {run} --justification why;
     compensation substitute {run} some.type; compensation terminate {run};
+    compensation confirm {run}; compensation dismiss {run} --justification why;
     keys create --tenant a --principal b --scope read; keys list; keys revoke none; keys whoami;
     events republish --since 1ms; capabilities
 """

@@ -64,6 +64,8 @@ def rare_logs():
     endless = edge("a", "a", loopback={"maxIterations": 1, "onExhausted": "fail"})
     yield start(flow(work("a"), edges=[endless])).finish().log
 
+    yield start(flow(work("a", irreversibleEffect=True, next="keep"), core("keep", "commit"))).finish().log
+
     cut_short = start(flow(core("nap", "delay", {"delayMs": 5000}, next="a"), work("a")))
     cut_short.send(Cancel())
     yield cut_short.fork("replay").log

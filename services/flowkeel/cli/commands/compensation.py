@@ -12,7 +12,14 @@ from flowkeel.cli.options import Every, InterruptId, Limit, OfWorkflow, RunId, i
 from flowkeel.cli.remote import Remote, calls_engine, gather_pages
 from flowkeel.cli.terminal import Line
 from flowkeel.cli.views.run import MOST_OF_A_STATE, summary_lines
-from flowkeel.cli.views.unwind import audit_lines, entry_detail_lines, stuck_entries, unwind_lines
+from flowkeel.cli.views.unwind import (
+    audit_lines,
+    entry_detail_lines,
+    stuck_entries,
+    unknown_outcome_text,
+    unwind_lines,
+)
+from flowkeel.model.unwind import UNDO_UNKNOWN
 from flowkeel.sdk import Client, Compensation, CompensationEntry, FlowkeelError
 
 Entry = Annotated[
@@ -23,8 +30,14 @@ PlanVersion = Annotated[
     int | None, Option(metavar="N", min=1, max=2**31, help="Refuse unless the plan is still this version.")
 ]
 Wait = Annotated[bool, Option("--wait", help="Return when the unwind has finished or needs a person again.")]
+Node = Annotated[str, Option("--node", metavar="ID", help="The node, when more than one could be meant.")]
+Effect = Annotated[
+    str, Option("--effect", metavar="ID", help="The effect id, when more than one could be meant.")
+]
+Hold = Annotated[bool, Option("--hold", help="Undo nothing yet, so that the run can be resumed instead.")]
 
 _WHY: Final = ' --justification "$WHY"'  # pasted as it is, this is empty and the skip is refused
+_NO_RETRY: Final = (UNDO_UNKNOWN, "child-committed")
 _FASTEST_POLL_S: Final = 0.02
 _SLOWEST_POLL_S: Final = 1.0
 
@@ -129,12 +142,69 @@ async def terminate(
     run_id: RunId,
     justification: Justification = "",
     plan_version: PlanVersion = None,
+    wait: Wait = False,
 ) -> int:
     """Waive all that is left, and close the plan for good."""
     unwind = await client.terminate_compensation(
         run_id, justification=justification, plan_version=plan_version
     )
-    return await _report(client, remote, unwind, wait=False)
+    return await _report(client, remote, unwind, wait)
+
+
+@app.command()
+@calls_engine
+async def confirm(
+    client: Client,
+    remote: Remote,
+    run_id: RunId,
+    outputs: Annotated[str | None, Option(metavar="JSON", help="What the node would have returned.")] = None,
+    entry: Entry = None,
+    node: Node = "",
+    effect: Effect = "",
+    hold: Hold = False,
+    justification: Justification = "",
+    plan_version: PlanVersion = None,
+    wait: Wait = False,
+) -> int:
+    """Say that an effect of unknown outcome happened. Its undo, or a resume, goes on from there."""
+    unwind = await client.confirm_effect(
+        run_id,
+        entry,
+        outputs=json_object(outputs, "--outputs"),
+        node_id=node,
+        effect_id=effect,
+        hold=hold,
+        justification=justification,
+        plan_version=plan_version,
+    )
+    return await _report(client, remote, unwind, wait, held=hold)
+
+
+@app.command()
+@calls_engine
+async def dismiss(
+    client: Client,
+    remote: Remote,
+    run_id: RunId,
+    justification: Justification,
+    entry: Entry = None,
+    node: Node = "",
+    effect: Effect = "",
+    hold: Hold = False,
+    plan_version: PlanVersion = None,
+    wait: Wait = False,
+) -> int:
+    """Say that an effect of unknown outcome did not happen, so nothing is owed for it."""
+    unwind = await client.dismiss_effect(
+        run_id,
+        entry,
+        node_id=node,
+        effect_id=effect,
+        hold=hold,
+        justification=justification,
+        plan_version=plan_version,
+    )
+    return await _report(client, remote, unwind, wait, held=hold)
 
 
 def _add_decision(name: str, action: str, summary: str) -> None:
@@ -155,8 +225,8 @@ def _add_decision(name: str, action: str, summary: str) -> None:
         return await _report(client, remote, await client.get_compensation(run_id), wait)
 
 
-_add_decision("approve", "accept", "Approve an inverse, a skip or a terminate.")
-_add_decision("reject", "reject", "Refuse an inverse, a skip or a terminate.")
+_add_decision("approve", "accept", "Approve an inverse, a skip, a dismissal or a terminate.")
+_add_decision("reject", "reject", "Refuse an inverse, a skip, a dismissal or a terminate.")
 
 
 @app.command()
@@ -184,7 +254,13 @@ def _chosen(unwind: Compensation, entry: int | None, terminate: bool) -> str:
 
 
 async def _report(
-    client: Client, remote: Remote, unwind: Compensation, wait: bool, every: bool = False
+    client: Client,
+    remote: Remote,
+    unwind: Compensation,
+    wait: bool,
+    every: bool = False,
+    *,
+    held: bool = False,
 ) -> int:
     began = monotonic()
     # No event tells of each inverse's end, so this polls: quickly at first, then ever less often.
@@ -192,13 +268,26 @@ async def _report(
         await asyncio.sleep(min(_FASTEST_POLL_S + (monotonic() - began) / 4, _SLOWEST_POLL_S))
         unwind = await client.get_compensation(unwind.run_id)
     irreversible = await _unacknowledged(client, unwind)
-    remote.show(unwind, lambda: [*unwind_lines(unwind, every), *_next_steps(remote, unwind, irreversible)])
+    steps = _next_steps(remote, unwind, irreversible)
+    if held:
+        steps += [
+            "",
+            "To go on with the run:",
+            f"  {remote.command('dead-letters', 'resume', unwind.run_id)}",
+        ]
+    remote.show(unwind, lambda: [*unwind_lines(unwind, every), *steps])
     return exits.WAITING if wait and (stuck_entries(unwind) or _open_approvals(unwind)) else exits.OK
 
 
 async def _is_moving(client: Client, unwind: Compensation) -> bool:
     if any(entry.state == "running" for entry in unwind.entries):
         return True
+    reported = {(each.ordinal, each.attempt) for each in unwind.attempts if each.outcome == "failed"}
+    if any(
+        each.reason == UNDO_UNKNOWN and each.state == "held" and (each.ordinal, each.attempts) not in reported
+        for each in unwind.entries
+    ):
+        return True  # it was out when the plan was terminated, and has yet to report
     if _open_approvals(unwind) or unwind.status not in ("none", "pending", "running"):
         return False
     # A live run has no plan until it has stopped, and it ends once that is finished or held.
@@ -223,7 +312,14 @@ def _next_steps(remote: Remote, unwind: Compensation, irreversible: list[Compens
 
     lines: list[Line] = []
     for entry in stuck_entries(unwind)[:MOST_OF_A_STATE]:
-        lines += ["", *entry_detail_lines(entry), about(entry, "retry"), about(entry, "skip") + _WHY]
+        lines += ["", *entry_detail_lines(entry)]
+        lines += [] if entry.reason in _NO_RETRY else [about(entry, "retry")]
+        lines.append(about(entry, "skip") + _WHY)
+    for doubt in unwind.unknown_outcomes[:MOST_OF_A_STATE]:
+        outputs = "" if doubt.of_undo else ' --outputs "$OUTPUTS"'
+        lines += ["", [(unknown_outcome_text(doubt), "yellow")]]
+        lines.append(command("confirm", "--effect", doubt.effect_id) + outputs)
+        lines.append(command("dismiss", "--effect", doubt.effect_id) + _WHY)
     for entry in irreversible[:MOST_OF_A_STATE]:
         lines += ["", f"Entry {entry.ordinal} cannot be undone, and stays owed until it is acknowledged:"]
         lines.append(about(entry, "skip") + _WHY)

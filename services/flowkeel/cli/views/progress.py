@@ -28,7 +28,7 @@ _RUN_REMARKS: Final = {
     "run.resumed": "resumed",
     "cap.breached": "a limit was reached",
     "compensation.requested": "unwinding",
-    "compensation.completed": "everything was undone",
+    "compensation.completed": "the undo is complete",
     "compensation.failed": "an undo gave up",
     "compensation.paused": "the undo waits",
     "compensation.manual-intervention-required": "the undo is held for an operator",
@@ -88,6 +88,8 @@ class Progress:
             text = chunk if isinstance(chunk, str) else to_text(chunk)
             self._notes[node_id] = (self._notes.get(node_id, "") + text)[-60:]
             return self._line(node_id, clipped(text)) if self.is_small else None
+        if kind == "flowkeel.effects-kept" and self.is_small and payload["effects"]:
+            return self._rationed([(f"» kept for good: {', '.join(payload['effects'])}", "dim")])
         if kind in ("flowkeel.item-completed", "flowkeel.item-failed"):
             done = self._items[node_id] = self._items[node_id] + 1
             self._notes[node_id] = f"{count(done, 'item')} settled"

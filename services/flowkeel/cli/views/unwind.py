@@ -7,7 +7,7 @@ from flowkeel.cli.terminal import Line, Span, columns
 from flowkeel.cli.views.run import MOST_OF_A_STATE, SMALL_RUN, failure_text
 from flowkeel.cli.views.words import facts, mark, moment, state, value_text
 from flowkeel.model.wording import count
-from flowkeel.sdk import AuditEntry, Compensation, CompensationEntry
+from flowkeel.sdk import AuditEntry, Compensation, CompensationEntry, UnknownOutcome
 
 
 def entry_word(entry: CompensationEntry) -> str:
@@ -15,16 +15,37 @@ def entry_word(entry: CompensationEntry) -> str:
 
 
 def undone_nodes(unwind: Compensation) -> dict[str, str]:
-    """A note for each node whose effects were undone, wholly or in part."""
+    """A note for each node whose effects were undone or kept, wholly or in part."""
     outcomes: defaultdict[str, list[bool]] = defaultdict(list)
     for entry in unwind.entries:
         outcomes[entry.node_id].append(entry.state == "completed")
-    return {node: "undone" if all(each) else "partly undone" for node, each in outcomes.items() if any(each)}
+    notes = {node: "undone" if all(each) else "partly undone" for node, each in outcomes.items() if any(each)}
+    notes |= {entry.node_id: "may have been undone" for entry in unwind.entries if entry.undo_outcome_unknown}
+    for each in unwind.kept:
+        rest = f", the rest {notes[each.node_id]}" if each.node_id in notes else ""
+        notes[each.node_id] = f"{count(each.count, 'effect')} kept{rest}"
+    return notes
 
 
 def unwind_lines(unwind: Compensation, every: bool = False) -> list[Line]:
-    if unwind.status == "none":
-        return ["No unwind has been planned for this run."]
+    plan = (
+        _plan_lines(unwind, every)
+        if unwind.status != "none"
+        else ["No unwind has been planned for this run."]
+    )
+    listed = unwind.kept if every else unwind.kept[:MOST_OF_A_STATE]
+    kept = ", ".join(f"{each.node_id} ({each.count:,})" for each in listed)
+    more = f" and {len(unwind.kept) - len(listed):,} more" if len(listed) < len(unwind.kept) else ""
+    return [*plan, f"  Kept for good: {kept}{more}"] if kept else [*plan]
+
+
+def unknown_outcome_text(doubt: UnknownOutcome) -> str:
+    name = doubt.node_id + ("" if doubt.item is None else f"[{doubt.item}]")
+    what = f"The undo of {name}" if doubt.of_undo else f"The effect of {name}"
+    return f"{what} may or may not have happened. Look for {doubt.effect_id} downstream, then say which:"
+
+
+def _plan_lines(unwind: Compensation, every: bool) -> list[Line]:
     every = every or len(unwind.entries) <= SMALL_RUN
     counts: Counter[str] = Counter()
     rows = []
@@ -58,6 +79,7 @@ def _entry_row(entry: CompensationEntry, word: str) -> list[Span]:
         f"visit {entry.visit + 1}" if entry.visit else "",
         entry.reason,
         "the effect may or may not have happened" if open_doubt else "",
+        "the undo may or may not have happened" if entry.undo_outcome_unknown else "",
         count(entry.attempts, "attempt") if entry.attempts > 1 else "",
         failure_text(entry.error) if word != "undone" else "",
         "its waiver waits for approval" if entry.interrupt_id and word != "awaiting-approval" else "",

@@ -17,7 +17,7 @@ _LOOKS: Final = {
     ),
     ("!", "bold yellow"): ("held", "manual", "partial", "irreversible", "escaped"),
     ("⊘", "magenta"): ("cancelled", "terminated"),
-    ("-", "dim"): ("skipped", "released"),
+    ("-", "dim"): ("skipped", "released", "dismissed"),
 }
 _LOOK: Final = {word: look for look, words in _LOOKS.items() for word in words}
 

@@ -36,7 +36,7 @@ _ROLLUPS: Final = {
     "running": Look("Undoing", "undo", "running"),
     "completed": Look("Undone", "undo", "undo"),
     "partial": Look("Partly undone", "wait", "alert"),
-    "failed": Look("Nothing undone", "bad", "alert"),
+    "failed": Look("Undo failed", "bad", "alert"),
     "manual": Look("Undo held", "wait", "alert"),
 }
 # The most pressing first: a node with several entries shows the first of these that any has.
@@ -50,6 +50,7 @@ ENTRIES: Final = {
     "terminated": Look("Abandoned", "idle", "stop"),
     "skipped": Look("Waived", "idle", "skip"),
     "completed": Look("Undone", "undo", "undo"),
+    "dismissed": Look("Never happened", "idle", "skip"),
 }
 _TABLES: Final = {"state": _STATES, "rollup": _ROLLUPS, "entry": ENTRIES}
 
@@ -57,6 +58,10 @@ ENTRY_REASONS: Final = {
     "retries-exhausted": "The undo ran out of attempts.",
     "approval-denied": "Its approval was rejected.",
     "unknown-outcome": "The node may or may not have taken effect. Check downstream first.",
+    "confirmed": "An operator found that it happened. Retry to undo it, or resume the run.",
+    "did-not-happen": "An operator found that it did not happen.",
+    "undo-outcome-unknown": "The plan was terminated while its undo was under way.",
+    "child-committed": "The child run kept effects for good, and then did more that it cannot undo.",
     "unresolved-input": "The inputs of the undo did not resolve.",
     "child-held": "The child run's own unwind is held.",
     "child-incomplete": "The child run's own unwind is incomplete.",

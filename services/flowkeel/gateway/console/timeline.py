@@ -35,13 +35,14 @@ _LOOKS: Final = {
     "flowkeel.vote-cast": Look("got a vote", "idle", "person"),
     "flowkeel.item-completed": Look("item completed", "ok", "check"),
     "flowkeel.item-failed": Look("item failed", "bad", "cross"),
+    "flowkeel.effects-kept": Look("kept for good", "ok", "check"),
     "authorization.decided": Look("Action", "idle", "person"),
     "compensation.requested": Look("Unwind planned", "undo", "undo"),
     "compensation.started": Look("undo started", "undo", "undo"),
     "compensation.paused": Look("undo paused", "wait", "pause"),
     "compensation.failed": Look("undo stopped", "bad", "cross"),
     "compensation.manual-intervention-required": Look("held for an operator", "wait", "alert"),
-    "compensation.completed": Look("Everything is undone", "undo", "check"),
+    "compensation.completed": Look("The undo is complete", "undo", "check"),
 }
 
 
@@ -91,6 +92,7 @@ def _detail(event: Event) -> str:
         error.get("message") or error.get("code"),
         payload.get("data", {}).get("title") if event.type.endswith("requested") else "",
         payload.get("decision"),
+        ", ".join(payload.get("effects", ())),
         payload.get("name"),
         payload.get("x-cause", "").replace("-", " ") or payload.get("reason"),
         duration(payload["durationMs"]) if payload.get("durationMs") and not error else "",

@@ -86,6 +86,11 @@ class SandboxRun:
         return [each.node_id for each in self.compensation.attempts if each.outcome == "succeeded"]
 
     @property
+    def kept(self) -> dict[str, int]:
+        """By node id, how many effects a commit or a loop kept for good."""
+        return {each.node_id: each.count for each in self.compensation.kept}
+
+    @property
     def elapsed(self) -> timedelta:
         summary = self.snapshot.summary
         return (summary.ended_at or self._driver.now()) - summary.created_at
@@ -181,6 +186,36 @@ class SandboxRun:
 
     def terminate_compensation(self, *, justification: str = "a test", by: str | None = None) -> Self:
         self._as(by).terminate_compensation(self.run_id, justification=justification)
+        return self.wait()
+
+    def confirm_effect(
+        self,
+        ordinal: int | None = None,
+        *,
+        outputs: Mapping[str, Any] | None = None,
+        node_id: str = "",
+        effect_id: str = "",
+        hold: bool = False,
+        by: str | None = None,
+    ) -> Self:
+        self._as(by).confirm_effect(
+            self.run_id, ordinal, outputs=outputs, node_id=node_id, effect_id=effect_id, hold=hold
+        )
+        return self.wait()
+
+    def dismiss_effect(
+        self,
+        ordinal: int | None = None,
+        *,
+        node_id: str = "",
+        effect_id: str = "",
+        hold: bool = False,
+        justification: str = "a test",
+        by: str | None = None,
+    ) -> Self:
+        self._as(by).dismiss_effect(
+            self.run_id, ordinal, node_id=node_id, effect_id=effect_id, hold=hold, justification=justification
+        )
         return self.wait()
 
     def _other(self, run_id: str) -> "SandboxRun":

@@ -64,6 +64,16 @@ async def _substitute(visit: Visit) -> None:
     )
 
 
+async def _confirm(visit: Visit) -> None:
+    await visit.engine.confirm_effect(
+        visit.run_id,
+        outputs=visit.json("outputs", "the outputs") if visit.text("outputs").strip() else None,
+        effect_id=visit.text("effect"),
+        hold=bool(visit.text("hold")),
+        **_bound(visit),
+    )
+
+
 _ACTIONS: Final[dict[str, Callable[[Visit], Awaitable[object]]]] = {
     "cancel": lambda visit: visit.engine.cancel(visit.run_id, reason=visit.text("justification")),
     "pause": lambda visit: visit.engine.pause(visit.run_id, reason=visit.text("justification")),
@@ -85,5 +95,9 @@ _ACTIONS: Final[dict[str, Callable[[Visit], Awaitable[object]]]] = {
         visit.run_id, visit.number("ordinal"), **_bound(visit)
     ),
     "substitute": _substitute,
+    "confirm": _confirm,
+    "dismiss": lambda visit: visit.engine.dismiss_effect(
+        visit.run_id, effect_id=visit.text("effect"), hold=bool(visit.text("hold")), **_bound(visit)
+    ),
     "terminate": lambda visit: visit.engine.terminate_compensation(visit.run_id, **_bound(visit)),
 }

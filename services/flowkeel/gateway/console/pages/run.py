@@ -12,7 +12,7 @@ from flowkeel.gateway.console import timeline
 from flowkeel.gateway.console.drawing import by_urgency, draw
 from flowkeel.gateway.console.engine import Engine
 from flowkeel.gateway.console.visit import Handler, Visit
-from flowkeel.model.unwind import DISCHARGED
+from flowkeel.model.unwind import DISCHARGED, UNDO_UNKNOWN
 from flowkeel.sdk import Compensation, CompensationEntry, Effect, NodeState, Run
 from flowkeel.wire.enums import NODE_STATUS
 
@@ -33,6 +33,10 @@ class Unwind(NamedTuple):
         states = {entry.state for entry in self.plan.entries}
         return "pending" in states and states <= {"pending", "irreversible", *DISCHARGED}
 
+    @property
+    def terminated(self) -> bool:
+        return any(entry.state == "terminated" or entry.reason == UNDO_UNKNOWN for entry in self.plan.entries)
+
 
 class Chosen(NamedTuple):
     state: NodeState
@@ -41,10 +45,15 @@ class Chosen(NamedTuple):
 
 
 async def unwind_of(engine: Engine, run: Run, most: int = _MOST_ENTRIES) -> Unwind | None:
+    return (
+        None
+        if run.compensation_status == "none"
+        else _unwind(await engine.get_compensation(run.run_id), most)
+    )
+
+
+def _unwind(plan: Compensation, most: int = _MOST_ENTRIES) -> Unwind:
     """Of a long plan, the most pressing entries are listed."""
-    if run.compensation_status == "none":
-        return None
-    plan = await engine.get_compensation(run.run_id)
     return Unwind(
         plan,
         sorted(by_urgency(plan.entries)[:most], key=lambda entry: entry.ordinal),
@@ -83,19 +92,20 @@ def _tab(template: str) -> Callable[[Callable[[Visit, Run], Awaitable[dict[str, 
 async def overview(visit: Visit, run: Run) -> dict[str, Any]:
     engine, summary = visit.engine, run.summary
     end = min(visit.number("before") or run.last_sequence + 1, run.last_sequence + 1)
-    bundle, unwind, lines, relatives = await asyncio.gather(
+    bundle, plan, lines, relatives = await asyncio.gather(
         engine.bundle(summary.workflow_id, summary.plan_digest),
-        unwind_of(engine, run),
+        engine.get_compensation(run.run_id),
         timeline.lines_before(engine, run.run_id, end),
         engine.get_ancestry(run.run_id),
     )
-    entries = unwind.plan.entries if unwind else []
+    unwind, entries = None if plan.status == "none" else _unwind(plan), plan.entries
     states = {node.node_id: node for node in run.nodes}
     node_id = visit.text("node")
     return {
         "drawing": draw(bundle.plans[summary.workflow_id], node_id, states, entries),
         "chosen": await _chosen(engine, run.run_id, node_id, entries) if node_id else None,
         "unwind": unwind,
+        "plan": plan,
         "lines": lines,
         "later": end + timeline.WINDOW if end <= run.last_sequence else None,
         "relatives": relatives,
