@@ -2,8 +2,19 @@
 
 from collections import defaultdict
 
-from flowkeel.model.ids import resumed_run_id
 from flowkeel.scheduler.core.ending import TRIGGERS
+from flowkeel.scheduler.core.unwind.keeping import KEPT
+from flowkeel.scheduler.core.unwind.state import NO_UNWIND
+
+_ENDS = ("node.completed", "node.failed", "node.cancelled", "flowkeel.item-completed")
+
+
+def _unwind(run):
+    return run.state.unwind or NO_UNWIND
+
+
+def _is_doubt(fact):
+    return fact.unknown or (fact.child_id and fact.child_status != "completed")
 
 
 class Ledger:
@@ -27,6 +38,35 @@ class Ledger:
         first_run, first_place = self._executions.setdefault(task.effect_id, (task.run_id, place))
         is_same = first_place == place and self._origin(first_run) == self._origin(task.run_id)
         self._expect(is_same, "an effect id names one execution", task.token, first_run, first_place)
+        if run := self._history.runs.get(task.run_id):
+            is_found = task.effect_id in _unwind(run).findings and not task.forward_effect_id
+            self._expect(not is_found, "what an operator found is not run again", task.token)
+            if task.forward_effect_id:
+                self._check_not_kept(run, task)
+
+    def _check_not_kept(self, run, task):
+        rule = "nothing undoes what was kept"
+        self._expect(not self._was_kept(run, task.forward_effect_id, task.node_id, task.visit), rule, task.token)
+
+    def _was_kept(self, run, effect_id, node_id, visit):
+        """By the run's events. A fact that is left says that the outcome was unknown, or came later."""
+        place = (node_id, visit)
+        ended = [
+            each.sequence
+            for each in run.events
+            if each.type in _ENDS and (each.node_id, each.payload.get("x-visit", 0)) == place
+        ]
+        return any(
+            each.type == KEPT and each.private["visits"].get(node_id, -1) >= visit and each.sequence > ended[-1]
+            for each in run.events
+            if ended
+        ) and not any(fact.effect_id == effect_id and _is_doubt(fact) for fact in run.state.effect_facts)
+
+    def has_happened(self, run, doubt):
+        """What an operator would find downstream."""
+        if doubt.of_undo:
+            return _unwind(run).undos[doubt.ordinal].forward_effect_id in self.undone
+        return any(effect_id == doubt.effect_id for effect_id, _ in self.done)
 
     def apply(self, task):
         if not task.forward_effect_id:
@@ -43,29 +83,33 @@ class Ledger:
             run = self._history.runs[run_id]
             node = run.state.program.by_id[task.node_id].node
             if (node.compensation or node.irreversible) and effect_id not in self.undone:
-                self._expect(
-                    self._is_accounted_for(run, effect_id), rule, task.token, task.node_id, effect_id
-                )
+                is_accounted_for = self._is_accounted_for(run, effect_id, task.node_id, task.visit)
+                self._expect(is_accounted_for, rule, task.token, task.node_id, effect_id)
         for run in self._history.runs.values():
             unwind = run.state.unwind
             for entry, undo in zip(unwind.entries, unwind.undos, strict=True) if unwind else ():
                 if entry.state == "completed" and not undo.child_id and run.state.publishes:
                     self._expect(undo.forward_effect_id in self.undone, rule, run.run_id, undo.node_id)
 
-    def _is_accounted_for(self, run, effect_id):
+    def _is_accounted_for(self, run, effect_id, node_id, visit):
+        unwind = _unwind(run)
         facts = [fact for fact in run.state.effect_facts if fact.effect_id == effect_id]
+        if unwind.findings.get(effect_id, "") is None:  # it was on its way when an operator looked
+            return True
         if not facts:
-            return False
+            return self._was_kept(run, effect_id, node_id, visit)
         if run.state.resumed_by:
             heir = self._history.runs.get(run.state.resumed_by)
-            return heir is not None and self._is_accounted_for(heir, effect_id)
-        unwind = run.state.unwind
-        if unwind and effect_id in unwind.ordinals:
-            return unwind.terminated or unwind.entries[unwind.ordinals[effect_id]].state == "skipped"
+            return heir is not None and self._is_accounted_for(heir, effect_id, node_id, visit)
+        if effect_id in unwind.ordinals:
+            entry = unwind.entries[unwind.ordinals[effect_id]]
+            covers_a_child = facts[-1].child_id and entry.kind == "inverse" and entry.state == "completed"
+            return unwind.terminated or entry.state == "skipped" or covers_a_child
         has_no_inverse = run.state.program.by_id[facts[-1].node_id].node.irreversible
-        if facts[-1].unknown and not run.state.stop:
+        is_unknown = facts[-1].unknown and effect_id not in unwind.findings
+        if is_unknown and not run.state.stop:
             return False
-        return (has_no_inverse and not facts[-1].unknown) or self._may_keep(run)
+        return (has_no_inverse and not is_unknown) or self._may_keep(run)
 
     def _may_keep(self, run):
         state = run.state
@@ -74,11 +118,13 @@ class Ledger:
         if not state.parent_id:
             return True
         parent = self._history.runs[state.parent_id]
+        if run.run_id in _unwind(parent).kept_children:
+            return True
         facts = [fact for fact in parent.state.effect_facts if fact.child_id == run.run_id]
-        return bool(facts) and self._is_accounted_for(parent, facts[-1].effect_id)
+        return bool(facts) and self._is_accounted_for(parent, facts[0].effect_id, facts[0].node_id, facts[0].visit)
 
     def _origin(self, run_id):
         """A resume, and no other fork, may go on with an execution under its source's id."""
         run = self._history.runs.get(run_id)
-        is_resume = run and run_id == resumed_run_id(run.state.source_id)
-        return self._origin(run.state.source_id) if is_resume else run_id
+        source = run and self._history.runs.get(run.state.source_id)
+        return self._origin(source.run_id) if source and source.state.resumed_by == run_id else run_id

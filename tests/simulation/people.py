@@ -8,6 +8,7 @@ from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.operator import OperatorAction
 from flowkeel.model.values import decode, to_text
 from flowkeel.scheduler.core import views
+from flowkeel.scheduler.core.unwind import findings
 from flowkeel.scheduler.core.unwind.audit import was_taken
 from flowkeel.v1 import compensation_pb2, run_pb2
 from flowkeel.wire.enums import FORK_MODE, RUN_STATUS
@@ -88,7 +89,8 @@ class People:
             acts = [self.fork, self.fork, self.resume_failed, self.resume_failed, self.operate, self.follow]
         else:
             acts = [self.cancel, self.cancel, self.pause, self.resume, self.signal, self.fork, self.follow]
-        act = self._random.choice([*acts, self.request_unwind])
+            acts += [self.operate] * 4 if run.state.ending else []
+        act = self._random.choice([*acts, self.request_unwind, self.find_out])
         self.do(self.attend(run) if self.needs_someone(run) and self._stage.chance(0.7) else act(run))
 
     @staticmethod
@@ -146,15 +148,31 @@ class People:
 
     async def operate(self, run):
         unwind = run.state.unwind
+        if findings.doubts(run.state) and self._stage.chance(0.5):
+            await self.find_out(run)
+            return
         entries = unwind.entries if unwind else []
         stuck = [at for at, entry in enumerate(entries) if entry.state in _STUCK]
         kind = self._random.choices(["retry", "skip", "substitute", "terminate"], [12, 3, 1, 1])[0]
+        if unwind and unwind.out and self._stage.chance(0.5):
+            kind = "terminate"
         fields = {"ordinal": self._random.choice(stuck)} if stuck and kind != "terminate" else {}
         if unwind and unwind.hold:
             kind, fields = "retry", {}
         elif fields and entries[fields["ordinal"]].kind == "irreversible":
             kind = "skip"
         await self._act(run, kind, **fields, **({"type_id": "sim.undo"} if kind == "substitute" else {}))
+
+    async def find_out(self, run):
+        """Look an unknown outcome up downstream, and say what is there."""
+        if doubts := findings.doubts(run.state):
+            doubt, hold = self._random.choice(doubts), self._stage.chance(0.4)
+            kind = "confirm" if self._rig.ledger.has_happened(run, doubt) else "dismiss"
+            outputs = {"outputs_json": '{"ok": true}'} if kind == "confirm" and not doubt.of_undo else {}
+            await self._act(run, kind, "effect", effect_id=doubt.effect_id, hold=hold, **outputs)
+            self._stage.note(f"{kind}ed {'an undo' if doubt.of_undo else 'an effect'}", run.run_id)
+            if hold:
+                await self.resume_failed(run)
 
     async def fork(self, run):
         mode = self._random.choice(["replay", "branch", "branch"])
@@ -182,13 +200,13 @@ class People:
         request = run_pb2.ForkRunRequest(run_id=run.run_id, mode=FORK_MODE.number[mode], **fields)
         await self.ask(run.tenant, "fork_run", request, check)
 
-    async def _act(self, run, kind, **fields):
+    async def _act(self, run, kind, what="compensation", **fields):
         context = compensation_pb2.ActionContext(
             run_id=run.run_id, justification="why", request_id=self._unique()
         )
         action = OperatorAction(kind, "", request_id=context.request_id)
-        request = getattr(compensation_pb2, f"{kind.title()}CompensationRequest")(context=context, **fields)
-        await self._steer(run, f"{kind}_compensation", request, lambda state: was_taken(state, action))
+        request = getattr(compensation_pb2, f"{kind.title()}{what.title()}Request")(context=context, **fields)
+        await self._steer(run, f"{kind}_{what}", request, lambda state: was_taken(state, action))
 
     async def _steer(self, run, name, request, is_so):
         self._stage.note(name, run.run_id)

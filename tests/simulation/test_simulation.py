@@ -28,6 +28,7 @@ FEATURES = [
     *("run.paused", "run.cancelled", "forked to branch", "forked to replay", "forked to resume"),
     *("compensation.completed", "compensation.manual-intervention-required", "unwind.substituted"),
     *(f"failed with flowkeel.{code}" for code in ("attempt_timeout", "circuit_open", "interrupt_timeout")),
+    *("flowkeel.effects-kept", "confirmed an effect", "dismissed an effect", "unwind.resume-answered"),
     *("child", "scheduled", "values compared", "states compared"),
 ]
 

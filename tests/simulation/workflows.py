@@ -39,13 +39,17 @@ def _workflow(random, name, children):
         for source in random.sample(nodes, min(len(nodes), random.choice([0, 1, 1, 1, 1, 2]))):
             roll = random.random()
             condition = {"condition": {"type": "truthy", "left": "ok"}} if roll > 0.9 else {}
-            edges.append(edge(source["id"], node["id"], "any_failed" if roll < 0.2 else rule, **condition))
+            link = edge(source["id"], node["id"], "any_failed" if roll < 0.2 else rule, **condition)
+            if link["triggerRule"] in ("any_failed", "all_complete"):
+                link["then"] = random.choice(["continue", "continue", "fail"])
+            edges.append(link)
         nodes.append(node)
     if random.random() < 0.25:
         looped = random.choice(
             [(each["targetNodeId"], each["sourceNodeId"]) for each in edges] or [("n0", "n0")]
         )
         loopback = {"maxIterations": 2, "onExhausted": random.choice(["withdraw", "withdraw", "fail"])}
+        loopback["effects"] = random.choice(["keep", "undo"])
         edges.append(edge(*looped, condition={"type": "truthy", "left": "ok"}, loopback=loopback))
     if random.random() < 0.3:
         last = core("last", random.choice(["fail", "fail", "fail", "end"]))
@@ -56,11 +60,13 @@ def _workflow(random, name, children):
 
 def _node(random, node_id, children):
     kind = random.choices(
-        ["task", "map", "child", "delay", "gate", "signal"], [9, 2, 4 * bool(children), 1, 1, 1]
+        ["task", "map", "child", "delay", "gate", "signal", "commit"], [9, 2, 4 * bool(children), 1, 1, 1, 3 * (node_id != "n0")]
     )[0]
     timeout = {"timeoutMs": random.choice([300, 1500])} if random.random() < 0.4 else {}
     if kind == "delay":
         return core(node_id, "delay", {"delayMs": random.choice([10, 400, 400, 6000])})
+    if kind == "commit":
+        return core(node_id, "commit")
     if kind == "gate":
         return core(node_id, "approvalGate", timeout)
     if kind == "signal":
@@ -71,7 +77,8 @@ def _node(random, node_id, children):
     if kind == "child":
         failure = random.choice(["fail-parent", "fail-parent", "absorb"])
         config = {"workflowId": random.choice(children), "onChildFailure": failure}
-        return core(node_id, "subWorkflow", config, inputs=inputs)
+        node = core(node_id, "subWorkflow", config, inputs=inputs, settings={})
+        return node | (_effect(random, node["settings"]) if random.random() < 0.4 else {})
     type_id = random.choice(["sim.work", "sim.work", "sim.scarce"])
     settings = retry(random.randint(1, 3), random.choice([0, 50, 300]), **timeout)
     node = {"id": node_id, "typeId": type_id, "inputs": _PAYLOAD, "settings": settings}
