@@ -500,6 +500,13 @@ components:
         reason: {type: string}
         cancelledBy: {type: string}
         parentRunId: {type: string}
+        x-keptEffects:
+          description: If it was ended while set aside, the nodes that may have taken effect and were not undone.
+          type: array
+          items: {type: string}
+        x-effectsUnknown:
+          description: It was ended while its plan could not be read, so any node that started may have taken effect.
+          const: true
     RunPaused:
       required: [drainPolicy]
       properties:

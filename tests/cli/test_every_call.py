@@ -11,7 +11,7 @@ COMMANDS = """
     schedules list; schedules pause whole none; schedules resume whole none;
     runs list; runs show {run}; runs events {run}; runs effects {run}; runs ancestry {run};
     runs pause {run}; runs resume {run}; runs signal {run} ping; runs approve {run}; runs result {run};
-    runs fork {run}; runs cancel {run};
+    runs fork {run}; runs cancel {run}; runs retry {run}; runs cancel {run} --keep-effects;
     compensation list; compensation show {run}; compensation audit {run}; compensation request {run};
     compensation retry {run}; compensation skip {run} --justification why;
     compensation substitute {run} some.type; compensation terminate {run};
@@ -45,5 +45,5 @@ def test_every_public_call_has_a_command(remote, monkeypatch):
     services = [service for module in modules for service in module.DESCRIPTOR.services_by_name.values()]
     calls = [method for service in services for method in service.methods]
     unused = {method.name for method in calls if method.input_type.name not in sent}
-    # The first two are done by BulkCancelRuns and ListRunEvents, and the last is for browsers.
-    assert unused == {"CancelRun", "StreamRunEvents", "OpenSession"}
+    # The first is done by ListRunEvents, and the second is for browsers.
+    assert unused == {"StreamRunEvents", "OpenSession"}

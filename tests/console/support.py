@@ -18,10 +18,10 @@ SCOPES = ["read", "run", "author", "approve", "operate"]
 
 
 @contextmanager
-def flowkeel_dev(folder, token=None):
+def flowkeel_dev(folder, token=None, arguments=()):
     """Its `client` has every right, and its console is at `url`."""
     address, http = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
-    command = [*FLOWKEEL, "dev", "--listen", address, "--http", http]
+    command = [*FLOWKEEL, "dev", "--listen", address, "--http", http, *arguments]
     for nodes in (Path(__file__).with_name("nodes.py"), TRIP / "nodes.py"):
         command += ["--nodes", nodes]
     books = Path(folder) / "books"

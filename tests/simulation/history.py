@@ -14,12 +14,10 @@ from flowkeel.scheduler.core import machine
 from flowkeel.scheduler.core.appliers import table
 from flowkeel.scheduler.core.program import Program
 from flowkeel.scheduler.core.state import RunState
-from flowkeel.scheduler.core.step import Step, no_change
+from flowkeel.scheduler.core.step import Step
 from flowkeel.store.rows import BUSY
 from tests.simulation.surroundings import at_once
 from tests.support.core import whole
-
-_PLANLESS = defaultdict(lambda: no_change, table._PLANLESS)
 
 
 class Logged:
@@ -58,12 +56,6 @@ class History:
         self._grew.clear()
         await self._grew.wait()
 
-    def distrust(self, run):
-        """Its plan was damaged, so from here on its log is folded without one."""
-        program = run.state.program
-        untrusted = Program.untrusted(program.workflow_id, program.digest, program.limits)
-        run.state = whole(machine.rebuild(run.run_id, untrusted, run.records()))
-
     def committed(self, commit, writer):
         self._check_fence(commit, writer)
         for row in commit.created:
@@ -97,8 +89,7 @@ class History:
     def acknowledged(self, token):
         run = self.runs.get(run_of_token(token))
         awaited = not run or token in _awaited_tokens(run.state)
-        was_unusable = run and run.state.stop and run.state.stop.cause == "abort"
-        self._expect(not awaited or was_unusable, "commit before acknowledging", token)
+        self._expect(not awaited, "commit before acknowledging", token)
 
     def answered(self, run_id, is_so, what):
         """`is_so` says of the run's durable state whether it bears the answer out."""
@@ -123,7 +114,7 @@ class History:
         expect(row.first_record == state.record_count, "a log has no gap", run.run_id, row.first_record)
         run.chunks[row.first_record] = row.data
         records = decode_records(row.data)
-        step = Step(state, 0, table.APPLIERS if state.program.trusted else _PLANLESS)
+        step = Step(state, 0, table.APPLIERS)
         self._stage.note(
             "commit", writer.name, run.run_id, *(f"{each.type}:{each.node_id}" for each in records)
         )

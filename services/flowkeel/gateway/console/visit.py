@@ -26,7 +26,7 @@ _POLICY: Final = (
 _DEADLINE_S: Final = 30
 _MOST_FIELDS: Final = 2000
 # Not dead letters: one that cannot be resumed stays listed, and the count could never reach zero.
-_COUNTED: Final = ("waits-for-input", "owes-undo")
+_COUNTED: Final = ("waits-for-input", "owes-undo", "set-aside")
 _MOST_COUNTED: Final = 99
 _LARGEST_NUMBER: Final = 2**31 - 1
 

@@ -35,6 +35,7 @@ class SandboxRun:
             place = f" at {run.result.failed_node_id}" if run.result.failed_node_id else ""
             facts[0] += f"{place}: {error.code}: {error.message}"
         facts += (f"{each.node_id} asks for {each.kind}" for each in run.interrupts)
+        facts += (each.reason for each in run.waits if "set-aside" in run.summary.attention)
         if run.compensation_status != "none":
             facts.append(f"undo {run.compensation_status}")
         return f"<{'; '.join(facts)}>"
@@ -144,8 +145,12 @@ class SandboxRun:
         self._client.signal(self.run_id, name, {} if payload is None else payload, signal_id=signal_id)
         return self.wait()
 
-    def cancel(self) -> Self:
-        self._client.cancel(self.run_id)
+    def cancel(self, *, keep_effects: bool = False) -> Self:
+        self._client.cancel(self.run_id, keep_effects=keep_effects)
+        return self.wait()
+
+    def retry(self) -> Self:
+        self._client.retry(self.run_id)
         return self.wait()
 
     def pause(self) -> Self:

@@ -76,6 +76,10 @@ async def _confirm(visit: Visit) -> None:
 
 _ACTIONS: Final[dict[str, Callable[[Visit], Awaitable[object]]]] = {
     "cancel": lambda visit: visit.engine.cancel(visit.run_id, reason=visit.text("justification")),
+    "retry-run": lambda visit: visit.engine.retry(visit.run_id),
+    "end": lambda visit: visit.engine.cancel(
+        visit.run_id, reason=visit.text("justification"), keep_effects=True
+    ),
     "pause": lambda visit: visit.engine.pause(visit.run_id, reason=visit.text("justification")),
     "resume": lambda visit: visit.engine.resume(visit.run_id, reason=visit.text("justification")),
     "signal": lambda visit: visit.engine.signal(

@@ -45,11 +45,9 @@ class Chosen(NamedTuple):
 
 
 async def unwind_of(engine: Engine, run: Run, most: int = _MOST_ENTRIES) -> Unwind | None:
-    return (
-        None
-        if run.compensation_status == "none"
-        else _unwind(await engine.get_compensation(run.run_id), most)
-    )
+    if run.compensation_status == "none" or not run.nodes:
+        return None
+    return _unwind(await engine.get_compensation(run.run_id), most)
 
 
 def _unwind(plan: Compensation, most: int = _MOST_ENTRIES) -> Unwind:
@@ -60,6 +58,12 @@ def _unwind(plan: Compensation, most: int = _MOST_ENTRIES) -> Unwind:
         sum(entry.state not in DISCHARGED for entry in plan.entries),
         sum(entry.state == "completed" for entry in plan.entries),
     )
+
+
+def _may_change_unseen(run: Run) -> bool:
+    """An entry can be undone, and a host's trouble can pass, with no event to say so."""
+    held_up = any(wait.waits_for in ("peer", "database", "limit") for wait in run.waits)
+    return held_up or "set-aside" in run.summary.attention or run.compensation_status in _UNDER_WAY
 
 
 def _tab(template: str) -> Callable[[Callable[[Visit, Run], Awaitable[dict[str, Any]]]], Handler]:
@@ -74,12 +78,13 @@ def _tab(template: str) -> Callable[[Callable[[Visit, Run], Awaitable[dict[str, 
                 if not news.events:
                     return Response(status_code=204)
             run = await visit.engine.get_run(visit.run_id, omit_node_values=True)
+            if not run.nodes:  # its plan or its log cannot be read, so no view of it can be made
+                return await visit.page("run_base.html", run=run, tab="", tally=Counter(), seen=None)
             return await visit.page(
                 template,
                 run=run,
                 tally=Counter(node.status for node in run.nodes),
-                # An entry can be undone with no event to say so.
-                seen=None if run.compensation_status in _UNDER_WAY else run.last_sequence,
+                seen=None if _may_change_unseen(run) else run.last_sequence,
                 **await values_of(visit, run),
             )
 
