@@ -26,7 +26,8 @@ def random_workflows(random, payload):
             "cron": f"*/{SLOT_MS // 1000} * * * * *",
             "overlap": random.choice(["skip", "allow", "queue"]),
             "catchUp": random.choice(["all", "all", "latest", "none"]),
-            "inputs": {"payload": payload, "key": "a"},
+            # What looks like a template is refused here.
+            "inputs": {"payload": None if isinstance(payload, str) else payload, "key": "a"},
         }
         definitions[0]["triggers"] = [{"id": TRIGGER, "type": "schedule", "config": config}]
     return definitions
@@ -38,8 +39,8 @@ def _workflow(random, name, children):
         node, rule = _node(random, f"n{number}", children), random.choice(_RULES)
         for source in random.sample(nodes, min(len(nodes), random.choice([0, 1, 1, 1, 1, 2]))):
             roll = random.random()
-            condition = {"condition": {"type": "truthy", "left": "ok"}} if roll > 0.9 else {}
-            link = edge(source["id"], node["id"], "any_failed" if roll < 0.2 else rule, **condition)
+            condition = _if_ok(source) if roll > 0.85 else {}
+            link = edge(source["id"], node["id"], "any_failed" if roll < 0.2 and source["typeId"] != "core.commit" else rule, **condition)
             if link["triggerRule"] in ("any_failed", "all_complete"):
                 link["then"] = random.choice(["continue", "continue", "fail"])
             edges.append(link)
@@ -50,12 +51,19 @@ def _workflow(random, name, children):
         )
         loopback = {"maxIterations": 2, "onExhausted": random.choice(["withdraw", "withdraw", "fail"])}
         loopback["effects"] = random.choice(["keep", "undo"])
-        edges.append(edge(*looped, condition={"type": "truthy", "left": "ok"}, loopback=loopback))
+        source = next(each for each in nodes if each["id"] == looped[0])
+        if source["typeId"] != "core.approvalGate":  # it would go back only on a `refine`
+            edges.append(edge(*looped, **_if_ok(source), loopback=loopback))
     if random.random() < 0.3:
         last = core("last", random.choice(["fail", "fail", "fail", "end"]))
         edges.append(edge(nodes[-1]["id"], "last"))
         nodes.append(last)
     return flow(*nodes, id=name, edges=edges, settings=_settings(random))
+
+
+def _if_ok(source):
+    """Only a task has that output."""
+    return {"condition": {"type": "truthy", "left": "ok"}} if source["typeId"].startswith("sim.") else {}
 
 
 def _node(random, node_id, children):
