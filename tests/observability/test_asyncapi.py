@@ -58,7 +58,7 @@ def rare_logs():
     yield parent.log
 
     picky = NodeType("test.picky", parameters={"sku": parameter(required=True, when_missing="skip")})
-    each = core("each", "map", {"items": "[{}]", "typeId": "test.picky"}, inputs={"sku": "{{ item.sku }}"})
+    each = core("each", "map", {"items": "dyn([{}])", "typeId": "test.picky"}, inputs={"sku": "{{ item.sku }}"})
     yield start(flow(each), types=[picky]).log
 
     endless = edge("a", "a", loopback={"maxIterations": 1, "onExhausted": "fail"})

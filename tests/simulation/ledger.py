@@ -46,7 +46,9 @@ class Ledger:
 
     def _check_not_kept(self, run, task):
         rule = "nothing undoes what was kept"
-        self._expect(not self._was_kept(run, task.forward_effect_id, task.node_id, task.visit), rule, task.token)
+        self._expect(
+            not self._was_kept(run, task.forward_effect_id, task.node_id, task.visit), rule, task.token
+        )
 
     def _was_kept(self, run, effect_id, node_id, visit):
         """By the run's events. A fact that is left says that the outcome was unknown, or came later."""
@@ -57,7 +59,9 @@ class Ledger:
             if each.type in _ENDS and (each.node_id, each.payload.get("x-visit", 0)) == place
         ]
         return any(
-            each.type == KEPT and each.private["visits"].get(node_id, -1) >= visit and each.sequence > ended[-1]
+            each.type == KEPT
+            and each.private["visits"].get(node_id, -1) >= visit
+            and each.sequence > ended[-1]
             for each in run.events
             if ended
         ) and not any(fact.effect_id == effect_id and _is_doubt(fact) for fact in run.state.effect_facts)
@@ -121,7 +125,9 @@ class Ledger:
         if run.run_id in _unwind(parent).kept_children:
             return True
         facts = [fact for fact in parent.state.effect_facts if fact.child_id == run.run_id]
-        return bool(facts) and self._is_accounted_for(parent, facts[0].effect_id, facts[0].node_id, facts[0].visit)
+        return bool(facts) and self._is_accounted_for(
+            parent, facts[0].effect_id, facts[0].node_id, facts[0].visit
+        )
 
     def _origin(self, run_id):
         """A resume, and no other fork, may go on with an execution under its source's id."""

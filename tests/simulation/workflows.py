@@ -40,7 +40,12 @@ def _workflow(random, name, children):
         for source in random.sample(nodes, min(len(nodes), random.choice([0, 1, 1, 1, 1, 2]))):
             roll = random.random()
             condition = _if_ok(source) if roll > 0.85 else {}
-            link = edge(source["id"], node["id"], "any_failed" if roll < 0.2 and source["typeId"] != "core.commit" else rule, **condition)
+            link = edge(
+                source["id"],
+                node["id"],
+                "any_failed" if roll < 0.2 and source["typeId"] != "core.commit" else rule,
+                **condition,
+            )
             if link["triggerRule"] in ("any_failed", "all_complete"):
                 link["then"] = random.choice(["continue", "continue", "fail"])
             edges.append(link)
@@ -68,7 +73,8 @@ def _if_ok(source):
 
 def _node(random, node_id, children):
     kind = random.choices(
-        ["task", "map", "child", "delay", "gate", "signal", "commit"], [9, 2, 4 * bool(children), 1, 1, 1, 3 * (node_id != "n0")]
+        ["task", "map", "child", "delay", "gate", "signal", "commit"],
+        [9, 2, 4 * bool(children), 1, 1, 1, 3 * (node_id != "n0")],
     )[0]
     timeout = {"timeoutMs": random.choice([300, 1500])} if random.random() < 0.4 else {}
     if kind == "delay":

@@ -27,13 +27,3 @@ async def find_resume(
             message = f"expected a run that can be resumed, found it resumed as {fork_id}, which is purged"
             raise conflict(message)
     return fork_id, None
-
-
-async def earlier_resume(
-    reader: Reader, source_id: str, now_ms: int, retention_ms: int | None
-) -> Progress | None:
-    return (
-        None
-        if (fork := await reader.stored(resumed_run_id(source_id))) is None
-        else Progress(fork.row.standing.status, fork.row.standing.compensation_status, existed=True)
-    )

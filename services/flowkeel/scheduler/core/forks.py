@@ -4,7 +4,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from flowkeel.model import ids
+from flowkeel.model import ids, limits
 from flowkeel.model.errors import FlowkeelError, conflict
 from flowkeel.model.records import PRIVATE, TERMINAL_TYPES, Record
 from flowkeel.model.values import JsonObject, to_text
@@ -63,6 +63,7 @@ def fork(step: Step, command: Fork) -> Sliced[None]:
     if command.mode == "branch":
         facts = yield from built_on(source, command)
         hooks.check_reusable(source, [fact.effect_id for fact in facts], state.run_id)
+    seam["limits"] = limits.pinned(state.program.limits, source.program.limits)
     yield from _copy(step, copied, seam | {"slot": source.slot and list(source.slot)})
     if state.awaits_source:
         step.effects.append(hooks.claim(state))
@@ -203,7 +204,3 @@ def reserve_resume(step: Step, command: ReserveResume) -> None:
     elif not state.dead_letter:
         return
     step.note(words.RESUME_CONFIRMED)
-
-
-def confirm_resume(step: Step, command: object) -> None:
-    """`reserve_resume` has confirmed it."""

@@ -3,7 +3,8 @@
 from flowkeel.model.records import Record
 from flowkeel.scheduler.core import edges
 from flowkeel.scheduler.core.appliers import graph
-from flowkeel.scheduler.core.state import FAILED, RunState
+from flowkeel.scheduler.core.masking import passed_on
+from flowkeel.scheduler.core.state import COMPLETED, FAILED, RunState
 from flowkeel.scheduler.core.unwind import hooks
 from flowkeel.scheduler.core.vocabulary import value_of
 
@@ -14,8 +15,9 @@ def repeated(state: RunState, record: Record) -> None:
     state.loops_due.remove(loop.index)
     state.loop_rounds += 1
     rounds = state.loops[loop.index].rounds
-    outputs = state.nodes[loop.link.source].shown_outputs
-    rounds.append(value_of(outputs) if outputs and loop.declared.history_input else None)
+    has_history = loop.declared.history_input and state.nodes[loop.link.source].status == COMPLETED
+    outputs = passed_on(state, state.program.vertices[loop.link.source]) if has_history else None
+    rounds.append(value_of(outputs) if outputs else None)
     if state.effect_facts:
         hooks.visit_ends(state, loop.declared.body)
     restarting = [loop]

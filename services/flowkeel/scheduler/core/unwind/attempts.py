@@ -89,6 +89,8 @@ def task_reported(step: Step, command: TaskSucceeded | TaskFailed | TaskStreamed
     elif isinstance(command, TaskFailed):
         secrets = Secrets(inputs.secret_values(step.state, unwind.undos[ordinal]))
         code, message = secrets.scrub_text(command.code), secrets.scrub_message(command.message)
+        if echoes := step.state.echoes:
+            code, message = echoes.scrub_text(code), echoes.scrub_message(message)
         error = Failure(code[:_MAX_CODE], message[:_MAX_MESSAGE], None, command.retryable)
         _report(step, Report(ordinal, "failed" if command.retryable else "fatal", error, command.declared))
     elif isinstance(command, TaskInterrupted):

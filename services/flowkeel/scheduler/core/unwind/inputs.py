@@ -11,14 +11,14 @@ from flowkeel.model.bindings import Constant, Path, Scope
 from flowkeel.model.errors import Failure, FlowkeelError
 from flowkeel.model.evaluation import evaluator, gather_within
 from flowkeel.model.limits import Limits
-from flowkeel.model.masking import MASK
+from flowkeel.model.masking import MASK, Secrets
 from flowkeel.model.node_types import NodeType
 from flowkeel.model.operator import OperatorAction
 from flowkeel.model.parameters import SKIP, Resolver, config_among, takes_input
 from flowkeel.model.plan import Compensation
 from flowkeel.model.templates import paths_of
 from flowkeel.model.values import ABSENT, Json, JsonObject, admit, decode, encode_within
-from flowkeel.scheduler.core import secret_parts
+from flowkeel.scheduler.core import masking, secret_parts
 from flowkeel.scheduler.core.program import Program
 from flowkeel.scheduler.core.state import EffectFact, RunState
 from flowkeel.scheduler.core.unwind.state import NO_UNWIND, Undo, unwind_of
@@ -155,13 +155,34 @@ def secret_values(state: RunState, undo: Undo) -> list[Json]:
     secrets = [values[name] for name in _sensitive(node_type_of(state, undo)) if name in values]
     if undo.references and (declared := state.program.by_id[undo.node_id].node.compensation):
         scope = _scope(state, state.effect_facts[undo.fact], _mapping(state.program, undo.node_id))
-        secrets += (secret_parts.of_binding(state, declared.inputs[name], scope) for name in undo.references)
+        for name in undo.references:
+            secrets += secret_parts.held_by(
+                values[name], secret_parts.of_binding(state, declared.inputs[name], scope)
+            )
     return secrets
 
 
 def masked(state: RunState, undo: Undo) -> JsonObject:
     hidden = [name for name in _sensitive(node_type_of(state, undo)) if name in undo.inputs]
-    return undo.inputs | dict.fromkeys([*hidden, *undo.references], MASK)
+    shown = {name: masking.shown(state, value) for name, value in undo.inputs.items()}
+    if found := (state.unwind or NO_UNWIND).findings.get(undo.forward_effect_id):
+        secrets = Secrets(_known_to(state, undo.node_id, decode(found)))
+        shown = {name: secrets.scrub(value) for name, value in shown.items()}
+    return shown | dict.fromkeys([*hidden, *undo.references], MASK)
+
+
+def _known_to(state: RunState, node_id: str, found: JsonObject) -> list[Json]:
+    """The secrets that the outputs which an operator reported for a node may repeat."""
+    program = state.program
+    secrets = [state.variables.get(name) for name in program.secret_variables]
+    secrets += (state.inputs.get(name) for name in program.secret_variables)
+    sources = [program.vertices[link.source].id for link in program.by_id[node_id].incoming]
+    for source, outputs in {
+        **{each: state.outputs.get(each, {}) for each in sources},
+        node_id: found,
+    }.items():
+        secrets += (outputs.get(port) for port in program.by_id[source].node.sensitive_outputs)
+    return secrets
 
 
 def substituted(state: RunState, undo: Undo, action: OperatorAction) -> Undo:

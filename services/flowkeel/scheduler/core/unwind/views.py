@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from flowkeel.model.unwind import GONE, UNDO_UNKNOWN
 from flowkeel.model.values import to_text
+from flowkeel.scheduler.core import masking
 from flowkeel.scheduler.core.slices import Sliced
 from flowkeel.scheduler.core.state import RunState
 from flowkeel.scheduler.core.unwind import approvals, findings, inputs
@@ -76,7 +79,9 @@ def _entry(
         child_run_id=undo.child_id,
         inputs_json=to_text(inputs.masked(state, undo)) if undo.type_id and not undo.problem else "",
         attempts=entry.attempts,
-        error=None if error is None else failure_message(error),
+        error=None
+        if error is None
+        else failure_message(replace(error, message=masking.shown(state, error.message))),
         interrupt_id=interrupt_id,
         outcome_unknown=undo.outcome_unknown and entry.state != "dismissed",
         undo_outcome_unknown=stands and (entry.maybe_undone or entry.reason == UNDO_UNKNOWN),
