@@ -168,6 +168,25 @@ async def test_steps_share_each_turn_of_the_loop_by_tenant_and_keep_their_runs_o
 
 
 @scripted
+async def test_a_run_whose_step_could_not_be_cut_short_leaves_others_as_much_time(desk):
+    handled, lost_ms = [], 0
+
+    def handle(run_id, *_):
+        nonlocal lost_ms
+        handled.append(run_id)
+        lost_ms += 100 * (run_id == "a/slow")
+
+    slicer = TimeSlicer(handle, lambda: lost_ms)
+    for _ in range(2):
+        slicer.submit("a/slow", 0, None, None)
+    for _ in range(12):
+        await asyncio.sleep(0.009)
+        slicer.submit("b/small", 0, None, None)
+
+    assert handled == ["a/slow", *["b/small"] * 11, "a/slow", "b/small"]
+
+
+@scripted
 async def test_a_slow_map_goes_on_in_many_steps_with_a_commit_between_them(desk, monkeypatch):
     await desk.open(flow(core("each", "map", {"items": "inputs.items", "typeId": "test.work"})))
     stage = desk.rig.stage

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
-from flowkeel.model.ids import tenant_of
+from flowkeel.model.ids import partition_of, tenant_of
 from flowkeel.scheduler.core import machine
 from flowkeel.scheduler.core.commands import AnyCommand
 from flowkeel.scheduler.core.state import RunState
@@ -14,6 +15,9 @@ from flowkeel.scheduler.requests import Redo, Reply, RunRequest
 
 SLICE_MS: Final = 5  # for one step, and for all the steps of one turn
 _PAUSE_S: Final = 0.001  # a commit or an answer takes several turns, which must not each meet a slice
+# One expression cannot be cut short. A run whose step took this long then rests for as long again.
+_LONG_STEP_MS: Final = 4 * SLICE_MS
+_LONGEST_REST_S: Final = 1.0  # the clock may have jumped
 
 _Waiting = tuple[str, int, RunRequest, Reply]
 
@@ -29,16 +33,16 @@ class TimeSlicer:
         self._spent_ms = 0
         self._step_began_ms = 0
         self._backlogs: dict[str, FairQueue[_Waiting]] = {}  # by tenant
+        self._resting: dict[str, list[_Waiting]] = {}  # by run
         self._will_go_on = False
 
     def submit(self, run_id: str, partition: int, request: RunRequest, reply: Reply) -> None:
-        if self._spent_ms < SLICE_MS and not (self._backlogs and self._has_backlog(run_id)):
+        if run_id in self._resting:
+            self._resting[run_id].append((run_id, partition, request, reply))
+        elif self._spent_ms < SLICE_MS and not (self._backlogs and self._has_backlog(run_id)):
             self._timed(run_id, partition, request, reply)
-            return
-        self._backlogs.setdefault(tenant_of(run_id), FairQueue()).put(
-            run_id, (run_id, partition, request, reply)
-        )
-        self._go_on_later()
+        else:
+            self._queue((run_id, partition, request, reply))
 
     def step(self, state: RunState, command: AnyCommand) -> Step:
         """A step that outlasts its slice stops, and the run goes on after its commit."""
@@ -46,12 +50,11 @@ class TimeSlicer:
         return machine.decide(state, command, now_ms, self._is_late)
 
     def drop(self, partitions: set[int]) -> None:
-        for tenant, backlog in list(self._backlogs.items()):
-            for run_id in [run_id for run_id, line in backlog.lines.items() if line[0][1] in partitions]:
-                for *_, reply in backlog.lines.pop(run_id):
+        run_ids = [*self._resting, *(run_id for each in self._backlogs.values() for run_id in each.lines)]
+        for run_id in run_ids:
+            if partition_of(run_id) in partitions:
+                for *_, reply in (*self._resting.pop(run_id, ()), *self._take_backlog(run_id)):
                     reply(Redo.NOT_TAKEN)
-            if not backlog.lines:
-                del self._backlogs[tenant]
 
     def _is_late(self) -> bool:
         return self._now_ms() - self._step_began_ms > SLICE_MS
@@ -60,6 +63,19 @@ class TimeSlicer:
         backlog = self._backlogs.get(tenant_of(run_id))
         return backlog is not None and run_id in backlog.lines
 
+    def _queue(self, waiting: _Waiting) -> None:
+        self._backlogs.setdefault(tenant_of(waiting[0]), FairQueue()).put(waiting[0], waiting)
+        self._go_on_later()
+
+    def _take_backlog(self, run_id: str) -> list[_Waiting]:
+        if not self._has_backlog(run_id):
+            return []
+        backlog = self._backlogs[tenant := tenant_of(run_id)]
+        line = backlog.lines.pop(run_id)
+        if not backlog.lines:
+            del self._backlogs[tenant]
+        return list(line)
+
     def _timed(self, run_id: str, partition: int, request: RunRequest, reply: Reply) -> None:
         began_ms = self._now_ms()
         self._handle(run_id, partition, request, reply)
@@ -67,16 +83,21 @@ class TimeSlicer:
             if not self._spent_ms:
                 asyncio.get_running_loop().call_soon(self._begin_turn)
             self._spent_ms += spent_ms
+            if spent_ms > _LONG_STEP_MS and run_id not in self._resting:
+                self._resting[run_id] = self._take_backlog(run_id)
+                _after(min(spent_ms / 1000, _LONGEST_REST_S), partial(self._end_rest, run_id))
 
     def _begin_turn(self) -> None:
         self._spent_ms = 0
 
+    def _end_rest(self, run_id: str) -> None:
+        for waiting in self._resting.pop(run_id, ()):
+            self._queue(waiting)
+
     def _go_on_later(self) -> None:
         if self._backlogs and not self._will_go_on:
             self._will_go_on = True
-            loop = asyncio.get_running_loop()
-            # From the next turn, since uvloop counts a delay from when this one began.
-            loop.call_soon(loop.call_later, _PAUSE_S, self._go_on)
+            _after(_PAUSE_S, self._go_on)
 
     def _go_on(self) -> None:
         self._will_go_on = False
@@ -90,3 +111,9 @@ class TimeSlicer:
                 self._timed(*waiting)
         finally:
             self._go_on_later()
+
+
+def _after(delay_s: float, callback: Callable[[], None]) -> None:
+    """From the next turn, since uvloop counts a delay from when this one began."""
+    loop = asyncio.get_running_loop()
+    loop.call_soon(loop.call_later, delay_s, callback)
