@@ -8,7 +8,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 PROTOC := PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos protos/flowkeel/v1/*.proto
 generate_into = $(PROTOC) --python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1)
 
-.PHONY: help install demo test test-upgrade test-nats test-deploy test-consumers servers nats-versions lint format gen gen-check conformance chaos simulate bench bench-wide constraints
+.PHONY: help install demo test test-upgrade test-nats test-deploy test-consumers servers nats-versions lint format gen gen-check conformance chaos simulate bench bench-wide bench-isolation constraints
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -79,6 +79,9 @@ bench: $(DEV) servers ## Time the headline workloads, beside the peers whose dri
 
 bench-wide: $(DEV) servers ## Time other shapes, interfaces and deployments
 	$(BIN)/python -m benchmarks.wide $(ARGS)
+
+bench-isolation: $(DEV) servers ## Time small runs beside another tenant's large ones
+	$(BIN)/python -m benchmarks.isolation $(ARGS)
 
 constraints: $(DEV) ## Pin constraints.txt to what is installed
 	$(BIN)/python tools/pin.py > constraints.txt

@@ -1,11 +1,13 @@
 import subprocess
 import sys
 from decimal import Decimal
+from types import SimpleNamespace
 
 from msgspec import Raw
 
 from flowkeel.bus.cloudevents import MAX_EVENT_BYTES, cloud_event
-from flowkeel.model.records import Event
+from flowkeel.bus.messages import _messages_of
+from flowkeel.model.records import Event, Record
 from flowkeel.model.values import decode, encode
 
 
@@ -42,6 +44,15 @@ def test_an_event_maps_to_a_cloud_event_with_its_values_exact():
     of_the_run = decode(rendered({}, node_id=None))
     assert of_the_run["subject"] == "shop/r1"
     assert "nodeId" not in of_the_run["data"]
+
+
+def test_a_start_carries_the_trace_context_and_nothing_else_that_is_private():
+    private = {"traceparent": "00-a-b-01", "tracestate": "x=1", "secrets": {"pin": "1234"}}
+    log = [Record("run.started", 0, 0, None, {}, private), Record("run.completed", 1, 0, None, {})]
+    row = SimpleNamespace(run_id="shop/r1", workflow_id="w", data=encode(log))
+    started, completed = (decode(message.body) for message in _messages_of(row))
+    assert (started["traceparent"], started["tracestate"]) == ("00-a-b-01", "x=1")
+    assert started.keys() - completed.keys() == {"traceparent", "tracestate"}
 
 
 def test_only_what_would_pass_the_limit_is_left_out():

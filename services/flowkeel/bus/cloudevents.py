@@ -3,7 +3,7 @@
 from typing import Final
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import UNSET, Raw, Struct, UnsetType
 
 from flowkeel.model.envelope import Envelope, envelope
 from flowkeel.model.ids import tenant_of
@@ -16,6 +16,16 @@ OMITTED: Final = "x-omitted"
 _decode_members: Final = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
+class Trace(Struct, frozen=True, gc=False):
+    """The distributed tracing extension."""
+
+    traceparent: str | UnsetType = UNSET
+    tracestate: str | UnsetType = UNSET
+
+
+NO_TRACE: Final = Trace()
+
+
 class CloudEvent(Struct, gc=False):
     id: str
     source: str
@@ -26,6 +36,8 @@ class CloudEvent(Struct, gc=False):
     openwopseq: int
     openwoptenantid: str
     data: Envelope
+    traceparent: str | UnsetType
+    tracestate: str | UnsetType
     specversion: str = "1.0"
     datacontenttype: str = "application/json"
 
@@ -35,7 +47,7 @@ def cloud_event(run_id: str, event: Event, max_bytes: int = MAX_EVENT_BYTES) -> 
     return encode_cloud_event(envelope(run_id, event), tenant_of(run_id), max_bytes)
 
 
-def encode_cloud_event(data: Envelope, tenant: str, max_bytes: int) -> bytes:
+def encode_cloud_event(data: Envelope, tenant: str, max_bytes: int, trace: Trace = NO_TRACE) -> bytes:
     run_id = data.run_id
     message = CloudEvent(
         data.event_id,
@@ -47,6 +59,8 @@ def encode_cloud_event(data: Envelope, tenant: str, max_bytes: int) -> bytes:
         data.sequence,
         tenant,
         data,
+        trace.traceparent,
+        trace.tracestate,
     )
     body = encode(message)
     if len(body) <= max_bytes:

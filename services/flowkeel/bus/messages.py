@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Final
 
-from msgspec import Struct
+import msgspec
+from msgspec import Raw, Struct
 
 from flowkeel.bus.bus import unless_damaged
-from flowkeel.bus.cloudevents import MAX_EVENT_BYTES, encode_cloud_event
+from flowkeel.bus.cloudevents import MAX_EVENT_BYTES, NO_TRACE, Trace, encode_cloud_event
 from flowkeel.model.envelope import Envelope, envelope
 from flowkeel.model.ids import tenant_of
 from flowkeel.model.records import decode_events
@@ -18,6 +19,7 @@ _WINDOW_MESSAGES: Final = 2048
 _WINDOW_BYTES: Final = 2 * 1024 * 1024
 _SUBJECT: Final = re.compile(r"\w+(\.[^\s.*>]+)+")
 _HEADERS: Final = "NATS/1.0\r\nContent-Type: application/cloudevents+json\r\n"
+_decode_fields: Final = msgspec.json.Decoder(list[list[Raw]]).decode
 
 
 class Message(Struct, eq=False, gc=False):
@@ -25,6 +27,7 @@ class Message(Struct, eq=False, gc=False):
     headers: bytes
     body: bytes
     event: Envelope
+    trace: Trace = NO_TRACE
 
     def drop_id(self) -> None:
         """The stream will no longer take it for a duplicate."""
@@ -33,7 +36,7 @@ class Message(Struct, eq=False, gc=False):
     def shorten(self, max_bytes: int) -> bool:
         """Leaves out enough of the payload to fit, headers included. Returns whether that is possible."""
         room = max_bytes - len(self.headers)
-        body = encode_cloud_event(self.event, tenant_of(self.event.run_id), room)
+        body = encode_cloud_event(self.event, tenant_of(self.event.run_id), room, self.trace)
         if len(body) > room:
             return False
         self.body = body
@@ -75,9 +78,18 @@ def _messages_of(row: LogRow) -> list[Message]:
     for event in decode_events(row.data):
         data = envelope(run_id, event)
         headers = f"{_HEADERS}Nats-Msg-Id: {data.event_id}\r\n\r\n".encode()
-        body = encode_cloud_event(data, tenant, MAX_EVENT_BYTES)
-        messages.append(Message(_subject(tenant, row.workflow_id, event.type), headers, body, data))
+        trace = _trace_of_start(row.data) if event.type == "run.started" else NO_TRACE
+        body = encode_cloud_event(data, tenant, MAX_EVENT_BYTES, trace)
+        messages.append(Message(_subject(tenant, row.workflow_id, event.type), headers, body, data, trace))
     return messages
+
+
+def _trace_of_start(data: bytes) -> Trace:
+    """It is in the private part of the run's first record, which is decoded for no other run."""
+    if b'"traceparent"' not in data:
+        return NO_TRACE
+    start = next(record for record in _decode_fields(data) if record[0] == Raw(b'"run.started"'))
+    return msgspec.json.decode(start[-1], type=Trace | None) or NO_TRACE
 
 
 @lru_cache(maxsize=4096)
