@@ -8,6 +8,7 @@ import pytest
 
 from flowkeel.cli.hosting.embedded import embedded
 from flowkeel.sdk import Client, FlowkeelError, Worker
+from flowkeel.wire import channels
 from flowkeel.wire.channels import Endpoint
 from tests.network.nodes import echo
 from tests.sdk.harness import one_step
@@ -69,11 +70,12 @@ async def test_a_busy_server_keeps_its_clients(tmp_path):
             assert await client.cancel("default/r1") == "cancelled"
 
 
-async def test_a_message_gets_through_a_link_so_slow_that_it_holds_pings_up(engine):
+async def test_a_message_gets_through_a_link_so_slow_that_it_holds_pings_up(engine, monkeypatch):
+    monkeypatch.setattr(channels, "_OPTIONS", (*channels._OPTIONS, *channels.pings(100, 400)))  # to save time
     with Link(engine.address) as link:
         async with Client(link.address) as client:
             await client.register(one_step("core.identity"))
-            link.slow(bytes_per_s=64_000)
+            link.slow(bytes_per_s=250_000)
             assert (await client.run("w", {"text": "x" * 240_000})).status == "completed"
 
 

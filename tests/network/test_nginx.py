@@ -17,6 +17,7 @@ from tests.docs.pages import ROOT, blocks_of
 from tests.network.nodes import echo
 from tests.sdk.harness import one_step
 from tests.support.certificates import issue_certificates
+from tests.support.links import Link
 from tests.support.servers import _missing, _Server, free_port
 
 
@@ -46,6 +47,10 @@ class Nginx(_Server):
         process = "daemon off; master_process off; pid nginx.pid; error_log stderr; events {}"
         (self.directory / "nginx.conf").write_text(f"{process} http {{ access_log off; {folders}\n{text}}}")
 
+    def close(self):
+        self.kill()  # a graceful stop would wait for the streams
+        super().close()
+
     def _command(self):
         return [self._program, "-p", self.directory, "-c", "nginx.conf", "-e", "stderr"]
 
@@ -61,7 +66,6 @@ async def nginx(pair):
     async with hosted("127.0.0.1:0", Endpoint(schedulers[0])) as gateway:
         with Nginx(schedulers, gateway.address) as server:
             yield server
-            server.kill()  # a graceful stop would wait for the streams
 
 
 async def test_streams_and_requests_carry_more_than_nginx_allows_by_default(nginx):
@@ -79,6 +83,23 @@ async def test_streams_and_requests_carry_more_than_nginx_allows_by_default(ngin
         run_id = (await started.json())["runId"].replace("/", "~2F")
         stream = await session.get(f"/runs/{run_id}/events", ssl=trusting)
         assert "event: run.completed" in await stream.text()
+
+
+async def test_a_worker_leaves_a_scheduler_whose_host_has_vanished(pair):
+    address = pair.cluster.address
+    with (
+        Link(address) as far,
+        Link(far.address) as vanishing,
+        Link() as other,
+        Nginx([vanishing.address, other.address], other.address) as nginx,
+    ):
+        async with Worker([echo], nginx.address, tls=nginx.tls), pair.cluster.client() as client:
+            far.silence()
+            vanishing.target, other.target = None, address
+            while not other.connections:
+                await asyncio.sleep(0.02)
+            await client.register(one_step("t.echo"))
+            assert (await client.run("w")).status == "completed"
 
 
 async def test_events_results_and_workers_outlive_a_scheduler(pair, nginx):

@@ -21,21 +21,25 @@ async def is_serving(cluster, scheduler):
 
 
 async def test_a_large_answer_and_a_large_fork_cross_between_replicas(pair):
+    async def broken_streams():
+        return (await scrape(metrics_address(far)))("calls_total", method="Exchange", code="CANCELLED")
+
     near, far = pair.cluster.schedulers
     copy = {"typeId": "core.identity", "inputs": {"text": "{{ inputs.text }}"}}
-    copies = [copy | {"id": f"n{number}", "next": f"n{number + 1}"} for number in range(15)]
-    nodes = [WAIT | {"next": "n0"}, *copies, {"id": "n15", "typeId": "core.identity"}]
+    copies = [copy | {"id": f"n{number}", "next": f"n{number + 1}"} for number in range(19)]
+    nodes = [WAIT | {"next": "n0"}, *copies, {"id": "n19", "typeId": "core.identity"}]
     text = "x" * (7 * MIB // 2)
     async with pair.cluster.client(near, patience_s=0) as client:
         await client.register({"id": "large", "nodes": nodes})
         run = await client.start("large", {"text": text}, idempotency_key=pair.key_on(far))
-        copied = 0
+        before, copied = await broken_streams(), 0
         async for event in client.events(run.run_id):  # the copies are one commit, and so one answer
             if event.type == "node.suspended":
                 await client.signal(run.run_id, "go")
             copied += event.payload.get("outputs") == {"text": text}
         fork = await client.fork(run.run_id, "replay", idempotency_key=pair.key_on(far))
-        assert (copied, (await client.result(fork.run_id)).status) == (15, "completed")
+        assert (copied, (await client.result(fork.run_id)).status) == (19, "completed")
+        assert await broken_streams() == before
 
 
 async def test_work_moves_to_one_scheduler_while_the_two_cannot_reach_each_other(pair):

@@ -23,10 +23,6 @@ def current_trace() -> dict[str, str]:
     return carrier
 
 
-def current_traceparent() -> str:
-    return current_trace().get("traceparent", "")
-
-
 def trace_of(task: "Task") -> dict[str, str]:
     given = {"traceparent": task.traceparent, "tracestate": task.tracestate}
     return {name: value for name, value in given.items() if value}
