@@ -12,14 +12,20 @@ from flowkeel.bus.bus import unless_damaged
 from flowkeel.bus.cloudevents import MAX_EVENT_BYTES, NO_TRACE, Trace, encode_cloud_event
 from flowkeel.model.envelope import Envelope, envelope
 from flowkeel.model.ids import tenant_of
-from flowkeel.model.records import decode_events
+from flowkeel.model.records import Event, decode_events
 from flowkeel.store.rows import LogRow
 
 _WINDOW_MESSAGES: Final = 2048
 _WINDOW_BYTES: Final = 2 * 1024 * 1024
 _SUBJECT: Final = re.compile(r"\w+(\.[^\s.*>]+)+")
 _HEADERS: Final = "NATS/1.0\r\nContent-Type: application/cloudevents+json\r\n"
-_decode_fields: Final = msgspec.json.Decoder(list[list[Raw]]).decode
+
+
+class _WithPrivate(Event, array_like=True, gc=False):
+    private: Raw
+
+
+_decode_with_private: Final = msgspec.json.Decoder(list[_WithPrivate]).decode
 
 
 class Message(Struct, eq=False, gc=False):
@@ -36,11 +42,12 @@ class Message(Struct, eq=False, gc=False):
     def shorten(self, max_bytes: int) -> bool:
         """Leaves out enough of the payload to fit, headers included. Returns whether that is possible."""
         room = max_bytes - len(self.headers)
-        body = encode_cloud_event(self.event, tenant_of(self.event.run_id), room, self.trace)
-        if len(body) > room:
-            return False
-        self.body = body
-        return True
+        for trace in (self.trace, NO_TRACE):
+            body = encode_cloud_event(self.event, tenant_of(self.event.run_id), room, trace)
+            if len(body) <= room:
+                self.body = body
+                return True
+        return False
 
 
 def windows(rows: Sequence[LogRow]) -> Iterator[list[Message]]:
@@ -88,8 +95,8 @@ def _trace_of_start(data: bytes) -> Trace:
     """It is in the private part of the run's first record, which is decoded for no other run."""
     if b'"traceparent"' not in data:
         return NO_TRACE
-    start = next(record for record in _decode_fields(data) if record[0] == Raw(b'"run.started"'))
-    return msgspec.json.decode(start[-1], type=Trace | None) or NO_TRACE
+    start = next(record for record in _decode_with_private(data) if record.type == "run.started")
+    return msgspec.json.decode(start.private, type=Trace | None) or NO_TRACE
 
 
 @lru_cache(maxsize=4096)
