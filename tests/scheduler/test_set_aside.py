@@ -319,7 +319,7 @@ async def test_a_parent_waits_for_a_child_that_is_set_aside_and_hears_of_its_eff
     (child,) = (run for run in desk.runs.values() if run is not parent)
     await damage(desk, "log", lambda data: b"", f"run_id = '{child.run_id}'")
     await desk.until(lambda: is_set_aside(child))
-    assert (await waits(desk, parent))[0][1].startswith(f"its child {child.run_id}: it is set aside")
+    assert (await waits(desk, parent))[0][1].startswith(f"{child.run_id}: it is set aside")
 
     expect_termination(desk, child)
     await desk.call("cancel_run", child, keep_effects=True)

@@ -4,12 +4,16 @@ import asyncio
 
 import pytest
 
+from flowkeel.model.attention import OWES_UNDO
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import requested_run_id
+from flowkeel.scheduler.core.explain import node_waits, run_waits
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import WAITS_FOR
 from tests.scheduler.test_set_aside import waits
 from tests.simulation.desk import scripted
+from tests.simulation.history import History
+from tests.simulation.scenario import simulate
 from tests.support.core import UNDO, core, flow, work
 
 GATE = core("gate", "approvalGate")
@@ -92,3 +96,18 @@ async def test_a_silent_database_is_named_within_seconds(desk):
     with pytest.raises(FlowkeelError, match="the run waits for the database"):
         await desk.rig.call("default", "get_run", request)
     assert desk.now - began < 2.1
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_run_of_the_simulation_rests_without_a_reason(seed, monkeypatch):
+    check_standing = History._check_standing
+
+    def check_waits(history, run):
+        check_standing(history, run)
+        state = run.state
+        if (not run.ended or run.standing.attention & OWES_UNDO) and not state.has_unfinished_step():
+            of_nodes = (wait for vertex in state.program.vertices for wait in node_waits(state, vertex))
+            history._expect([*run_waits(state), *of_nodes], "a run says what it waits for", run.standing)
+
+    monkeypatch.setattr(History, "_check_standing", check_waits)
+    simulate(seed)

@@ -81,9 +81,7 @@ class Waits:
             fault = run.fault or "the scheduler that runs it knows why"
             waits.insert(0, Wait("operator", set_aside(fault) if is_set_aside else fault))
         for (child_id, wait), held_up in zip(children.items(), at_children, strict=True):
-            waits += (
-                Wait(each.kind, f"its child {child_id}: {each.reason}", wait.node_id) for each in held_up
-            )
+            waits += (Wait(each.kind, f"{child_id}: {each.reason}", wait.node_id) for each in held_up)
         for wait in () if is_set_aside else logged:
             kind, reason = queued.get(wait.token, wait[:2])
             waits.append(wait._replace(kind=kind, reason=reason))

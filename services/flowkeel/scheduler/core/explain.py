@@ -71,15 +71,22 @@ def run_waits(state: RunState) -> Iterator[Wait]:
         elif state.is_over_budget():
             lender = "its parent to lend it more of" if state.borrows else "its children to hand back"
             yield Wait("limit", f"waits for {lender} the run's budget")
+    if state.awaits_source:
+        reason = f"waits for {state.source_id}, which it resumes, to hand over its effects"
+        yield Wait("child", reason, child_id=state.source_id)
     unwind = state.unwind
     if unwind is None or unwind.replayed_id:
         return
     if unwind.undecided:
         yield Wait("compensation-service", "waits for the compensation service to decide what to undo next")
-    for ordinal in () if unwind.terminated else islice(unwind.held | unwind.failed, _NAMES_SHOWN):
-        yield Wait("operator", "its undo waits to be retried or skipped", unwind.undos[ordinal].node_id)
-    if unwind.hold and unwind.tally.owed and not unwind.terminated:
-        yield Wait("operator", "a cancel has put its compensation on hold")
+    stuck = unwind.held if unwind.terminated else unwind.held | unwind.failed
+    for ordinal in islice(stuck, _NAMES_SHOWN):
+        yield Wait("operator", "its undo is held or has failed", unwind.undos[ordinal].node_id)
+    if unwind.tally.owed and not unwind.terminated:
+        if unwind.hold:
+            yield Wait("operator", "a cancel has put its compensation on hold")
+        elif unwind.resting and not stuck and not unwind.open_approvals:
+            yield Wait("operator", "effects that cannot be undone wait to be waived")
     if unwind.open_approvals:
         yield Wait("answer", "its compensation waits for approval")
     if unwind.due_at_ms is not None:
