@@ -440,6 +440,8 @@ components:
         openwoprunid: {type: string}
         openwoptenantid: {type: string}
         openwopseq: {type: integer, description: "The event's number in its run: from 0, without gaps."}
+        traceparent: {type: string, description: "On run.started, if the run was given one."}
+        tracestate: {type: string, description: Goes with traceparent.}
         data:
           type: object
           required: [eventId, runId, type, sequence, timestamp, schemaVersion, payload]

@@ -25,7 +25,7 @@ async def test_a_repeated_resume_never_runs_the_fork_again(desk, workflow_id):
     worker, _ = desk.worker(), await desk.start(workflow_id)
     held = await desk.task(worker)
     source = desk.runs[held.task.run_id]
-    worker.fail(held)
+    worker.fail(held, retryable=False)
     worker.begin = worker.succeed
     await desk.ending(source)
 
