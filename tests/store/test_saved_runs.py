@@ -1,4 +1,4 @@
-"""Runs that an earlier release left half way end here just as that release ends them.
+"""Runs that an earlier release left half way end here as that release ends them, its faults aside.
 
 tests/store/saved/save.py wrote the databases, and what is expected of them.
 """
@@ -19,7 +19,12 @@ from tests.store.saved.finishing import divergences, finish, load, serving
 async def saved(request, database_url):
     folder = Path(__file__).parent / "saved" / f"format-{request.param}"
     await load(folder, database_url)
-    return json.loads((folder / "expected.json").read_text())
+    expected = json.loads((folder / "expected.json").read_text())
+    # Two wrong endings that these runs have yet to reach: an effect left unlisted, and an undo by core.end.
+    outcomes = expected["outcomes"]
+    outcomes["child-with-two-undos"]["compensation"] = "manual"
+    outcomes["end-beside-child"]["relatives"][0] |= {"compensation": "none", "undone": [], "calls": []}
+    return expected
 
 
 async def test_saved_runs_finish_and_replay(saved, database_url):

@@ -58,6 +58,19 @@ def native(value: Json) -> Json:
     return decode_native(encode(value))
 
 
+def by_value(value: Json) -> Json:
+    """One spelling for all values that are equal, as 1, 1.0 and 1.00 are, so that it can be hashed."""
+    return _whole(native(value))
+
+
+def _whole(value: Json) -> Json:
+    if isinstance(value, list):
+        return list(map(_whole, value))
+    if isinstance(value, dict):
+        return {name: _whole(member) for name, member in value.items()}
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def to_text(value: Json) -> str:
     return encode(value).decode()
 

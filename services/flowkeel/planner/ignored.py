@@ -8,7 +8,7 @@ from flowkeel.model.node_types import NodeType
 from flowkeel.model.parameters import DYNAMIC_KEY, takes_input
 from flowkeel.model.plan import SubWorkflow
 from flowkeel.model.questions import gates_that_route_refine
-from flowkeel.model.values import ABSENT, Json, encode_canonical, native
+from flowkeel.model.values import ABSENT, Json, by_value, encode_canonical
 from flowkeel.planner import shapes
 from flowkeel.planner.actions import Step
 from flowkeel.planner.draft import Draft
@@ -137,7 +137,7 @@ def _check_branches(config: shapes.ConditionalConfig, place: Place, report: Repo
     for number, branch in enumerate(config.branches):
         at = (*place, number, "when")
         check_constant(branch.when, at, report, "compare in the conditional's expression instead")
-        if (when := encode_canonical(native(branch.when))) in seen:
+        if (when := encode_canonical(by_value(branch.when))) in seen:
             hint = "to start several nodes, lead the branch to a core.parallel"
             _refuse(report, at, "an earlier branch has the same when", hint)
         seen.add(when)

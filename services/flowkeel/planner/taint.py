@@ -52,7 +52,18 @@ def _check_sources(
     ports: dict[str, tuple[str, ...]],
 ) -> None:
     """What goes to a sensitive place must be sensitive where it comes from, or it is published there."""
-    for use in draft.uses:
+    whole_values = [
+        Use(
+            Path("outputs", (edge.source,)),
+            (*place, "targetInput"),
+            None,
+            draft.steps[edge.target].call,
+            edge.target_input,
+        )
+        for edge, place in zip(draft.plan.edges, draft.edge_places, strict=True)
+        if edge.target_input and edge.source_output is None
+    ]
+    for use in draft.uses + whole_values:
         if (
             use.call is None
             or not _takes_secrets(use, draft, drafts, node_types)

@@ -13,7 +13,7 @@ from flowkeel.model.errors import FlowkeelError, Issue
 from flowkeel.model.limits import Limits
 from flowkeel.model.masking import MASK, Secrets
 from flowkeel.model.owner import owner_of
-from flowkeel.model.values import ABSENT, JsonObject, admit, encode_canonical, native
+from flowkeel.model.values import ABSENT, JsonObject, admit, by_value, encode_canonical
 from flowkeel.scheduler.core.checks import check_schema, json_type, refusal, variable_fault
 from flowkeel.scheduler.core.commands import Start
 from flowkeel.scheduler.core.program import Program
@@ -164,16 +164,7 @@ def _plan_slot(run_id: str, program: Program, inputs: JsonObject) -> list[str | 
         raise FlowkeelError("validation_error", f"the concurrency key: {error.message}") from None
     if key is ABSENT:
         raise FlowkeelError("validation_error", "expected inputs that give a concurrency key, found none")
-    return _slot(run_id, program, ["key", _whole(native(key))], program.plan.concurrency.limit)
-
-
-def _whole(key: Any) -> Any:
-    """JSON has 1 equal to 1.0, so they are one key."""
-    if isinstance(key, list):
-        return list(map(_whole, key))
-    if isinstance(key, dict):
-        return {name: _whole(member) for name, member in key.items()}
-    return int(key) if isinstance(key, float) and key.is_integer() else key
+    return _slot(run_id, program, ["key", by_value(key)], program.plan.concurrency.limit)
 
 
 def _slot(run_id: str, program: Program, key: list[Any], limit: int) -> list[str | int]:
