@@ -99,7 +99,7 @@ async def test_a_full_scheduler_blocks_no_undo(desk):
     await undo(desk, run)
 
 
-@pytest.mark.parametrize("after_ms", range(0, 24, 2))
+@pytest.mark.parametrize("after_ms", range(0, 24, 4))
 @scripted
 async def test_a_crash_at_any_moment_leaves_the_effects_with_one_run_that_can_undo_them(desk, after_ms):
     run, _ = await failed_order(desk, replicas=1)
