@@ -112,6 +112,8 @@ async def measure(cluster, database_url, link, scale):
 
         longest.append(await beside("Writing the long log", reach_gate(), small_runs))
         for scheduler in cluster.schedulers:
+            slowed = database_url.replace(link.target, link.address)
+            scheduler.command[scheduler.command.index(database_url)] = slowed
             await asyncio.to_thread(scheduler.restart)
         await records.shared_among(database_url, cluster.schedulers)
         await asyncio.sleep(3)  # the workers and clients are back, and the workers' grace is over
@@ -127,7 +129,7 @@ def main(scale=1.0):
         options = {"nodes": [NODES], "schedulers": 2, "environment": {"FLOWKEEL_MAX_LIVE_RUNS": 20}}
         with (
             Link(address) as link,
-            Cluster(database_url.replace(address, link.address), bus.url, **options) as cluster,
+            Cluster(database_url, bus.url, **options) as cluster,
         ):
             cluster.add_worker(NODES, "--tenant", "quiet")
             longest_s = run(measure(cluster, database_url, link, float(scale)))

@@ -1,6 +1,5 @@
 """Which plan a run gets, and what happens when that plan cannot be had or trusted."""
 
-
 import pytest
 
 from flowkeel.model.errors import FlowkeelError
