@@ -23,18 +23,22 @@ _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 class Link:
     """`target` is "host:port". It may be set later, and until then connections are reset.
 
-    It may also be a function that gives the target, or None, for the port that a connection comes from.
+    With `path`, the link listens on that Unix socket, and has no port.
     """
 
-    def __init__(self, target=None):
+    def __init__(self, target=None, *, path=None):
         self.target = target
         self.connections = 0  # that have reached the target
         self._is_cut = False
         self._delay_s, self._bytes_per_s = 0, None
         self._transports = set()
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.port = self._listener.getsockname()[1]
-        self.address = f"127.0.0.1:{self.port}"
+        if path:
+            self._listener = socket.create_server(str(path), family=socket.AF_UNIX)
+            self.address = f"unix:{path}"
+        else:
+            self._listener = socket.create_server(("127.0.0.1", 0))
+            self.port = self._listener.getsockname()[1]
+            self.address = f"127.0.0.1:{self.port}"
         self._requests, self._replies = _Direction(), _Direction()
         self._closing = asyncio.Event()
         self._loop = asyncio.new_event_loop()
@@ -102,12 +106,9 @@ class Link:
         self._transports.update(ends)
         try:
             await self._requests.open.wait()
-            target = self.target
-            if callable(target):
-                target = target(near_writer.get_extra_info("peername")[1])
-            if self._is_cut or target is None or near_writer.is_closing():
+            if self._is_cut or self.target is None or near_writer.is_closing():
                 return
-            far_reader, far_writer = await asyncio.open_connection(*target.rsplit(":", 1))
+            far_reader, far_writer = await asyncio.open_connection(*self.target.rsplit(":", 1))
             ends.append(far_writer.transport)
             self._transports.update(ends)
             self.connections += 1
