@@ -22,7 +22,7 @@ _HEADERS: Final = "NATS/1.0\r\nContent-Type: application/cloudevents+json\r\n"
 
 
 class _WithPrivate(Event, array_like=True, gc=False):
-    private: Raw
+    private: Raw = Raw(b"null")
 
 
 _decode_with_private: Final = msgspec.json.Decoder(list[_WithPrivate]).decode
