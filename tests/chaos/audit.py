@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 from flowkeel.model.records import TERMINAL_TYPES
 from tests.chaos.workflows import UNDO, kind_of
 
+_LEFT_OUT = "this scheduler is left out"  # as one should be in a partition
+
 
 def read_ledger(path):
     """Each order's requests, as (action, effect id, the effect id that it undoes), oldest first."""
@@ -87,5 +89,6 @@ def processes(cluster):
         if not process.running:
             yield f"{process.name} has exited"
         for line in process.log.splitlines():
-            if '"level": "error"' in line or line.startswith("Traceback"):
+            is_unexpected = '"level": "error"' in line and _LEFT_OUT not in line
+            if is_unexpected or line.startswith("Traceback"):
                 yield f"{process.name} logged {line[-1500:]}"

@@ -25,7 +25,8 @@ class Deployment:
         )
         for process in (*cluster.planners, *cluster.schedulers):
             _set_option(process, "--database", self.database.url_for(process.name))
-        for scheduler in cluster.schedulers:
+        for scheduler, address in network.among(cluster.schedulers).items():
+            _set_option(scheduler, "--advertise", address)
             self._wire_scheduler(scheduler)
         for number, tenant in enumerate(TENANTS * 2):
             worker = cluster.add_worker(_NODES, "--tenant", tenant, start=False)
@@ -46,7 +47,6 @@ class Deployment:
         _set_option(scheduler, "--nats", ",".join(_rotated(buses, cluster.schedulers.index(scheduler))))
         _set_option(scheduler, "--planner", network.to_any_of(name, cluster.planners))
         _set_option(scheduler, "--compensation", network.to_any_of(name, cluster.compensations))
-        _set_option(scheduler, "--advertise", network.from_peers(scheduler, cluster.schedulers))
 
     def _schedulers_for(self, caller, first):
         return self.network.to_any_of(caller, _rotated(self.cluster.schedulers, first))

@@ -1,15 +1,11 @@
 """The network between the processes of a round: a link for each pair that talks."""
 
 from collections import defaultdict
-from contextlib import suppress
-from functools import partial
-
-import psutil
 
 from tests.support.links import Link
 
 
-def kind_of_process(name):
+def _kind(name):
     return name.partition("-")[0]
 
 
@@ -30,16 +26,27 @@ class Network:
         """An address at which gRPC takes the first of them that answers."""
         return "ipv4:" + ",".join(self.via(caller, each.name, each.address) for each in processes)
 
-    def from_peers(self, called, peers):
-        """One address for all of its peers, each of which still comes over its own link."""
-        routes = {peer: self.via(peer.name, called.name, called.address) for peer in peers if peer != called}
-        return self._stack.enter_context(Link(partial(_route_of_caller, routes))).address
+    def among(self, peers):
+        """The one address that each peer advertises, though each of the others reaches it by its own link.
+
+        It is the relative path of a Unix socket, and every peer gets a working directory with its own. The
+        socket is named after the peer's address, because --advertise must end in a port.
+        """
+        for caller in peers:
+            folder = caller.log_path.parent / caller.name
+            folder.mkdir()
+            caller.log_path = folder / caller.log_path.name
+            for called in peers:
+                if called is not caller:
+                    link = Link(called.address, path=folder / called.address)
+                    self.links[caller.name, called.name] = self._stack.enter_context(link)
+        return {peer: f"unix:{peer.address}" for peer in peers}
 
     def partitions(self, caller_kind, called_kind):
         """Each way to part one such caller from one that it calls, or from all of them, as (name, links)."""
         reached = defaultdict(list)
         for caller, called in self.links:
-            if (kind_of_process(caller), kind_of_process(called)) == (caller_kind, called_kind):
+            if (_kind(caller), _kind(called)) == (caller_kind, called_kind):
                 reached[caller].append(called)
         found = []
         for caller, names in reached.items():
@@ -51,12 +58,3 @@ class Network:
     def between(self, one, others):
         pairs = [pair for other in others for pair in ((one, other), (other, one))]
         return [self.links[pair] for pair in pairs if pair in self.links]
-
-
-def _route_of_caller(routes, port):
-    for process, address in routes.items():
-        with suppress(psutil.Error):
-            sockets = psutil.Process(process.pid).net_connections("tcp") if process.running else ()
-            if any(each.laddr.port == port for each in sockets):
-                return address
-    return None

@@ -89,7 +89,8 @@ async def run_round(
         cluster = deployment.cluster
         await records.watch_writers(deployment.database.url)
         if keep:
-            stack.callback(shutil.copytree, cluster.directory, keep, dirs_exist_ok=True)
+            sockets = shutil.ignore_patterns("127.0.0.1:*")
+            stack.callback(shutil.copytree, cluster.directory, keep, ignore=sockets, dirs_exist_ok=True)
             stack.callback(shutil.copy, ledger, cluster.directory / "ledger")
 
         clients = deployment.clients(patience_s=_STUCK_S)
