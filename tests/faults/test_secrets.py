@@ -49,7 +49,7 @@ CARELESS = [
     given("declined", "decline", HEADER, settings=retry(2, 0)),
     given("rambled", "ramble", TOKEN),
     given("crashed", "crash", TOKEN),
-    given("mistyped", "count", TOKEN),
+    given("mistyped", "count", "{{ dyn(inputs.card) }}"),
     given("miscomputed", "count", "{{ int(inputs.card) }}"),
     core("bad-child", "subWorkflow", {"workflowId": "doomed", "inputMapping": {"card": "card"}}),
     core("refused-child", "subWorkflow", {"workflowId": "child"}, inputs={"card": "{{ inputs.pin }}"}),
@@ -72,7 +72,7 @@ MAIN = flow(
         given("returned", "echo", "{{ vars.copy }}"),
         core("gate", "approvalGate"),
     ),
-    *(node | {"onError": "noted"} for node in CARELESS),
+    *(node | {"onError": {"run": "noted", "then": "continue"}} for node in CARELESS),
     core(
         "noted",
         "identity",
