@@ -1,5 +1,7 @@
 """An operator says what became of an unknown outcome, and the undo or a resume goes on from there."""
 
+from dataclasses import dataclass
+
 import pytest
 
 from flowkeel.sdk import FlowkeelError, Sensitive, node
@@ -143,6 +145,30 @@ def test_a_finding_must_name_one_unknown_outcome_and_fit_its_undo(flowkeel):
     failed.dismiss_effect(node_id="a").confirm_effect(outputs={"id": "x"})
     with pytest.raises(FlowkeelError, match="found none"):
         failed.confirm_effect(node_id="a", outputs={"id": "x"})
+
+
+def test_outputs_that_a_resume_may_build_on_must_fit_the_nodes_type(flowkeel):
+    @dataclass
+    class Payment:
+        id: str
+        cents: int
+
+    @node("t.pay")
+    def pay() -> Payment:
+        raise TimeoutError
+
+    flowkeel.register(flow({"id": "pay", "typeId": "t.pay"}), nodes=[pay])
+    failed = flowkeel.run("main")
+    for outputs, cause in (
+        ({}, "'id'"),
+        ({"id": "p"}, "'cents'"),
+        ({"id": "p", "cents": "5"}, r"\.cents .* integer"),
+    ):
+        with pytest.raises(FlowkeelError, match=cause):
+            failed.confirm_effect(outputs=outputs)
+    assert failed.confirm_effect(outputs={"id": "p", "cents": 5}).fork("resume").outputs == {
+        "pay": {"id": "p", "cents": 5}
+    }
 
 
 def test_a_dismissal_needs_the_approval_that_a_skip_needs(flowkeel):

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from flowkeel.model.errors import FlowkeelError, conflict
 from flowkeel.model.operator import OperatorAction
 from flowkeel.model.records import Record
+from flowkeel.model.schemas import compile_schema
 from flowkeel.model.unwind import DISCHARGED
-from flowkeel.model.values import admit, to_text
+from flowkeel.model.values import JsonObject, admit, to_text
 from flowkeel.scheduler.core.state import COMPLETED, ESCAPED, RELEASED, Delivery, Execution, RunState
 from flowkeel.scheduler.core.step import Step
 from flowkeel.scheduler.core.unwind import facts, inputs
@@ -16,6 +17,7 @@ from flowkeel.scheduler.core.unwind import state as unwind_state
 from flowkeel.scheduler.core.unwind.audit import audit_action
 from flowkeel.scheduler.core.unwind.records import SUBSTITUTED
 from flowkeel.scheduler.core.unwind.state import NO_UNWIND, unwind_of
+from flowkeel.scheduler.core.vocabulary import value_of
 
 FOUND: Final = "outcome-found"  # not one of the unwind's own records, since a resume must copy it
 KINDS: Final = ("confirm", "dismiss")
@@ -108,15 +110,7 @@ def take(step: Step, action: OperatorAction) -> None:
             step.note(FOUND, [doubt.effect_id, None])
         return
 
-    outputs = admit(action.outputs_json or "{}", "the outputs", state.program.limits)
-    if not isinstance(outputs, dict):
-        raise FlowkeelError(
-            "validation_error", "the outputs: expected a JSON object, with a key for each port"
-        )
-    if doubt.of_undo and outputs:
-        raise FlowkeelError(
-            "validation_error", "expected no outputs: in a terminated plan it is the undo that is confirmed"
-        )
+    outputs = _outputs(state, doubt, action)
     undo = None if doubt.ordinal is None or doubt.of_undo else unwind.undos[doubt.ordinal]
     has_inverse = state.program.by_id[doubt.node_id].node.compensation is not None
     if doubt.fact is not None and has_inverse and not (undo and undo.substitute):
@@ -129,6 +123,29 @@ def take(step: Step, action: OperatorAction) -> None:
     step.note(FOUND, [doubt.effect_id, to_text(outputs)])
     if undo is not None:
         step.note(SUBSTITUTED, (doubt.ordinal, replace(undo, outcome_unknown=False)))
+
+
+def _outputs(state: RunState, doubt: Doubt, action: OperatorAction) -> JsonObject:
+    """An undo needs only what it maps. A resume may read any, so then all are held to the node's type."""
+    outputs = admit(action.outputs_json or "{}", "the outputs", state.program.limits)
+    worker_type, fault = state.program.by_id[doubt.node_id].worker_type, ""
+    if not isinstance(outputs, dict):
+        fault = ": expected a JSON object, with a key for each port"
+    elif doubt.of_undo:
+        fault = (
+            ": expected none, since in a terminated plan it is the undo that is confirmed" if outputs else ""
+        )
+    elif worker_type and (action.hold or doubt.ordinal is None):
+        schema = compile_schema(state.program.bundle.node_types[worker_type].outputs)
+        # A result that is no object stands at the port `output`, and null may be left out.
+        if not schema.is_valid(outputs) and (
+            violations := schema.violations(value_of(outputs) if outputs else None)
+        ):
+            first = (violations if outputs.keys() == {"output"} else schema.violations(outputs))[0]
+            fault = f"{first.place} of {worker_type}: {first.message}"
+    if fault:
+        raise FlowkeelError("validation_error", f"the outputs{fault}")
+    return dict(outputs)
 
 
 def _guards_waiver(state: RunState, node_id: str) -> bool:

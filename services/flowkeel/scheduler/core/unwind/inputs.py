@@ -159,29 +159,29 @@ def secret_values(state: RunState, undo: Undo) -> list[Json]:
             secrets += secret_parts.held_by(
                 values[name], secret_parts.of_binding(state, declared.inputs[name], scope)
             )
-    return secrets
+    return secrets + _secrets_in_finding(state, undo)
 
 
 def masked(state: RunState, undo: Undo) -> JsonObject:
     hidden = [name for name in _sensitive(node_type_of(state, undo)) if name in undo.inputs]
-    shown = {name: masking.shown(state, value) for name, value in undo.inputs.items()}
-    if found := (state.unwind or NO_UNWIND).findings.get(undo.forward_effect_id):
-        secrets = Secrets(_known_to(state, undo.node_id, decode(found)))
-        shown = {name: secrets.scrub(value) for name, value in shown.items()}
+    secrets = Secrets(_secrets_in_finding(state, undo))
+    shown = {name: secrets.scrub(masking.shown(state, value)) for name, value in undo.inputs.items()}
     return shown | dict.fromkeys([*hidden, *undo.references], MASK)
 
 
-def _known_to(state: RunState, node_id: str, found: JsonObject) -> list[Json]:
-    """The secrets that the outputs which an operator reported for a node may repeat."""
+def _secrets_in_finding(state: RunState, undo: Undo) -> list[Json]:
+    """The secrets that the outputs which an operator reported may repeat. No task's echoes cover those."""
+    found = (state.unwind or NO_UNWIND).findings.get(undo.forward_effect_id)
+    if not found:
+        return []
     program = state.program
-    secrets = [state.variables.get(name) for name in program.secret_variables]
-    secrets += (state.inputs.get(name) for name in program.secret_variables)
-    sources = [program.vertices[link.source].id for link in program.by_id[node_id].incoming]
-    for source, outputs in {
-        **{each: state.outputs.get(each, {}) for each in sources},
-        node_id: found,
-    }.items():
-        secrets += (outputs.get(port) for port in program.by_id[source].node.sensitive_outputs)
+    secrets = [
+        values.get(name) for values in (state.inputs, state.variables) for name in program.secret_variables
+    ]
+    sources = (program.vertices[link.source].id for link in program.by_id[undo.node_id].incoming)
+    known = {each: state.outputs.get(each, {}) for each in sources} | {undo.node_id: decode(found)}
+    for node_id, outputs in known.items():
+        secrets += (outputs.get(port) for port in program.by_id[node_id].node.sensitive_outputs)
     return secrets
 
 
