@@ -88,6 +88,16 @@ async def test_a_briefly_full_stream_loses_nothing_and_keeps_each_runs_order(
     assert await rig.sequences() == {run_id: [0, 1, 2, 3] for run_id in RUNS}
 
 
+async def test_events_that_were_refused_in_flight_are_stored_later(rig, bus, limits_read_once):
+    rows = [rig.writer.row(run_id, *STEP * 3) for run_id in RUNS]
+    with capture_logs() as logs:
+        async with stream_with(rig, discard="new", max_msgs=8):
+            publishing = asyncio.create_task(bus.publish(rows))
+            assert "maximum" in await complaint(logs)
+    await publishing
+    assert await rig.sequences() == {run_id: list(range(6)) for run_id in RUNS}
+
+
 async def test_a_new_owner_sends_again_what_overtook_a_refused_event(rig, bus):
     rows = [rig.writer.row("t/a", kind) for kind in ("run.started", *STEP, "run.completed")]
     await bus.publish([rows[0], *rows[2:]])  # all that the old owner got in before it died

@@ -9,6 +9,8 @@ import pytest
 
 from flowkeel.bus.fast_client import FastClient
 from flowkeel.bus.messages import windows
+from flowkeel.bus.options import connect_options
+from flowkeel.bus.settings import BusSettings
 
 
 def test_nats_py_is_pinned_to_the_version_under_test():
@@ -65,3 +67,26 @@ async def test_closing_does_not_wait_for_a_frozen_server(rig, nats_server):
     finally:
         nats_server.thaw()
     assert client.is_closed
+
+
+@pytest.mark.timeout(30)
+async def test_closing_does_not_wait_for_a_tls_handshake():
+    shaking = asyncio.Event()
+
+    async def stall(reader, writer):
+        writer.write(b'INFO {"tls_required":true,"max_payload":1024}\r\n')
+        await reader.read(1)
+        shaking.set()
+        await reader.read()
+        writer.close()
+
+    async with await asyncio.start_server(stall, "127.0.0.1", 0) as server:
+        client = FastClient(print)
+        url = f"nats://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        connecting = asyncio.create_task(client.connect(url, **connect_options(BusSettings())))
+        await shaking.wait()
+        client.abort()
+        await client.close()
+        assert client.is_closed
+        connecting.cancel()
+        await asyncio.gather(connecting, return_exceptions=True)

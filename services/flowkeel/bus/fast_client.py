@@ -46,8 +46,7 @@ class FastClient(Client):
         self._pending_data_size = 0
         if writer := getattr(self._transport, "_io_writer", None):
             writer.transport.abort()
-        else:
-            self._transport = None
+        self._transport = None  # `close` would wait for ever on one that was in its TLS handshake
 
 
 class _AckParser(Parser):

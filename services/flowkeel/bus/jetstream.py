@@ -105,6 +105,7 @@ class JetStreamBus:
             else:
                 messages = without(messages, stored)
                 if window.is_answered and not window.refused:
+                    has_failed = has_failed and len(stored) < len(sent)
                     continue
                 cause = connection.trouble or "it did not acknowledge"
             has_failed = True
