@@ -128,7 +128,7 @@ async def test_every_filter_pages_through_exactly_its_runs(store, writer):
             standings[n % 3],
             at_ms=n // 7,
             workflow_id=f"w{n % 2}",
-            tags=(f"tag{n % 5}",),
+            tags=(f"tag{n % 5}", f"also{n % 2}"),
             parent_id=f"t/p{n % 4}",
             source_id="t/s" if n > 50 else None,
         )
@@ -145,7 +145,12 @@ async def test_every_filter_pages_through_exactly_its_runs(store, writer):
         ({"compensation_status": "none"}, lambda run: run.standing is not standings[2]),
         ({"attention": WAITS_FOR_INPUT}, lambda run: run.standing is standings[1]),
         ({"attention": WAITS_FOR_INPUT | DEAD_LETTER}, lambda run: run.standing is not standings[0]),
-        ({"tag": "tag1", "workflow_id": "w0"}, lambda run: (*run.tags, run.workflow_id) == ("tag1", "w0")),
+        ({"tag": "tag1", "workflow_id": "w0"}, lambda run: (run.tags[0], run.workflow_id) == ("tag1", "w0")),
+        ({"tag": "tag1", "other_tags": ("also0",)}, lambda run: run.tags == ("tag1", "also0")),
+        (
+            {"tag": "also1", "other_tags": ("tag1", "also1"), "status": "failed"},
+            lambda run: run.tags == ("tag1", "also1") and run.standing is standings[2],
+        ),
         ({"tag": "tag1", "created_from_ms": 1}, lambda run: "tag1" in run.tags and run.created_at_ms),
         (
             {"tag": "tag1", "status": "failed"},

@@ -874,6 +874,7 @@ class ListRunsRequest(_message.Message):
     ATTENTION_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    TAGS_FIELD_NUMBER: _builtins.int
     workflow_id: _builtins.str
     """Runs of this workflow."""
     status: _common_pb2.RunStatus.ValueType
@@ -898,6 +899,10 @@ class ListRunsRequest(_message.Message):
     def attention(self) -> _containers.RepeatedScalarFieldContainer[Global___Attention.ValueType]:
         """Runs that need a person for any of these reasons."""
 
+    @_builtins.property
+    def tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Runs with every one of these tags as well. Up to 100."""
+
     def __init__(
         self,
         *,
@@ -910,10 +915,11 @@ class ListRunsRequest(_message.Message):
         attention: _abc.Iterable[Global___Attention.ValueType] | None = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        tags: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_before", b"created_before", "created_from", b"created_from"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "compensation_status", b"compensation_status", "created_before", b"created_before", "created_from", b"created_from", "page_size", b"page_size", "page_token", b"page_token", "status", b"status", "tag", b"tag", "workflow_id", b"workflow_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "compensation_status", b"compensation_status", "created_before", b"created_before", "created_from", b"created_from", "page_size", b"page_size", "page_token", b"page_token", "status", b"status", "tag", b"tag", "tags", b"tags", "workflow_id", b"workflow_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1399,11 +1405,11 @@ class ForkRunRequest(_message.Message):
     mode: Global___ForkMode.ValueType
     """Required."""
     from_sequence: _builtins.int
-    """The first event not copied. Required for a branch; 0 by default for a replay."""
+    """The first event not copied. Required for a branch, 0 by default for a replay, and refused for a resume."""
     overlay_json: _builtins.str
-    """For a branch, run options that replace the source's."""
+    """For a branch or a resume, run options that replace the source's."""
     idempotency_key: _builtins.str
-    """As in CreateRunRequest."""
+    """As in CreateRunRequest. A resume is safe to repeat without one."""
     def __init__(
         self,
         *,

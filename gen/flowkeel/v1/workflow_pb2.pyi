@@ -374,7 +374,9 @@ class GetPlanRequest(_message.Message):
     plan_digest: _builtins.str
     """A run's `plan_digest`."""
     definition_digest: _builtins.str
-    """Compiles this version of the workflow instead of the latest. Such a plan is only to look at."""
+    """Compiles this version of the workflow instead of the latest. Such a plan is only to look at.
+    Refused with `plan_digest`.
+    """
     def __init__(
         self,
         *,

@@ -8,9 +8,10 @@ from io import TextIOWrapper
 from typing import Annotated, Any, Final
 
 import typer
-from typer.core import TyperCommand, TyperGroup, TyperOption
+from typer.core import TyperCommand, TyperGroup
 
 from flowkeel.cli import exits
+from flowkeel.cli.usage import StrictCommand
 
 # name: (the function or Typer under flowkeel.cli, its line in the help)
 COMMANDS: Final = {
@@ -48,21 +49,16 @@ def load_command(name: str) -> Any:
         holder.add_typer(target, name=name, no_args_is_help=True)
     else:
         holder.command(name)(target)
-    command = typer.main.get_group(holder).commands[name]
-    _name_variables(command)
-    return command
+    _make_strict(holder)
+    return typer.main.get_group(holder).commands[name]
 
 
-def _name_variables(command: Any) -> None:
-    """Every option can also be given as the variable named after it."""
-    for parameter in command.params:
-        if isinstance(parameter, TyperOption) and parameter.envvar is None:
-            name = max(parameter.opts, key=len).removeprefix("--")
-            parameter.envvar = "FLOWKEEL_" + name.upper().replace("-", "_")
-            parameter.show_envvar = False  # the rule is stated once, in the top-level help
-    if isinstance(command, TyperGroup):
-        for child in command.commands.values():
-            _name_variables(child)
+def _make_strict(application: typer.Typer) -> None:
+    for command in application.registered_commands:
+        command.cls = StrictCommand
+    for group in application.registered_groups:
+        if group.typer_instance:
+            _make_strict(group.typer_instance)
 
 
 class _Root(TyperGroup):

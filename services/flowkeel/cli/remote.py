@@ -8,15 +8,16 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Final, TypeVar
+from urllib.parse import unquote
 
 import typer
 from typer import Option
 
-from flowkeel.cli import terminal
+from flowkeel.cli import terminal, variables
 from flowkeel.cli.hosting.options import with_groups
 from flowkeel.cli.options import AsJson, invalid
 from flowkeel.cli.terminal import Line
-from flowkeel.sdk import Client, Page
+from flowkeel.sdk import Client, FlowkeelError, Page
 from flowkeel.wire.channels import DEFAULT_ADDRESS, Tls
 
 Item = TypeVar("Item")
@@ -67,7 +68,7 @@ class Connection:
         options: list[object] = []
         for name in _REPEATED:
             value = getattr(self, name)
-            implied = os.environ.get(f"FLOWKEEL_{name.upper()}", getattr(Connection, name))
+            implied = os.environ.get(variables.name_of(name), getattr(Connection, name))
             if value and str(value) != implied:
                 options += ["--" + name.replace("_", "-"), *([] if value is True else [value])]
         return terminal.shell("flowkeel", *words, *options)
@@ -87,6 +88,14 @@ class Remote(Connection):
             decimals=True,
         )
 
+    async def check_principal(self, client: Client) -> None:
+        """A key acts as its own principal, so an approval would be recorded under another name."""
+        if self.api_key and self.principal not in (None, os.environ.get("FLOWKEEL_PRINCIPAL")):
+            actual = (await client.who_am_i()).principal
+            if actual != unquote(self.principal or actual):
+                fix = "leave --principal out, or use the service token in place of the key"
+                raise FlowkeelError("forbidden", f"--principal: this API key acts only as {actual}; {fix}")
+
     def show(self, value: object, lines: Callable[[], Iterable[Line]], if_none: str = "") -> None:
         if self.as_json:
             terminal.say_json(value)
@@ -101,6 +110,7 @@ def calls_engine(command: Callable[..., Awaitable[int | None]]) -> Callable[...,
 
     async def call(remote: Remote, given: dict[str, Any]) -> int | None:
         async with remote.open() as client:
+            await remote.check_principal(client)
             return await command(client, remote, **given)
 
     @functools.wraps(command)

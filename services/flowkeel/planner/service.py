@@ -80,6 +80,10 @@ class Planner:
         if not request.plan_digest:
             digest, data, revision = await self._compiled(request, caller)
             return pb.GetPlanResponse(plan_digest=digest, bundle_json=data.decode(), revision=revision)
+        if request.definition_digest:
+            raise FlowkeelError(
+                "validation_error", "expected one of plan_digest and definition_digest, found both"
+            )
         stored = await self._catalog.bundle(caller.tenant, _digest(request.plan_digest))
         if stored is None:
             raise FlowkeelError("not_found", f"no plan has the digest {request.plan_digest}")

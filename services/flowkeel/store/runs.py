@@ -57,6 +57,9 @@ _TAG_FIRST: Final = """
 (SELECT tag, created_at_ms AS tagged_at_ms, run_id AS tagged_id FROM run_tags) AS tagged
 CROSS JOIN LATERAL (SELECT * FROM runs WHERE run_id = tagged_id OFFSET 0) AS runs
 """
+# Not EXISTS, which PostgreSQL would plan as one more join for each tag.
+_HAS_TAG: Final = """(SELECT true FROM run_tags AS other
+WHERE other.tag = {key} AND other.created_at_ms = runs.created_at_ms AND other.run_id = runs.run_id)"""
 _WAITS: Final = "SELECT child_id, parent_id, partition, workflow_id FROM waits WHERE partition = ANY($1)"
 _UNSETTLED_WAITS: Final = f"""
 SELECT *, EXISTS (SELECT 1 FROM runs WHERE run_id = child_id) FROM ({_WAITS}) AS waiting
@@ -212,6 +215,8 @@ def listing(wanted: RunFilter, page_token: str, limit: int, oldest_first: bool =
             source = "run_tags JOIN runs USING (created_at_ms, run_id)"
         else:
             source, time, identity = _TAG_FIRST, "tagged_at_ms", "tagged_id"
+    for tag in wanted.other_tags:
+        conditions.append(_HAS_TAG.format(key=bound(tag_key(wanted.tenant, tag))))
     for column in ("workflow_id", "status", "compensation_status", "parent_id", "source_id"):
         if (value := getattr(wanted, column)) is not None:
             conditions.append(f"{column} = {bound(value)}")

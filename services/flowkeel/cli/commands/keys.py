@@ -20,6 +20,11 @@ Scopes = Annotated[
 app = Typer(help="Create, list and revoke API keys. All but whoami need the service token.")
 
 
+class _KeyMaker(Remote):
+    async def check_principal(self, client: Client) -> None:
+        """Here --principal names the new key's, not the caller's."""
+
+
 def _lines(keys: Iterable[Key]) -> list[Line]:
     rows: list[list[Span]] = [
         [
@@ -37,7 +42,7 @@ def _lines(keys: Iterable[Key]) -> list[Line]:
 
 @app.command()
 @calls_engine
-async def create(client: Client, remote: Remote, scopes: Scopes) -> None:
+async def create(client: Client, remote: _KeyMaker, scopes: Scopes) -> None:
     """Make a key for --principal in --tenant, and print its secret."""
     if not remote.principal:
         raise invalid("expected --principal, the name that audit trails and approver lists know the key by")

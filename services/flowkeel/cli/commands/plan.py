@@ -1,13 +1,11 @@
 from flowkeel.cli import terminal
 from flowkeel.cli.definitions import compile_offline, read_documents, refuse
-from flowkeel.cli.options import AsJson, Files, Mermaid, Nodes, invalid
+from flowkeel.cli.options import AsJson, Files, Mermaid, Nodes
 from flowkeel.cli.views.plan import mermaid_lines, plan_lines
 
 
 def plan(files: Files, nodes: Nodes = None, as_json: AsJson = False, mermaid: Mermaid = False) -> None:
     """Show the first file's plan, offline: the order of its nodes, what each waits for, and its undo."""
-    if as_json and mermaid:
-        raise invalid("expected one of --json and --mermaid, found both")
     documents = read_documents(files)
     compiled = compile_offline(documents, nodes)
     if compiled.issues:

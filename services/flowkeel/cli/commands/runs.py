@@ -45,7 +45,10 @@ async def list_runs(
     attention: Annotated[
         list[str] | None, Option(metavar="WORD", help=f"Any of {_one_of(ATTENTION)}")
     ] = None,
-    tag: Annotated[str | None, Option("--tag", metavar="TAG", help="Only runs with this tag.")] = None,
+    tags: Annotated[
+        list[str] | None,
+        Option("--tag", metavar="TAG", help="Only runs with this tag. Repeat for all of several."),
+    ] = None,
     since: Annotated[str | None, Option(metavar="TIME", help="Created then or later: a time, or 2h.")] = None,
     before: Annotated[str | None, Option(metavar="TIME", help="Created before then.")] = None,
     limit: Limit = 50,
@@ -59,7 +62,7 @@ async def list_runs(
         status=status,
         compensation_status=compensation_status,
         attention=attention or (),
-        tag=tag,
+        tags=tags or (),
         created_from=instant(since, "--since"),
         created_before=instant(before, "--before"),
     )

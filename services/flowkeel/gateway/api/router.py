@@ -2,22 +2,24 @@
 
 import re
 from collections.abc import Iterable
-from functools import cache
 from typing import Any, Final
 from urllib.parse import unquote
 
 import msgspec
-from msgspec import Struct
+from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from flowkeel.gateway.api.operations import PATH_PARAMETER, Asked, Operation, json_response
+from flowkeel.gateway.api.operations import IDEMPOTENCY_KEY, PATH_PARAMETER, Asked, Operation, json_response
+from flowkeel.gateway.api.query import read_query
 from flowkeel.gateway.errors import not_served
 from flowkeel.gateway.upstream import Upstream, header_metadata
 from flowkeel.model.errors import FlowkeelError
+from flowkeel.serving.auth import PRINCIPAL_HEADER, TENANT_HEADER
 
 _VERSION: Final = re.compile(r"2(\.\d+)?")
+_SINGLE_HEADERS: Final = (IDEMPOTENCY_KEY, "Authorization", "Last-Event-ID", TENANT_HEADER, PRINCIPAL_HEADER)
 
 
 class Api:
@@ -37,6 +39,7 @@ class Api:
                 "OpenWOP-Version: expected 2.0",
                 details={"protocolVersions": ["2.0"]},
             )
+        _check_headers(headers)
         given = await _given(operation, request)
         reply = await operation.handle(
             Asked(self._upstream, header_metadata(headers), headers, path, given, receive)
@@ -71,15 +74,26 @@ def _unescaped(name: str, text: str) -> str:
     return unquote(text.replace("~", "%")) if name == "runId" else text
 
 
+def _check_headers(headers: Headers) -> None:
+    if len(dict(headers.raw)) < len(headers):
+        for name in _SINGLE_HEADERS:
+            if len(set(headers.getlist(name))) > 1:
+                raise FlowkeelError("validation_error", f"{name}: expected one such header, found several")
+    if headers.get(IDEMPOTENCY_KEY) == "":
+        raise FlowkeelError("idempotency_key_invalid", f"{IDEMPOTENCY_KEY}: expected a key, found it empty")
+
+
 async def _given(operation: Operation, request: Request) -> Any:
-    if operation.takes is None:
-        return None
     where = "the query" if operation.method == "GET" else "the body"
     try:
         if operation.method == "GET":
-            query, lists = request.query_params, _list_fields(operation.takes)
-            members = {name: query.getlist(name) if name in lists else query[name] for name in query}
-            return msgspec.convert(members, operation.takes, strict=False)
+            if request.headers.get("content-length", "0") != "0":
+                raise FlowkeelError("validation_error", "expected no body with a GET; use its query")
+            return read_query(request.query_params, operation.takes)
+        if request.scope["query_string"]:
+            read_query(request.query_params, None)
+        if operation.takes is None:
+            return None
         text = (await request.body()).decode()
         media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         if media_type == "application/yaml" and operation.takes_yaml:
@@ -93,8 +107,3 @@ async def _given(operation: Operation, request: Request) -> Any:
         raise FlowkeelError("payload_too_large", f"{where}: its values are nested too deeply") from None
     except msgspec.DecodeError as error:
         raise FlowkeelError("validation_error", f"{where}: {error}") from None
-
-
-@cache
-def _list_fields(shape: type[Struct]) -> set[str]:
-    return {field.encode_name for field in msgspec.structs.fields(shape) if field.default_factory is list}

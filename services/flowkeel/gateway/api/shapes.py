@@ -12,7 +12,7 @@ class Body(Struct, rename="camel", forbid_unknown_fields=True):
     pass
 
 
-class Query(Struct, rename="camel"):
+class Query(Struct, rename="camel", forbid_unknown_fields=True):
     pass
 
 
@@ -53,7 +53,7 @@ class Resolve(Body):
     resume_value: Raw
 
 
-class ListRuns(Query):
+class ListRuns(Query, forbid_unknown_fields=False):  # OpenWOP has a host ignore filters that it lacks
     limit: Annotated[int, Meta(ge=1, le=2**32 - 1)] = 100
     cursor: str = ""
     workflow_id: str = ""

@@ -151,6 +151,9 @@ class Controls:
         from_sequence = request.from_sequence if request.HasField("from_sequence") else None
         fork = commands.Fork(source_id, [], mode, from_sequence, request.overlay_json, caller.principal)
         if mode == "resume":
+            if from_sequence is not None:
+                message = "a resume goes on from the failure; leave from_sequence out, or use the mode branch"
+                raise FlowkeelError("validation_error", message)
             fork_id, progress = await self._resume(fork, caller)
         else:
             caller.require("run")

@@ -9,6 +9,7 @@ from flowkeel.model.errors import FlowkeelError
 from flowkeel.scheduler.api.waits import Awaited, Waits, awaited_by
 from flowkeel.scheduler.core import views
 from flowkeel.scheduler.core.slices import Result, Sliced
+from flowkeel.scheduler.core.start import MAX_TAGS
 from flowkeel.scheduler.reader import Rebuilt, no_such_run
 from flowkeel.scheduler.replica import Replica
 from flowkeel.serving.auth import Caller
@@ -41,7 +42,7 @@ class Queries:
         return await self._reader.shown(run_id, view)
 
     async def page(self, wanted: RunFilter, size: int, token: str) -> tuple[list[run_pb2.RunSummary], str]:
-        if "\0" in f"{wanted.workflow_id}{wanted.tag}":
+        if "\0" in f"{wanted.workflow_id}{wanted.tag}{''.join(wanted.other_tags)}":
             raise FlowkeelError("validation_error", "expected a workflow id and a tag with no NUL character")
         rows, next_token = await self._runs.list(wanted, token, min(size or _PAGE_SIZE, _LARGEST_PAGE))
         return [_summary(row) for row in rows], next_token
@@ -81,13 +82,18 @@ class Queries:
     async def list_runs(self, request: run_pb2.ListRunsRequest, caller: Caller) -> run_pb2.ListRunsResponse:
         if not _ATTENTION_BITS.keys() >= set(request.attention):
             raise FlowkeelError("validation_error", "expected each attention to be one that the API defines")
+        if len(request.tags) > MAX_TAGS:
+            message = f"tags: expected at most {MAX_TAGS}, found {len(request.tags)}"
+            raise FlowkeelError("validation_error", message)
+        tags = list(dict.fromkeys([request.tag, *request.tags] if request.tag else request.tags))
         wanted = RunFilter(
             caller.tenant,
             workflow_id=request.workflow_id or None,
             status=_word(RUN_STATUS, request.status),
             compensation_status=_word(COMPENSATION_STATUS, request.compensation_status),
             attention=sum(_ATTENTION_BITS[reason] for reason in set(request.attention)),
-            tag=request.tag or None,
+            tag=tags[0] if tags else None,
+            other_tags=tuple(tags[1:]),
             created_from_ms=milliseconds(request, "created_from"),
             created_before_ms=milliseconds(request, "created_before"),
         )

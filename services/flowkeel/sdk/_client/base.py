@@ -2,10 +2,17 @@
 
 from typing import Self
 
+from flowkeel.model.errors import FlowkeelError
 from flowkeel.sdk._batch import Batch
 from flowkeel.sdk._connection import Connection, Stubs
 from flowkeel.sdk._messages import Reader
 from flowkeel.wire.channels import Tls
+
+
+def check_seconds(**spans: float) -> None:
+    for name, seconds in spans.items():
+        if not seconds >= 0:
+            raise FlowkeelError("validation_error", f"{name}: expected 0 or more seconds, found {seconds}")
 
 
 class ClientBase:
@@ -27,6 +34,7 @@ class ClientBase:
         address has never answered. `tenant` and `principal` say who calls when no API key does.
         With `decimals`, each number with a fraction is read as a Decimal with its scale, not as a float.
         """
+        check_seconds(patience_s=patience_s, connect_timeout_s=connect_timeout_s)
         self._connection = Connection(address, api_key, tls, tenant, principal, patience_s, connect_timeout_s)
         self._batch = Batch(self._connection)
         self._call = self._connection.call

@@ -6,6 +6,7 @@ from datetime import datetime
 from time import time_ns
 from typing import Any, TypedDict, Unpack
 
+from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import new_request_id
 from flowkeel.sdk._batch import Call
 from flowkeel.sdk._client.base import ClientBase
@@ -38,6 +39,13 @@ def fresh_id() -> str:
     return new_request_id(time_ns() // 1_000_000)
 
 
+def checked_key(key: str | None, name: str) -> str | None:
+    """An empty key would protect nothing, while its caller believes that a repeat is safe."""
+    if key == "":
+        raise FlowkeelError("idempotency_key_invalid", f"{name}: expected a key, or None, found empty text")
+    return key
+
+
 def each_of(words: str | Iterable[str]) -> list[str]:
     """A lone string is one word, not a word for each letter."""
     return [words] if isinstance(words, str) else list(words)
@@ -59,8 +67,8 @@ def _start_call(
     request.wait = wait
     if inputs is not None:
         request.inputs_json = json_text(inputs, "inputs")
-    if idempotency_key:
-        request.idempotency_key = idempotency_key
+    if key := checked_key(idempotency_key, "idempotency_key"):
+        request.idempotency_key = key
     else:
         request.request_id = fresh_id()
     if tags:
@@ -113,18 +121,21 @@ class RunCalls(ClientBase):
         status: str | None = None,
         compensation_status: str | None = None,
         tag: str | None = None,
+        tags: Iterable[str] = (),
         created_from: datetime | None = None,
         created_before: datetime | None = None,
         attention: Iterable[str] = (),
         page_size: int = 100,
         page_token: str | None = None,
     ) -> Page[RunSummary]:
-        """Runs that pass every filter, newest first."""
+        """Runs that pass every filter, newest first. A run must have `tag` and each of `tags`."""
+        all_tags = each_of(tag or ()) + each_of(tags)
         request = run_pb2.ListRunsRequest(
             workflow_id=workflow_id or "",
             status=enum_number(RUN_STATUS, status, "status"),
             compensation_status=enum_number(COMPENSATION_STATUS, compensation_status, "compensation_status"),
-            tag=tag or "",
+            tag=all_tags[0] if all_tags else "",  # the only one that an engine awaiting its upgrade reads
+            tags=all_tags,
             created_from=timestamp_of(created_from),
             created_before=timestamp_of(created_before),
             attention=[enum_number(ATTENTION, word, "attention") for word in each_of(attention)],

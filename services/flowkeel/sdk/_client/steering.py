@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Final
 
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.sdk._client.runs import RunCalls, each_of, fresh_id
+from flowkeel.sdk._client.runs import RunCalls, checked_key, each_of, fresh_id
 from flowkeel.sdk._connection import Retries
 from flowkeel.sdk._json import json_text
 from flowkeel.sdk._messages import enum_number
@@ -106,7 +106,7 @@ class SteeringCalls(RunCalls):
             run_id=run_id,
             name=name,
             payload_json=json_text(payload, "payload"),
-            signal_id=signal_id or fresh_id(),
+            signal_id=checked_key(signal_id, "signal_id") or fresh_id(),
         )
         response = await self._call(self._stubs.runs.SignalRun, request)
         return not (signal_id and response.duplicate)
@@ -126,7 +126,8 @@ class SteeringCalls(RunCalls):
             mode=enum_number(FORK_MODE, mode, "mode"),
             from_sequence=from_sequence,
             overlay_json="" if overlay is None else json_text(overlay, "overlay"),
-            idempotency_key=idempotency_key or ("" if mode == "resume" else fresh_id()),
+            idempotency_key=checked_key(idempotency_key, "idempotency_key")
+            or ("" if mode == "resume" else fresh_id()),
         )
         fork = await self._call(self._stubs.runs.ForkRun, request)
         existed = fork.already_existed and (bool(idempotency_key) or mode == "resume")

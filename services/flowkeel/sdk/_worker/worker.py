@@ -13,6 +13,7 @@ from typing import Self
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.values import decode
+from flowkeel.sdk._client.base import check_seconds
 from flowkeel.sdk._connection import Backoff, Connection
 from flowkeel.sdk._nodes import AnyNode, by_type_id, declarations_json
 from flowkeel.sdk._worker.holdings import Holdings
@@ -66,6 +67,7 @@ class Worker:
             raise FlowkeelError("validation_error", "a worker expected at least one node, found none")
         if not 1 <= capacity < 2**32:
             raise FlowkeelError("validation_error", f"capacity: expected at least 1, found {capacity}")
+        check_seconds(drain_timeout_s=drain_timeout_s)
         self._connection = Connection(address, api_key, tls, tenant)
         self._hello = Hello(
             name=name or f"{socket.gethostname()}:{os.getpid()}",

@@ -79,6 +79,10 @@ class Bench:
         self.mocks[target] = node("mock")(_as_function(result))
 
     def fail(self, target: str, error: Exception, times: int | None, item: int | None) -> None:
+        if times is not None and times < 1:
+            raise ValueError(f"times: expected at least 1, or None for always, found {times}")
+        if item is not None and item < 0:
+            raise ValueError(f"item: expected a place in the map, counted from 0, found {item}")
         self._faults.append(_Fault(target, error, times, item))
 
     def restore(self, target: str) -> None:
