@@ -81,10 +81,13 @@ def run_waits(state: RunState) -> Iterator[Wait]:
         yield Wait("compensation-service", "waits for the compensation service to decide what to undo next")
     stuck = unwind.held if unwind.terminated else unwind.held | unwind.failed
     for ordinal in islice(stuck, _NAMES_SHOWN):
-        yield Wait("operator", "its undo is held or has failed", unwind.undos[ordinal].node_id)
+        why = (
+            "its undo may or may not have happened" if unwind.terminated else "its undo is held or has failed"
+        )
+        yield Wait("operator", why, unwind.undos[ordinal].node_id)
     if unwind.tally.owed and not unwind.terminated:
         if unwind.hold:
-            yield Wait("operator", "a cancel has put its compensation on hold")
+            yield Wait("operator", "a cancel or an operator has put its compensation on hold")
         elif unwind.resting and not stuck and not unwind.open_approvals:
             yield Wait("operator", "effects that cannot be undone wait to be waived")
     if unwind.open_approvals:
