@@ -2,7 +2,7 @@
 
 import pytest
 
-from flowkeel.sdk import Client, FlowkeelError, Worker
+from flowkeel.sdk import Client, FlowkeelError, Tls, Worker
 from flowkeel.sdk.testing import Sandbox
 from tests.gateway.support import HOST, fine
 
@@ -58,3 +58,29 @@ def test_spans_and_counts_below_zero_are_refused():
         for options in ({"times": 0}, {"item": -1}):
             with pytest.raises(ValueError, match="expected"):
                 sandbox.fail("a", **options)
+
+
+async def test_the_console_combines_tags_and_keeps_them_across_pages(http, engine):
+    async with Client(engine.address) as client:
+        *_, both, other = [
+            (await client.start("gates", tags=list(tags))).run_id for tags in ["ab"] * 51 + ["b"]
+        ]
+    async with http.session.get(f"{http.url}/console/runs?tag=a&tag=b&tag=") as reply:
+        page = await reply.text()
+    assert both in page and other not in page and "?tag=a&amp;tag=b&amp;tag=&amp;page=" in page
+    async with http.session.get(f"{http.url}/console/runs?within=year") as reply:
+        assert reply.status == 400
+
+
+async def test_an_answer_must_name_the_node_that_asked(http, engine):
+    async with Client(engine.address) as client:
+        run_id = (await client.start("gates")).run_id
+        asked = (await client.get_run(run_id)).interrupts[0].interrupt_id
+        with pytest.raises(FlowkeelError, match="not one of the node two"):
+            await client.resolve(run_id, {"action": "accept"}, node_id="two", interrupt_id=asked)
+        await client.resolve(run_id, {"action": "accept"}, node_id="one", interrupt_id=asked)
+
+
+def test_a_client_certificate_needs_its_key(tmp_path):
+    with pytest.raises(FlowkeelError, match="together"):
+        Tls(certificate=tmp_path / "client.pem")

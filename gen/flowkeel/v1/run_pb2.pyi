@@ -1473,7 +1473,7 @@ class ResolveInterruptRequest(_message.Message):
     run_id: _builtins.str
     """Required."""
     node_id: _builtins.str
-    """The waiting node. Ignored when `interrupt_id` is set."""
+    """The waiting node. With `interrupt_id`, it must be the node that asked."""
     interrupt_id: _builtins.str
     """Names exactly one question, so that the answer cannot reach a later one."""
     resume_json: _builtins.str

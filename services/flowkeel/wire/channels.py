@@ -8,6 +8,8 @@ from typing import Final
 
 import grpc
 
+from flowkeel.model.errors import FlowkeelError
+
 DEFAULT_ADDRESS: Final = "127.0.0.1:7470"
 MAX_MESSAGE_BYTES: Final = 64 * 1024 * 1024
 PING_EVERY_MS: Final = 500
@@ -64,6 +66,12 @@ class Tls:
     certificate: Path | None = None
     key: Path | None = None
     server_name: str | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.certificate) != bool(self.key):
+            raise FlowkeelError(
+                "validation_error", "Tls: expected a certificate and its key together, found one"
+            )
 
 
 @dataclass(frozen=True)

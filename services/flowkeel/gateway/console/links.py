@@ -15,7 +15,7 @@ SIGN_OUT: Final = f"{ROOT}/sign-out"
 
 def with_query(path: str, /, **query: object) -> str:
     given = {name: value for name, value in query.items() if value not in (None, "")}
-    return f"{path}?{urlencode(given)}" if given else path
+    return f"{path}?{urlencode(given, doseq=True)}" if given else path
 
 
 def run(run_id: str, below: str = "", **query: object) -> str:

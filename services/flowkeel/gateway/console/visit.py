@@ -76,7 +76,10 @@ class Visit:
         return self.identity is not None and scope in self.identity.scopes
 
     def here(self, **changes: object) -> str:
-        return links.with_query(self.request.url.path, **{**self.request.query_params, **changes})
+        query = self.request.query_params
+        return links.with_query(
+            self.request.url.path, **{name: query.getlist(name) for name in query} | changes
+        )
 
     async def page(self, template: str, /, **values: Any) -> Response:
         """With the number of runs that need attention beside its link."""

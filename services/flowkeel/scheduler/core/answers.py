@@ -38,6 +38,8 @@ def resolve(step: Step, command: ResolveInterrupt) -> None:
     request = f"{state.run_id} {command.principal} {command.request_id}"  # a fork copies the record
     if state.gates is not None and request in state.gates.answered:
         return
+    if state.gates is not None and command.interrupt_id in state.gates.asked:
+        command.check_node(state.gates.asked[command.interrupt_id])
     if state.unwind is not None and hooks.resolve(step, command):
         return
     _answer_gate(step, command)

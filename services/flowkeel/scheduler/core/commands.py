@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from flowkeel.model.errors import Failure
+from flowkeel.model.errors import Failure, FlowkeelError
 from flowkeel.model.masking import Secret
 from flowkeel.model.operator import OperatorAction
 from flowkeel.model.records import Record
@@ -168,6 +168,11 @@ class ResolveInterrupt(Command):
     resume_json: str
     principal: str
     request_id: str = ""  # a repeat changes nothing, even if a loop has opened the same gate again
+
+    def check_node(self, asker: str | None) -> None:
+        if self.node_id and self.node_id != asker:
+            message = f"that interrupt is not one of the node {self.node_id}; name the node or the interrupt"
+            raise FlowkeelError("validation_error", message)
 
 
 class Signal(Command):

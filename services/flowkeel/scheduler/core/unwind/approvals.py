@@ -104,6 +104,7 @@ def resolve(step: Step, command: ResolveInterrupt) -> bool:
     if not meant:
         return False
     asked = meant[0]
+    command.check_node(node_of(unwind, asked))
     action = OperatorAction(
         "approve",
         command.principal,
