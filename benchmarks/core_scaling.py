@@ -10,15 +10,15 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
+from flowkeel.engine.commands import Start, TaskSucceeded, Tick
+from flowkeel.engine.machine import decide
+from flowkeel.engine.program import Program
+from flowkeel.engine.state import RunState
 from flowkeel.model.limits import DEFAULT_LIMITS
 from flowkeel.model.node_types import NodeType, Parameter
 from flowkeel.model.values import to_text
 from flowkeel.planner.bundles import bundle_of
 from flowkeel.planner.compiler import Catalogue, Document, compile_documents
-from flowkeel.scheduler.core.commands import Start, TaskSucceeded, Tick
-from flowkeel.scheduler.core.machine import decide
-from flowkeel.scheduler.core.program import Program
-from flowkeel.scheduler.core.state import RunState
 
 Nodes = list[dict[str, Any]]
 

@@ -116,14 +116,14 @@ async def worker():
                 first, second = bank.hold("charge"), bank.hold("charge")
                 handle = await client.start("charge")
                 first.wait()
-                heir = cluster.add_worker(downstream.NODES, scheduler=entry)
+                successor = cluster.add_worker(downstream.NODES, scheduler=entry)
                 killed_at = perf_counter()
                 victim.kill()
                 second.wait()
                 taken_s = perf_counter() - killed_at
                 second.release.set()
                 assert (await client.result(handle.run_id)).status == "completed"
-                heir.stop()
+                successor.stop()
                 yield Figure(f"kill -9 of a worker connected {name}: its task runs again", taken_s, "s", 0.5)
 
 

@@ -7,7 +7,7 @@ import nats
 import pytest
 
 from flowkeel.bus.open import BusSettings, open_bus
-from flowkeel.scheduler.publisher import Publisher
+from flowkeel.scheduler.jobs.publisher import Publisher
 from flowkeel.store.open import open_store
 from tests.store.writer import Writer
 

@@ -131,7 +131,7 @@ async def test_a_lost_stream_is_made_again_and_republishing_refills_it(rig, nats
 
 
 async def test_republishing_into_a_full_stream_fails_with_the_cause(rig, monkeypatch):
-    monkeypatch.setattr("flowkeel.scheduler.publisher._REPUBLISH_PATIENCE_S", 0.05)
+    monkeypatch.setattr("flowkeel.scheduler.jobs.publisher._REPUBLISH_PATIENCE_S", 0.05)
     await rig.writer.start(*map(run_row, RUNS))
     publisher = await rig.publisher()
     async with rig.jetstream() as jetstream:

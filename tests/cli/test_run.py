@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from cloudevents.core.formats.json import JSONFormat
 
+from flowkeel.engine import ending
 from flowkeel.model.values import decode
-from flowkeel.scheduler.core import ending
 from tests.cli.support import HOSTILE, NODES, SPELLED_OUT, external, gate, printed_command, step, write
 
 BIG = "[123456789012345678901234567890,0.12345678901234567890123]"

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from flowkeel.model.bindings import Scope
+from flowkeel.expressions.evaluation import evaluator
+from flowkeel.expressions.scope import Scope
+from flowkeel.expressions.templates import ExpressionError, compile_expression
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.model.evaluation import evaluator
-from flowkeel.model.templates import ExpressionError, compile_expression
 from flowkeel.model.values import decode, json_equal
 
 LINES = Path(os.environ.get("FIXTURES", ""), "cel", "cases.jsonl").read_text("utf-8").strip().split("\n")

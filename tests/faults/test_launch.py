@@ -15,15 +15,15 @@ from tests.support.core import core, flow
 async def test_a_crash_just_after_the_commit_of(desk, fatal_commit, runs_by_then):
     child = flow(core("constant", "transform", {"expression": "42"}), id="child")
     await desk.open(flow(core("call", "subWorkflow", {"workflowId": "child"})), child)
-    doomed, commits, at_death = desk.owner(), itertools.count(1), []
+    to_skip, commits, at_death = desk.owner(), itertools.count(1), []
 
     def die(*_):
         if next(commits) == fatal_commit:
             at_death.append((len(desk.runs), next(iter(desk.runs.values())).ended))
-            doomed.kill()
+            to_skip.kill()
             desk.rig.add_scheduler()
 
-    doomed.replica.engine.journal.watchers.insert(0, die)
+    to_skip.replica.engine.group_commit.watchers.insert(0, die)
     with suppress(FlowkeelError):  # the answer may die with the scheduler
         await desk.start()
     parent = next(iter(desk.runs.values()))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from flowkeel.scheduler.reader import Reader
+from flowkeel.scheduler.runs.loading import RunLoader
 from flowkeel.sdk import FlowkeelError, Worker, node
 from tests.support.core import UNDO, core, flow, work
 
@@ -92,13 +92,13 @@ async def test_a_fork_is_refused_if_the_run_that_held_its_effect_is_gone(client,
     point = await rejected(client, first)
     second = (await client.fork(first, "branch", from_sequence=point)).run_id
     await rejected(client, second)
-    rebuilt = Reader.rebuilt
+    rebuilt = RunLoader.rebuilt
 
     async def without_the_first(reader, run_id):
         """Retention leaves this only if it takes a run just as that is being forked."""
         return None if run_id == first else await rebuilt(reader, run_id)
 
-    monkeypatch.setattr(Reader, "rebuilt", without_the_first)
+    monkeypatch.setattr(RunLoader, "rebuilt", without_the_first)
 
     for mode in ("branch", "resume"):
         with pytest.raises(FlowkeelError, match="is purged"):

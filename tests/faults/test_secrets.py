@@ -85,7 +85,7 @@ CHILD = flow(
     id="child",
     variables=[secret("card", type="string")],
 )
-DOOMED = flow(given("use", "decline", TOKEN), id="doomed", variables=[secret("card")])
+TO_SKIP = flow(given("use", "decline", TOKEN), id="doomed", variables=[secret("card")])
 
 
 async def answered(client, run_id, action):
@@ -132,7 +132,7 @@ async def test_a_secret_shows_nowhere(postgres_url, nats_url, tmp_path):
     nodes, verbose = [Path(__file__).with_name("secret_nodes.py")], {"FLOWKEEL_LOG_LEVEL": "debug"}
     with Cluster(postgres_url, nats_url, nodes=nodes, environment=verbose) as cluster:
         async with cluster.client() as client:
-            await client.register(MAIN, CHILD, DOOMED)
+            await client.register(MAIN, CHILD, TO_SKIP)
             with pytest.raises(FlowkeelError) as refused:
                 await client.start("main", {"card": [CARD], "pin": PIN})
 

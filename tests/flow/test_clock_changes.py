@@ -10,10 +10,10 @@ from flowkeel.bus.bus import LocalBus
 from flowkeel.planner.service import Planner
 from flowkeel.scheduler.replica import Replica, World
 from flowkeel.scheduler.settings import SchedulerSettings
-from flowkeel.sdk.testing._clock import VirtualLoop
 from flowkeel.serving.auth import Caller
 from flowkeel.store.open import open_store
 from flowkeel.store.rows import RunFilter
+from flowkeel.testing.clock import VirtualLoop
 from flowkeel.v1.workflow_pb2 import Document, RegisterWorkflowsRequest
 from flowkeel.wire.channels import Endpoint
 from tests.kit.shop import core, flow
@@ -83,7 +83,7 @@ async def started_at(begin):
         runs, _ = await pair.store.runs.list(
             RunFilter("default", tag=f"schedule:{name}"), "", 99, oldest_first=True
         )
-        assert {run.standing.status for run in runs} == {"completed"}
+        assert {run.summary.status for run in runs} == {"completed"}
         found[name] = [f"{datetime.fromtimestamp(run.created_at_ms / 1000, UTC):%H:%M}" for run in runs]
     for replica in pair.replicas.values():
         await replica.halt()

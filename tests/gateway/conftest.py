@@ -1,8 +1,8 @@
 import aiohttp
 import pytest
 
-from flowkeel.cli.hosting.embedded import embedded
-from flowkeel.cli.hosting.options import SecurityOptions
+from flowkeel.cli.serving.options import SecurityOptions
+from flowkeel.hosting.embedded import embedded
 from tests.gateway.support import ECHO, GATES, TOKEN, Http
 
 

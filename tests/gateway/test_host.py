@@ -4,10 +4,10 @@ import asyncio
 import re
 from pathlib import Path
 
-from flowkeel.cli.hosting.embedded import embedded
 from flowkeel.gateway import batches
 from flowkeel.gateway.api.table import OPERATIONS
 from flowkeel.gateway.serve import hosted
+from flowkeel.hosting.embedded import embedded
 from flowkeel.model.values import to_text
 from flowkeel.sdk import Worker
 from flowkeel.serving.scopes import REQUIRED

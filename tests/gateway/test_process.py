@@ -7,8 +7,8 @@ import aiohttp
 import openwop_client
 import pytest
 
-from flowkeel.cli.hosting.embedded import embedded
-from flowkeel.cli.hosting.options import SecurityOptions
+from flowkeel.cli.serving.options import SecurityOptions
+from flowkeel.hosting.embedded import embedded
 from tests.gateway.support import ACCEPT, ECHO, HOST, TOKEN, Http
 from tests.support.certificates import issue_certificates
 from tests.support.cluster import FLOWKEEL, Process

@@ -8,10 +8,10 @@ from fractions import Fraction
 import pytest
 from msgspec.structs import replace
 
-from flowkeel.model.bindings import Scope
+from flowkeel.expressions.evaluation import evaluator
+from flowkeel.expressions.scope import Scope
+from flowkeel.expressions.templates import compile_expression, compile_value
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.model.evaluation import evaluator
-from flowkeel.model.templates import compile_expression, compile_value
 from flowkeel.model.values import decode, to_text
 
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "%": operator.mod}

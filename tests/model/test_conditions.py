@@ -1,9 +1,10 @@
 import pytest
 
-from flowkeel.model.bindings import Condition, Scope
-from flowkeel.model.conditions import check_regex, dot_path, predicate
+from flowkeel.expressions.conditions import check_regex, dot_path, predicate
+from flowkeel.expressions.scope import Scope
+from flowkeel.expressions.templates import ALL_ROOTS, ExpressionError, compile_expression
+from flowkeel.model.bindings import Condition
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.model.templates import ALL_ROOTS, ExpressionError, compile_expression
 from flowkeel.model.values import ABSENT
 
 

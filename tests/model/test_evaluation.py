@@ -5,11 +5,12 @@ from decimal import Decimal
 import pytest
 from msgspec.structs import replace
 
-from flowkeel.model.bindings import Expression, Scope
-from flowkeel.model.cel.budget import STEPS, Meter
+from flowkeel.expressions.cel.budget import STEPS, Meter
+from flowkeel.expressions.evaluation import evaluator
+from flowkeel.expressions.scope import Scope
+from flowkeel.expressions.templates import compile_expression, compile_value
+from flowkeel.model.bindings import Expression
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.model.evaluation import evaluator
-from flowkeel.model.templates import compile_expression, compile_value
 from flowkeel.model.values import ABSENT, encode
 
 SECRET = "hunter2"

@@ -5,11 +5,12 @@ from contextlib import suppress
 
 import pytest
 
-from flowkeel.model.bindings import Path, Scope
-from flowkeel.model.cel.runtime import compile_program
+from flowkeel.expressions.cel.runtime import compile_program
+from flowkeel.expressions.evaluation import evaluator
+from flowkeel.expressions.scope import Scope
+from flowkeel.expressions.templates import ExpressionError, compile_expression, compile_mapping, compile_value
+from flowkeel.model.bindings import Path
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.model.evaluation import evaluator
-from flowkeel.model.templates import ExpressionError, compile_expression, compile_mapping, compile_value
 from flowkeel.model.values import ABSENT, decode, encode
 
 INPUTS = {"n": 7, "s": 'é"x', "l": [3, -1, 2], "m": {"k": 5}, "t": True}

@@ -15,7 +15,7 @@ def test_derived_ids_are_distinct_well_formed_and_stay_in_their_tenant():
         ids.scheduled_run_id("shop", "order", "daily", 1),
         *(ids.child_run_id(RUN, *execution) for execution in executions),
         *(ids.effect_id(RUN, *execution) for execution in executions),
-        *(ids.inverse_effect_id(RUN, ids.effect_id(RUN, "a", 0, None), ordinal) for ordinal in (0, 1)),
+        *(ids.compensation_effect_id(RUN, ids.effect_id(RUN, "a", 0, None), ordinal) for ordinal in (0, 1)),
     ]
     assert len(set(made)) == len(made)
     for each in made:

@@ -1,15 +1,14 @@
 import msgspec
 import pytest
 
-from flowkeel.model.bindings import Binding, Constant, Expression, ListOf, ObjectOf, Path, Text
-from flowkeel.model.templates import (
+from flowkeel.expressions.templates import (
     ALL_ROOTS,
     ExpressionError,
     compile_expression,
     compile_mapping,
     compile_value,
-    paths_of,
 )
+from flowkeel.model.bindings import Binding, Constant, Expression, ListOf, ObjectOf, Path, Text, paths_of
 from flowkeel.model.values import encode
 
 SKU = Path("inputs", ("sku",))

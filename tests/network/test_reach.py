@@ -5,7 +5,7 @@ from itertools import combinations
 
 import pytest
 
-from flowkeel.scheduler.reach import Report, kept_replicas
+from flowkeel.scheduler.cluster.reachability import Report, kept_replicas
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,14 @@ import jsonschema_rs
 import pytest
 
 from flowkeel.bus.cloudevents import cloud_event
+from flowkeel.engine.appliers.table import APPLIERS
+from flowkeel.engine.commands import Cancel, Start
 from flowkeel.model.node_types import NodeType
 from flowkeel.model.records import PRIVATE, decode_events, encode_records
-from flowkeel.scheduler.core.appliers.table import APPLIERS
-from flowkeel.scheduler.core.commands import Cancel, Start
-from tests.core.test_random import eventful_graph, play
+from tests.compensation.test_random import disturb, random_saga, repair
+from tests.engine.test_random import eventful_graph, play
 from tests.observability.asyncapi import CHANNEL, check
 from tests.support.core import RUN_ID, Run, compiled, core, edge, flow, parameter, start, work
-from tests.unwind.test_random import disturb, random_saga, repair
 
 
 def messages(log):
@@ -58,7 +58,9 @@ def rare_logs():
     yield parent.log
 
     picky = NodeType("test.picky", parameters={"sku": parameter(required=True, when_missing="skip")})
-    each = core("each", "map", {"items": "dyn([{}])", "typeId": "test.picky"}, inputs={"sku": "{{ item.sku }}"})
+    each = core(
+        "each", "map", {"items": "dyn([{}])", "typeId": "test.picky"}, inputs={"sku": "{{ item.sku }}"}
+    )
     yield start(flow(each), types=[picky]).log
 
     endless = edge("a", "a", loopback={"maxIterations": 1, "onExhausted": "fail"})

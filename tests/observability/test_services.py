@@ -134,8 +134,8 @@ async def test_a_deployment_is_observed_while_it_works_and_while_its_parts_are_a
 def test_nothing_is_loaded_while_it_is_all_off():
     program = """
 import asyncio, sys
-from flowkeel.cli.hosting.embedded import embedded
-from flowkeel.cli.hosting.observing import observed
+from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.observing import observed
 async def main():
     async with observed("dev", None), embedded("sqlite://:memory:"):
         print([name for name in sys.modules if name.startswith(("opentelemetry", "prometheus"))])

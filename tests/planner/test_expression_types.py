@@ -3,12 +3,12 @@
 import random
 from decimal import Decimal
 
-from flowkeel.model.bindings import Scope
+from flowkeel.expressions.evaluation import evaluator
+from flowkeel.expressions.schema_types import type_from
+from flowkeel.expressions.scope import Scope
+from flowkeel.expressions.templates import ExpressionError, compile_expression
+from flowkeel.expressions.value_types import ANY, Comparer, constant, object_of
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.model.evaluation import evaluator
-from flowkeel.model.schema_types import type_from
-from flowkeel.model.templates import ExpressionError, compile_expression
-from flowkeel.model.value_types import ANY, Comparer, constant, object_of
 from flowkeel.planner.expression_types import Names, type_of_binding
 from flowkeel.planner.report import Report
 from flowkeel.planner.type_report import TypeReport

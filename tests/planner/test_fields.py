@@ -4,7 +4,7 @@ import jsonschema_rs
 import pytest
 
 from flowkeel.model.bindings import Constant
-from flowkeel.model.plan import ALL_UNWIND_TRIGGERS, Retry, Schedule
+from flowkeel.model.plan import ALL_COMPENSATION_TRIGGERS, Retry, Schedule
 from flowkeel.planner.json_schema import definition_schema, schema_text
 from flowkeel.planner.reader import Document, read_document
 from tests.planner.definitions import (
@@ -199,7 +199,7 @@ def test_an_undo_with_no_policy_gets_every_trigger_and_is_no_read():
     undo = {**UNDO, "inputMapping": {"id": "${nodes.b.output.id}"}, "requiresApproval": True}
     result = plan(flow(node("a", compensation=undo), node("b")))
     compensation = result.nodes[0].compensation
-    assert (result.unwind.triggers, result.order) == (ALL_UNWIND_TRIGGERS, ("a", "b"))
+    assert (result.compensation.triggers, result.order) == (ALL_COMPENSATION_TRIGGERS, ("a", "b"))
     assert (compensation.retry, compensation.timeout_ms) == (Retry(5, 1000), 60_000)
     assert compensation.waive_requires_approval
 
@@ -214,7 +214,7 @@ def test_the_policy_is_folded_into_each_undo_and_can_only_add_approvals():
     undo = {**UNDO, "retry": {"maxAttempts": 2}, "waiveRequiresApproval": False}
     result = plan(flow(node("a", compensation=undo), settings={"compensation": policy}))
     compensation = result.nodes[0].compensation
-    assert (result.unwind.triggers, compensation.retry, compensation.timeout_ms) == (
+    assert (result.compensation.triggers, compensation.retry, compensation.timeout_ms) == (
         ("run-cancel",),
         Retry(2, 5),
         70,

@@ -6,8 +6,8 @@ from contextlib import suppress
 import pytest
 
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.scheduler.occupancy import overloaded
-from flowkeel.scheduler.requests import Tell
+from flowkeel.scheduler.cluster.requests import Tell
+from flowkeel.scheduler.runs.quotas import overloaded
 from flowkeel.v1.worker_pb2 import WorkRequest
 from tests.simulation.desk import scripted
 from tests.support.core import UNDO, flow, retry, work
@@ -179,7 +179,7 @@ async def test_no_task_goes_out_from_the_commit_that_cancels_its_run(desk, at_ho
 
     assert await desk.ending(run) == "cancelled"
     assert [each["nodeId"] for each in run.payloads("node.started")] == ["a", "b"]
-    assert ({each.task.node_id for each in worker.taken}, run.standing.compensation_status) == ({"a"}, "none")
+    assert ({each.task.node_id for each in worker.taken}, run.summary.compensation_status) == ({"a"}, "none")
 
 
 @scripted
@@ -194,7 +194,7 @@ async def test_a_queued_task_is_withdrawn_though_its_owner_died_before_it_could_
     await asyncio.sleep(10)
     worker = desk.worker(succeeds=True)
 
-    assert (await desk.ending(wanted), paused.standing.status) == ("completed", "paused")
+    assert (await desk.ending(wanted), paused.summary.status) == ("completed", "paused")
     assert [held.task.run_id for held in worker.taken] == [wanted.run_id]
 
 

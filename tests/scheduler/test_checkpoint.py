@@ -24,7 +24,7 @@ async def cancelled(desk, runs):
     for run in runs:
         await desk.call("cancel_run", run)
     await asyncio.sleep(40)
-    return [run.standing.compensation_status for run in runs]
+    return [run.summary.compensation_status for run in runs]
 
 
 def saves(desk):

@@ -6,7 +6,7 @@ import pytest
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import PARTITIONS
-from flowkeel.scheduler import journal, residents
+from flowkeel.scheduler.runs import group_commit, run_cache
 from flowkeel.v1 import compensation_pb2, run_pb2
 from tests.simulation.desk import scripted
 from tests.support.core import flow, work
@@ -17,7 +17,7 @@ ONE_AT_A_TIME = flow(work("a"), settings={"concurrency": {"key": "'all'", "limit
 
 @scripted
 async def test_what_arrives_behind_a_backlog_of_several_commits_is_committed(desk, monkeypatch):
-    monkeypatch.setattr(journal, "_RUNS_PER_COMMIT", 2)
+    monkeypatch.setattr(group_commit, "_RUNS_PER_COMMIT", 2)
     await desk.open(TWO_TASKS)
     desk.worker(succeeds=True)
     runs = await asyncio.gather(*(desk.start() for _ in range(25)))
@@ -27,12 +27,12 @@ async def test_what_arrives_behind_a_backlog_of_several_commits_is_committed(des
 
 @scripted
 async def test_a_change_that_cannot_be_written_fails_that_run_alone(desk, monkeypatch):
-    def encode(records, real=journal.encode_records):
+    def encode(records, real=group_commit.encode_records):
         if b"poison" in (data := real(records)):
             raise RuntimeError("unforeseen")
         return data
 
-    monkeypatch.setattr(journal, "encode_records", encode)
+    monkeypatch.setattr(group_commit, "encode_records", encode)
     await desk.open(TWO_TASKS)
     desk.rig.errors_expected = True
     unlucky, other = await desk.start(), await desk.start()
@@ -44,7 +44,7 @@ async def test_a_change_that_cannot_be_written_fails_that_run_alone(desk, monkey
 
 
 PARTS = {
-    "journal": lambda replica: (replica.engine.journal, "_assemble"),
+    "journal": lambda replica: (replica.engine.group_commit, "_assemble"),
     "publisher": lambda replica: (replica.world.bus, "publish"),
     "cursors": lambda replica: (replica.world.store.outbox, "advance"),
     "admissions": lambda replica: (replica.world.store.slots, "admit"),
@@ -83,7 +83,7 @@ async def test_a_loop_goes_on_after_an_unforeseen_error(desk, part):
 
 @scripted
 async def test_keyed_starts_do_not_pile_up_while_the_database_is_away(desk, monkeypatch):
-    monkeypatch.setattr(residents, "_LOADING", 3)
+    monkeypatch.setattr(run_cache, "_LOADING", 3)
     await desk.open(TWO_TASKS)
     desk.rig.away["database"] += 1
     requests = (run_pb2.CreateRunRequest(workflow_id="main", idempotency_key=key) for key in "abcde")

@@ -5,14 +5,14 @@ from collections import Counter
 
 import pytest
 
-from flowkeel.cli.hosting.embedded import embedded
+from flowkeel.engine import views
+from flowkeel.engine.appliers.table import APPLIERS
+from flowkeel.engine.compensation import views as compensation_views
+from flowkeel.engine.compensation.records import REPORTED
+from flowkeel.engine.vocabulary import ITEM_COMPLETED
+from flowkeel.hosting.embedded import embedded
 from flowkeel.model.ids import keyed_run_id
-from flowkeel.scheduler import pacer
-from flowkeel.scheduler.core import views
-from flowkeel.scheduler.core.appliers.table import APPLIERS
-from flowkeel.scheduler.core.unwind import views as unwind_views
-from flowkeel.scheduler.core.unwind.records import REPORTED
-from flowkeel.scheduler.core.vocabulary import ITEM_COMPLETED
+from flowkeel.scheduler.runs import sliced_work
 from flowkeel.sdk import Client, Worker, node
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import RUN_STATUS
@@ -62,13 +62,13 @@ async def test_no_turn_of_the_loop_works_through_a_whole_run(look, monkeypatch):
         turns = Turns()
         for record_type in (ITEM_COMPLETED, REPORTED):
             monkeypatch.setitem(APPLIERS, record_type, turns.counting(APPLIERS[record_type]))
-        for module in (views, unwind_views):
+        for module in (views, compensation_views):
             monkeypatch.setattr(module, "timestamp", turns.counting(module.timestamp))
 
         await LOOKS[look](client, run_id)
 
     assert turns.total() >= 2 * ITEMS
-    assert max(turns.values()) <= 2 * pacer._SLICE
+    assert max(turns.values()) <= 2 * sliced_work._SLICE
 
 
 async def test_large_jobs_go_one_at_a_time_and_a_small_one_passes_them():
@@ -80,7 +80,7 @@ async def test_large_jobs_go_one_at_a_time_and_a_small_one_passes_them():
         done.append(f"{name} ends")
         return size
 
-    done, shared = [], pacer.Pacer()
+    done, shared = [], sliced_work.Pacer()
     sizes = {"cancelled": 10**9, "first": 10_000, "second": 10_000, "small": 1000}
     cancelled, *others = (asyncio.create_task(shared.do(job(*each))) for each in sizes.items())
     await others[-1]
@@ -96,8 +96,8 @@ async def test_large_jobs_go_one_at_a_time_and_a_small_one_passes_them():
 @pytest.mark.parametrize("owner_leaves", [False, True])
 @scripted
 async def test_requests_that_meet_a_fork_in_the_making_find_one_run(desk, monkeypatch, owner_leaves):
-    monkeypatch.setattr(pacer, "_SLICE", 1)
-    monkeypatch.setattr(pacer, "_LARGE", 1)
+    monkeypatch.setattr(sliced_work, "_SLICE", 1)
+    monkeypatch.setattr(sliced_work, "_LARGE", 1)
     await desk.open(flow(work("a", next="b"), work("b")), replicas=2)
     worker, source = desk.worker(succeeds=True), await desk.start()
     await desk.ending(source)

@@ -36,13 +36,13 @@ async def test_a_caller_is_not_told_that_a_cancel_failed_when_its_answer_was_los
     await desk.open(GATE, replicas=2)
     owner, relay = desk.rig.schedulers
     run = await desk.start("gate", on=owner)
-    owner.replica.engine.journal.watchers.append(lambda *_: owner.kill())
+    owner.replica.engine.group_commit.watchers.append(lambda *_: owner.kill())
 
     with pytest.raises(FlowkeelError, match="may have been taken") as doubt:
         await desk.rig.call(
             "default", "cancel_run", run_pb2.CancelRunRequest(run_id=run.run_id), scheduler=relay
         )
-    assert (doubt.value.code, run.standing.status) == ("service_unavailable", "cancelled")
+    assert (doubt.value.code, run.summary.status) == ("service_unavailable", "cancelled")
 
 
 @scripted
@@ -58,7 +58,7 @@ async def test_a_parents_unwind_waits_while_its_childs_cannot_be_planned(desk):
     desk.rig.away["compensation"] -= 1
     await desk.ending(parent)
 
-    assert (parent.standing.compensation_status, len(worker.taken)) == ("completed", 2)
+    assert (parent.summary.compensation_status, len(worker.taken)) == ("completed", 2)
 
 
 @pytest.mark.parametrize(("part", "method"), [("runs", "commit"), ("leases", "heartbeat")])

@@ -45,7 +45,7 @@ async def test_a_run_that_was_undone_is_purged(desk):
     desk.worker(succeeds=True)
     run = await desk.start()
     await desk.ending(run)
-    assert (run.standing.compensation_status, run.standing.attention) == ("completed", 0)
+    assert (run.summary.compensation_status, run.summary.attention) == ("completed", 0)
 
     await asyncio.sleep(10)
 

@@ -5,14 +5,14 @@ from hashlib import sha256
 
 import pytest
 
+from flowkeel.engine import ending, machine
+from flowkeel.engine.appliers.table import APPLIERS
+from flowkeel.engine.commands import Signal, Start, TaskSucceeded
 from flowkeel.model.attention import SET_ASIDE
+from flowkeel.model.compensation import Decision, encode_message
 from flowkeel.model.errors import Failure, FlowkeelError
 from flowkeel.model.records import decode_records
-from flowkeel.model.unwind import Decision, encode_message
-from flowkeel.scheduler import plans
-from flowkeel.scheduler.core import ending, machine
-from flowkeel.scheduler.core.appliers.table import APPLIERS
-from flowkeel.scheduler.core.commands import Signal, Start, TaskSucceeded
+from flowkeel.scheduler.runs import plan_cache
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import COMPENSATION_STATUS, RUN_STATUS, WAITS_FOR
 from tests.scheduler.test_plans import restart
@@ -31,7 +31,7 @@ PARENT = flow(core("call", "subWorkflow", {"workflowId": "main"}), id="parent")
 
 
 def is_set_aside(run):
-    return bool(run.standing.attention & SET_ASIDE)
+    return bool(run.summary.attention & SET_ASIDE)
 
 
 async def shown(desk, run):
@@ -154,8 +154,8 @@ async def test_a_plan_of_a_newer_release_waits_for_a_scheduler_of_that_release(d
     await asyncio.sleep(100)
     assert "unknown field `priority`" in (await waits(desk, run))[0][1]
 
-    decode = plans.decode_bundle
-    monkeypatch.setattr(plans, "decode_bundle", lambda _: decode(data))
+    decode = plan_cache.decode_bundle
+    monkeypatch.setattr(plan_cache, "decode_bundle", lambda _: decode(data))
     worker.begin = worker.succeed
     worker.succeed(worker.taken[1])
     await restart(desk)
@@ -214,8 +214,8 @@ async def test_no_crash_loops_and_an_operator_can_end_its_run(desk, monkeypatch,
 
     expect_termination(desk, run)
     await desk.call("cancel_run", run, keep_effects=True)
-    assert (run.standing.ended_at_ms is not None, is_set_aside(run)) == (True, False)
-    await desk.until(lambda: not replica.occupancy.total_runs)
+    assert (run.summary.ended_at_ms is not None, is_set_aside(run)) == (True, False)
+    await desk.until(lambda: not replica.quotas.total_runs)
 
 
 @scripted
@@ -237,7 +237,7 @@ async def test_a_cancel_undoes_a_crashed_run_if_it_can(desk, monkeypatch):
     await desk.until(lambda: is_set_aside(run))
     await desk.call("cancel_run", run)
 
-    assert (await desk.ending(run), run.standing.compensation_status) == ("cancelled", "completed")
+    assert (await desk.ending(run), run.summary.compensation_status) == ("cancelled", "completed")
     assert len(worker.taken) == 2
 
 
@@ -252,7 +252,7 @@ async def test_a_corrupt_run_with_nothing_to_undo_is_simply_cancelled(desk):
 
     assert RUN_STATUS.word[(await desk.call("cancel_run", run)).status] == "cancelled"
     assert RUN_STATUS.word[(await waiting).result.status] == "cancelled"
-    assert (records[0].sequence, run.standing.compensation_status) == (len(run.events), "none")
+    assert (records[0].sequence, run.summary.compensation_status) == (len(run.events), "none")
 
 
 @pytest.mark.parametrize(
@@ -323,7 +323,7 @@ async def test_a_parent_waits_for_a_child_that_is_set_aside_and_hears_of_its_eff
 
     expect_termination(desk, child)
     await desk.call("cancel_run", child, keep_effects=True)
-    await desk.until(lambda: parent.standing.compensation_status in ("failed", "manual"))
+    await desk.until(lambda: parent.summary.compensation_status in ("failed", "manual"))
 
 
 @scripted
@@ -359,7 +359,7 @@ async def test_a_compensation_that_cannot_be_decided_is_set_aside(desk, monkeypa
         await asyncio.sleep(100)
         assert is_set_aside(run)
 
-    assert (await desk.ending(run), run.standing.compensation_status) == ("cancelled", "completed")
+    assert (await desk.ending(run), run.summary.compensation_status) == ("cancelled", "completed")
 
 
 @scripted

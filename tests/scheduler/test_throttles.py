@@ -66,7 +66,7 @@ async def test_timeouts_open_a_breaker_which_an_inverse_ignores(desk):
     await desk.call("cancel_run", owing)
     worker.succeed(await desk.task(worker, 4))
 
-    assert (await desk.ending(owing), owing.standing.compensation_status) == ("cancelled", "completed")
+    assert (await desk.ending(owing), owing.summary.compensation_status) == ("cancelled", "completed")
 
 
 @pytest.mark.parametrize("way", ["result", "timeout", "death", "cancel"])

@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
+from flowkeel.engine.explain import node_waits, run_waits
 from flowkeel.model.attention import OWES_UNDO
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import requested_run_id
-from flowkeel.scheduler.core.explain import node_waits, run_waits
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import WAITS_FOR
 from tests.scheduler.test_set_aside import waits
@@ -105,9 +105,9 @@ def test_no_run_of_the_simulation_rests_without_a_reason(seed, monkeypatch):
     def check_waits(history, run):
         check_standing(history, run)
         state = run.state
-        if (not run.ended or run.standing.attention & OWES_UNDO) and not state.has_unfinished_step():
+        if (not run.ended or run.summary.attention & OWES_UNDO) and not state.has_unfinished_step():
             of_nodes = (wait for vertex in state.program.vertices for wait in node_waits(state, vertex))
-            history._expect([*run_waits(state), *of_nodes], "a run says what it waits for", run.standing)
+            history._expect([*run_waits(state), *of_nodes], "a run says what it waits for", run.summary)
 
     monkeypatch.setattr(History, "_check_standing", check_waits)
     simulate(seed)

@@ -8,8 +8,8 @@ import pytest
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import scheduled_run_id
 from flowkeel.model.plan import Schedule
-from flowkeel.scheduler.cron import next_slot
-from flowkeel.scheduler.schedules import Schedules
+from flowkeel.scheduler.jobs.cron import next_slot
+from flowkeel.scheduler.jobs.schedules import Schedules
 from flowkeel.serving.auth import Caller
 from flowkeel.store.catalog import NewVersion
 from flowkeel.store.open import open_store

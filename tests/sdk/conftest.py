@@ -1,6 +1,6 @@
 import pytest
 
-from flowkeel.cli.hosting.embedded import embedded
+from flowkeel.hosting.embedded import embedded
 from flowkeel.sdk import Client
 from tests.sdk.harness import Link
 

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from flowkeel.cli.hosting.embedded import embedded
-from flowkeel.cli.hosting.options import SecurityOptions
+from flowkeel.cli.serving.options import SecurityOptions
+from flowkeel.hosting.embedded import embedded
 from flowkeel.sdk import Client, FlowkeelError, Worker, node
 from tests.sdk.harness import first_event, one_step
 

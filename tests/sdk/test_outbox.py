@@ -2,11 +2,11 @@
 
 import asyncio
 
-from flowkeel.wire.outbox import BATCH_BYTES, Outbox
+from flowkeel.wire.outbox import BATCH_BYTES, SendQueue
 
 
 async def test_an_unhurried_item_shares_the_next_message():
-    outbox = Outbox()
+    outbox = SendQueue()
     taking = asyncio.create_task(outbox.take())
     outbox.put_unhurried("ack")
     asyncio.get_running_loop().call_soon(outbox.put, "task")
@@ -14,14 +14,14 @@ async def test_an_unhurried_item_shares_the_next_message():
 
 
 async def test_an_unhurried_item_goes_alone_when_no_message_follows():
-    outbox = Outbox()
+    outbox = SendQueue()
     for item in ("first", "second"):
         outbox.put_unhurried(item)
         assert await outbox.take() == [item]
 
 
 async def test_all_that_was_put_is_taken_before_the_end():
-    outbox = Outbox()
+    outbox = SendQueue()
     outbox.put("large", BATCH_BYTES)
     outbox.put("small", 1)
     assert await outbox.take() == ["large"]

@@ -12,8 +12,8 @@ import pytest
 import pytest_asyncio
 
 import flowkeel.v1
-from flowkeel.cli.hosting.embedded import embedded
-from flowkeel.cli.hosting.options import SecurityOptions
+from flowkeel.cli.serving.options import SecurityOptions
+from flowkeel.hosting.embedded import embedded
 from flowkeel.sdk import Client, Worker, node
 from flowkeel.serving.scopes import ANY_KEY, REQUIRED, SCOPES
 from tests.serving.rig import TOKEN, call, outcome

@@ -14,8 +14,8 @@ import nats
 import psutil
 import pytest
 
-from flowkeel.cli.hosting.options import SchedulerOptions
 from flowkeel.cli.main import load_command
+from flowkeel.cli.serving.options import SchedulerOptions
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.scheduler.settings import SchedulerSettings
 from flowkeel.sdk import Client, Tls

@@ -5,16 +5,16 @@ from collections import defaultdict
 
 from msgspec.structs import astuple
 
+from flowkeel.engine import machine
+from flowkeel.engine.appliers import table
+from flowkeel.engine.program import Program
+from flowkeel.engine.state import RunState
+from flowkeel.engine.step import Step
 from flowkeel.model.attention import OWES_UNDO
 from flowkeel.model.ids import run_of_token
 from flowkeel.model.limits import DEFAULT_LIMITS
 from flowkeel.model.plan import decode_bundle
 from flowkeel.model.records import PRIVATE, TERMINAL_TYPES, decode_records
-from flowkeel.scheduler.core import machine
-from flowkeel.scheduler.core.appliers import table
-from flowkeel.scheduler.core.program import Program
-from flowkeel.scheduler.core.state import RunState
-from flowkeel.scheduler.core.step import Step
 from flowkeel.store.rows import BUSY
 from tests.simulation.surroundings import at_once
 from tests.support.core import whole
@@ -25,7 +25,7 @@ class Logged:
 
     def __init__(self, row, program):
         self.run_id, self.tenant = row.run_id, row.tenant
-        self.standing = row.standing
+        self.summary = row.summary
         self.state = RunState(row.run_id, program)
         self.chunks = {}  # by first record
         self.events = []
@@ -61,8 +61,8 @@ class History:
         for row in commit.created:
             self.runs[row.run_id] = Logged(row, self._program(row))
             self._stage.seen["child" if row.parent_id else "scheduled" if row.tags else "started"] += 1
-        for run_id, standing in commit.changed:
-            self.runs[run_id].standing = standing
+        for run_id, summary in commit.changed:
+            self.runs[run_id].summary = summary
         for row in commit.log:
             run = self.runs[row.run_id]
             self._append(run, row, writer)
@@ -131,14 +131,14 @@ class History:
             run.tokens.update(_awaited_tokens(state))
 
     def _check_standing(self, run):
-        status, rollup, attention, busy, due_at_ms, ended_at_ms = astuple(machine.standing(run.state))
-        folded = type(run.standing)(status, rollup, attention, BUSY if busy else due_at_ms, ended_at_ms)
-        self._expect(run.standing == folded, "a run's row agrees with its log", run.standing, folded)
+        status, rollup, attention, busy, due_at_ms, ended_at_ms = astuple(machine.summary(run.state))
+        folded = type(run.summary)(status, rollup, attention, BUSY if busy else due_at_ms, ended_at_ms)
+        self._expect(run.summary == folded, "a run's row agrees with its log", run.summary, folded)
         waits = status not in ("running", "cancelling") or due_at_ms or machine.outstanding(run.state)
         self._expect(waits, "an unfinished run waits for something", run.run_id)
 
     def _check_against_memory(self, run, writer):
-        live = writer.replica.engine.residents.live.get(run.run_id)
+        live = writer.replica.engine.run_cache.live.get(run.run_id)
         if live and live.state.record_count == run.state.record_count and self._stage.chance(0.25):
             rebuilt = whole(machine.rebuild(run.run_id, live.state.program, run.records()))
             self._stage.seen["states compared"] += 1
@@ -148,14 +148,14 @@ class History:
 
     def _check_undone_children(self, run):
         """A parent must not take a child's unwind for over, well or badly, before it has been planned."""
-        unwind = run.state.unwind
+        unwind = run.state.compensation
         for ordinal, undo in enumerate(unwind.undos if unwind and run.state.publishes else ()):
             if undo.child_id and unwind.entries[ordinal].attempts:
                 child, error = self.runs[undo.child_id], unwind.errors.get(ordinal)
-                too_soon = error and error.message.endswith("none") and child.state.unwind.has_plan
-                too_soon = too_soon and not child.state.unwind.heir_id
+                too_soon = error and error.message.endswith("none") and child.state.compensation.has_plan
+                too_soon = too_soon and not child.state.compensation.successor_id
                 if unwind.entries[ordinal].state == "completed":
-                    too_soon = child.standing.attention & OWES_UNDO
+                    too_soon = child.summary.attention & OWES_UNDO
                 self._expect(not too_soon, "a parent awaits its child's unwind", run.run_id, child.run_id)
 
     def _check_slot(self, run):
@@ -169,4 +169,4 @@ class History:
 
 
 def _awaited_tokens(state):
-    return (*state.tasks, *(state.unwind.tokens if state.unwind else ()))
+    return (*state.tasks, *(state.compensation.tokens if state.compensation else ()))

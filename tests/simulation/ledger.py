@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 
-from flowkeel.scheduler.core.ending import TRIGGERS
-from flowkeel.scheduler.core.unwind.keeping import KEPT
-from flowkeel.scheduler.core.unwind.state import NO_UNWIND
+from flowkeel.engine.compensation.keeping import KEPT
+from flowkeel.engine.compensation.state import NO_COMPENSATION
+from flowkeel.engine.ending import TRIGGERS
 
 _ENDS = ("node.completed", "node.failed", "node.cancelled", "flowkeel.item-completed")
 
 
 def _unwind(run):
-    return run.state.unwind or NO_UNWIND
+    return run.state.compensation or NO_COMPENSATION
 
 
 def _is_doubt(fact):
@@ -90,7 +90,7 @@ class Ledger:
                 is_accounted_for = self._is_accounted_for(run, effect_id, task.node_id, task.visit)
                 self._expect(is_accounted_for, rule, task.token, task.node_id, effect_id)
         for run in self._history.runs.values():
-            unwind = run.state.unwind
+            unwind = run.state.compensation
             for entry, undo in zip(unwind.entries, unwind.undos, strict=True) if unwind else ():
                 if entry.state == "completed" and not undo.child_id and run.state.publishes:
                     self._expect(undo.forward_effect_id in self.undone, rule, run.run_id, undo.node_id)
@@ -103,8 +103,8 @@ class Ledger:
         if not facts:
             return self._was_kept(run, effect_id, node_id, visit)
         if run.state.resumed_by:
-            heir = self._history.runs.get(run.state.resumed_by)
-            return heir is not None and self._is_accounted_for(heir, effect_id, node_id, visit)
+            successor = self._history.runs.get(run.state.resumed_by)
+            return successor is not None and self._is_accounted_for(successor, effect_id, node_id, visit)
         if effect_id in unwind.ordinals:
             entry = unwind.entries[unwind.ordinals[effect_id]]
             covers_a_child = facts[-1].child_id and entry.kind == "inverse" and entry.state == "completed"
@@ -117,7 +117,7 @@ class Ledger:
 
     def _may_keep(self, run):
         state = run.state
-        if state.stop and TRIGGERS[state.stop.cause] in state.program.plan.unwind.triggers:
+        if state.stop and TRIGGERS[state.stop.cause] in state.program.plan.compensation.triggers:
             return False
         if not state.parent_id:
             return True

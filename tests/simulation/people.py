@@ -3,13 +3,13 @@
 import asyncio
 from contextlib import suppress
 
+from flowkeel.engine import views
+from flowkeel.engine.compensation import findings
+from flowkeel.engine.compensation.audit import was_taken
 from flowkeel.model import attention
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.operator import OperatorAction
 from flowkeel.model.values import decode, to_text
-from flowkeel.scheduler.core import views
-from flowkeel.scheduler.core.unwind import findings
-from flowkeel.scheduler.core.unwind.audit import was_taken
 from flowkeel.v1 import compensation_pb2, run_pb2
 from flowkeel.wire.enums import FORK_MODE, RUN_STATUS
 from flowkeel.wire.errors import RETRYABLE_CODES
@@ -99,16 +99,16 @@ class People:
         if not state.publishes:
             return False
         is_held = (
-            run.standing.attention & attention.OWES_UNDO
-            and state.unwind.resting
-            and not state.unwind.undecided
+            run.summary.attention & attention.OWES_UNDO
+            and state.compensation.resting
+            and not state.compensation.undecided
         )
-        is_asking = (state.gates and state.gates.open) or run.standing.attention & attention.WAITS_FOR_INPUT
-        return bool(is_held or is_asking or run.standing.status == "paused")
+        is_asking = (state.gates and state.gates.open) or run.summary.attention & attention.WAITS_FOR_INPUT
+        return bool(is_held or is_asking or run.summary.status == "paused")
 
     async def attend(self, run):
         """Give the run what it waits for."""
-        if run.standing.status == "paused":
+        if run.summary.status == "paused":
             await self.resume(run)
         elif interrupts := whole(views.run_message(run.state, True)).interrupts:
             interrupt = self._random.choice(interrupts)
@@ -141,13 +141,13 @@ class People:
         request = run_pb2.ResolveInterruptRequest(
             run_id=run.run_id, interrupt_id=interrupt.interrupt_id, resume_json=verdict
         )
-        await self._steer(run, "resolve_interrupt", request, lambda state: state.unwind.audit)
+        await self._steer(run, "resolve_interrupt", request, lambda state: state.compensation.audit)
 
     async def request_unwind(self, run):
         await self._act(run, "request")
 
     async def operate(self, run):
-        unwind = run.state.unwind
+        unwind = run.state.compensation
         if findings.doubts(run.state) and self._stage.chance(0.5):
             await self.find_out(run)
             return

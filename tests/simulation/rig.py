@@ -12,10 +12,10 @@ from structlog.testing import capture_logs
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.values import to_text
 from flowkeel.planner.service import Planner
+from flowkeel.scheduler.api.compensation import Recovery
 from flowkeel.scheduler.api.controls import Controls
 from flowkeel.scheduler.api.events import Events
 from flowkeel.scheduler.api.queries import Queries
-from flowkeel.scheduler.api.recovery import Recovery
 from flowkeel.scheduler.api.starts import Starts
 from flowkeel.scheduler.api.workers import WorkerService
 from flowkeel.scheduler.replica import Replica, World

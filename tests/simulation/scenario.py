@@ -7,7 +7,7 @@ from unittest.mock import patch
 from flowkeel.model import attention
 from flowkeel.model.ids import scheduled_run_id
 from flowkeel.model.values import decode, to_text
-from flowkeel.scheduler import journal, pacer
+from flowkeel.scheduler.runs import group_commit, sliced_work
 from flowkeel.v1 import schedule_pb2
 from tests.simulation.faults import Faults
 from tests.simulation.people import People
@@ -182,11 +182,11 @@ class Scenario:
 
     def _unfinished(self):
         return [
-            (run.run_id, run.standing, f"{run.on_bus} of {len(run.events)} events on the bus")
+            (run.run_id, run.summary, f"{run.on_bus} of {len(run.events)} events on the bus")
             for run in self._runs.values()
             if not run.ended
-            or run.standing.wake_at_ms is not None
-            or run.standing.attention & attention.OWES_UNDO
+            or run.summary.wake_at_ms is not None
+            or run.summary.attention & attention.OWES_UNDO
             or (run.state.publishes and run.on_bus < len(run.events))
         ]
 
@@ -199,7 +199,7 @@ class Scenario:
         for scheduler in self._rig.schedulers:
             replica = scheduler.replica
             kept[f"runs of {scheduler.name}"] = (
-                list(replica.engine.residents.live) or replica.occupancy.total_runs
+                list(replica.engine.run_cache.live) or replica.quotas.total_runs
             )
             kept[f"children of {scheduler.name}"] = list(replica._children.awaited)
             for tenant, broker in replica.homes.brokers.items():
@@ -224,8 +224,8 @@ def simulate(seed, trace=None):
     """Returns the stage, with what was seen on it and its digest. Raises a Violation."""
     # So few and small runs would otherwise never make a backlog of several commits, or be read in slices.
     with (
-        patch.object(journal, "_RUNS_PER_COMMIT", journal._RUNS_PER_COMMIT if seed % 4 else 2),
-        patch.object(pacer, "_SLICE", pacer._SLICE if seed % 3 else 4),
-        patch.object(pacer, "_LARGE", pacer._LARGE if seed % 3 else 16),
+        patch.object(group_commit, "_RUNS_PER_COMMIT", group_commit._RUNS_PER_COMMIT if seed % 4 else 2),
+        patch.object(sliced_work, "_SLICE", sliced_work._SLICE if seed % 3 else 4),
+        patch.object(sliced_work, "_LARGE", sliced_work._LARGE if seed % 3 else 16),
     ):
         return play(lambda rig: Scenario(rig).play(), seed, trace)

@@ -6,7 +6,7 @@ from collections import Counter, deque
 from hashlib import sha256
 from random import Random
 
-from flowkeel.sdk.testing._clock import VirtualLoop
+from flowkeel.testing.clock import VirtualLoop
 
 EPOCH_MS = 1_800_000_000_000
 _PROCESS = contextvars.ContextVar("process", default=None)

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from flowkeel.scheduler.core import control, machine, tasks
-from flowkeel.scheduler.core.commands import Cancel
-from flowkeel.scheduler.journal import Journal
-from flowkeel.scheduler.publisher import Publisher
+from flowkeel.engine import control, machine, tasks
+from flowkeel.engine.commands import Cancel
+from flowkeel.scheduler.jobs.publisher import Publisher
 from flowkeel.scheduler.replica import Replica
+from flowkeel.scheduler.runs.group_commit import GroupCommit
 from flowkeel.store.sqlite import Sqlite
 from tests.simulation.scenario import simulate
 from tests.simulation.stage import Violation
@@ -68,13 +68,13 @@ def altered(owner, name, alter):
 
 
 def before_the_commit(act):
-    def write(original, journal, changes, rows):
-        replica = journal._listener._surroundings
+    def write(original, group_commit, changes, rows):
+        replica = group_commit._listener._surroundings
         for change in changes:
             act(replica, change, rows.get(change))
-        return original(journal, changes, rows)
+        return original(group_commit, changes, rows)
 
-    return altered(Journal, "_write", write)
+    return altered(GroupCommit, "_write", write)
 
 
 def dispatch(replica, change, _):

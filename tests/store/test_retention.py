@@ -1,6 +1,6 @@
 from flowkeel.model.attention import DEAD_LETTER, OWES_UNDO
 from flowkeel.model.ids import partition_of
-from flowkeel.scheduler.retention import Retention
+from flowkeel.scheduler.jobs.retention import Retention
 from flowkeel.store.rows import RunFilter
 from tests.store.writer import EVERY_PARTITION, ended, run_row, running
 

@@ -23,7 +23,7 @@ async def test_a_run_comes_back_exactly_as_it_was_written(store, writer):
     second.data = bytes(range(256))
     await writer.commit(log=[second], changed=[("t/a", ended())])
 
-    run.standing = ended()
+    run.summary = ended()
     [loaded] = (await store.runs.load(["t/a", "t/missing"])).values()
     assert (loaded.row, loaded.chunks) == (run, [log[0].data, second.data])
     assert await store.runs.rows({"t/a", "t/missing"}) == {"t/a": run}
@@ -139,22 +139,22 @@ async def test_every_filter_pages_through_exactly_its_runs(store, writer):
     cases = [
         ({}, lambda run: True),
         ({"workflow_id": "w1"}, lambda run: run.workflow_id == "w1"),
-        ({"status": "completed"}, lambda run: run.standing is standings[0]),
-        ({"status": "failed"}, lambda run: run.standing is standings[2]),
-        ({"compensation_status": "partial"}, lambda run: run.standing is standings[2]),
-        ({"compensation_status": "none"}, lambda run: run.standing is not standings[2]),
-        ({"attention": WAITS_FOR_INPUT}, lambda run: run.standing is standings[1]),
-        ({"attention": WAITS_FOR_INPUT | DEAD_LETTER}, lambda run: run.standing is not standings[0]),
+        ({"status": "completed"}, lambda run: run.summary is standings[0]),
+        ({"status": "failed"}, lambda run: run.summary is standings[2]),
+        ({"compensation_status": "partial"}, lambda run: run.summary is standings[2]),
+        ({"compensation_status": "none"}, lambda run: run.summary is not standings[2]),
+        ({"attention": WAITS_FOR_INPUT}, lambda run: run.summary is standings[1]),
+        ({"attention": WAITS_FOR_INPUT | DEAD_LETTER}, lambda run: run.summary is not standings[0]),
         ({"tag": "tag1", "workflow_id": "w0"}, lambda run: (run.tags[0], run.workflow_id) == ("tag1", "w0")),
         ({"tag": "tag1", "other_tags": ("also0",)}, lambda run: run.tags == ("tag1", "also0")),
         (
             {"tag": "also1", "other_tags": ("tag1", "also1"), "status": "failed"},
-            lambda run: run.tags == ("tag1", "also1") and run.standing is standings[2],
+            lambda run: run.tags == ("tag1", "also1") and run.summary is standings[2],
         ),
         ({"tag": "tag1", "created_from_ms": 1}, lambda run: "tag1" in run.tags and run.created_at_ms),
         (
             {"tag": "tag1", "status": "failed"},
-            lambda run: "tag1" in run.tags and run.standing is standings[2],
+            lambda run: "tag1" in run.tags and run.summary is standings[2],
         ),
         ({"parent_id": "t/p1"}, lambda run: run.parent_id == "t/p1"),
         ({"source_id": "t/s"}, lambda run: run.source_id),

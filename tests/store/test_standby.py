@@ -5,7 +5,7 @@ import asyncio
 import asyncpg
 import pytest
 
-from flowkeel.cli.hosting.embedded import embedded
+from flowkeel.hosting.embedded import embedded
 from flowkeel.sdk import Client
 from flowkeel.store.errors import StoreUnavailable
 from flowkeel.store.open import open_store

@@ -4,22 +4,22 @@ from collections import Counter
 
 from flowkeel.model.ids import PARTITIONS, partition_of, tenant_of
 from flowkeel.model.records import Record, encode_records
-from flowkeel.store.rows import BUSY, Commit, LogRow, RunRow, Standing
+from flowkeel.store.rows import BUSY, Commit, LogRow, RunRow, SummaryColumns
 
 EVERY_PARTITION = range(PARTITIONS)
 
 
 def running(wake_at_ms=BUSY, status="running", attention=0):
-    return Standing(status, "none", attention, wake_at_ms, None)
+    return SummaryColumns(status, "none", attention, wake_at_ms, None)
 
 
 def ended(at_ms=10, status="completed", compensation="none", attention=0, wake_at_ms=None):
-    return Standing(status, compensation, attention, wake_at_ms, at_ms)
+    return SummaryColumns(status, compensation, attention, wake_at_ms, at_ms)
 
 
-def run_row(run_id, standing=None, at_ms=1, workflow_id="order", **more):
+def run_row(run_id, summary=None, at_ms=1, workflow_id="order", **more):
     where = run_id, tenant_of(run_id), partition_of(run_id)
-    return RunRow(*where, workflow_id, "digest", at_ms, standing or running(), **more)
+    return RunRow(*where, workflow_id, "digest", at_ms, summary or running(), **more)
 
 
 class Writer:

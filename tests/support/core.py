@@ -5,6 +5,9 @@ live one, `outstanding` agrees with the effects given, and an unfinished run is 
 """
 
 from flowkeel.compensation.decide import answer
+from flowkeel.engine import commands, effects, machine, views
+from flowkeel.engine.program import Program
+from flowkeel.engine.state import RunState
 from flowkeel.model import ids
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.limits import DEFAULT_LIMITS
@@ -14,9 +17,6 @@ from flowkeel.model.records import PRIVATE, TERMINAL_TYPES, decode_records, enco
 from flowkeel.model.values import decode, to_text
 from flowkeel.planner.bundles import bundle_of
 from flowkeel.planner.compiler import Catalogue, Document, compile_documents
-from flowkeel.scheduler.core import commands, effects, machine, views
-from flowkeel.scheduler.core.program import Program
-from flowkeel.scheduler.core.state import RunState
 from flowkeel.wire.enums import EFFECT_STATE, NODE_STATUS
 
 RUN_ID = "default/r0123456789abcdef"
@@ -112,9 +112,9 @@ class Run:
             self._perform(effect)
         self._check()
         for effect in step.effects:
-            if isinstance(effect, effects.Consult):
+            if isinstance(effect, effects.AskCompensationService):
                 decision = answer(machine.question(self.state, effect.action, self.now_ms))
-                self.send(commands.UnwindDecided(decision, effect.action))
+                self.send(commands.CompensationDecided(decision, effect.action))
             elif isinstance(effect, effects.Send) and isinstance(effect.command, BUDGETING):
                 self.family[effect.run_id].send(effect.command)
         return step
@@ -145,7 +145,7 @@ class Run:
         if ends:
             assert not [type for type in types[ends[0] :] if type.startswith(("node.", "interrupt."))]
         elif self.log:
-            assert owed or self.standing.due_at_ms or self.status not in ("running", "cancelling")
+            assert owed or self.summary.due_at_ms or self.status not in ("running", "cancelling")
 
     # What the world does.
 
@@ -183,7 +183,7 @@ class Run:
     def wait(self, ms):
         """Let time pass, with a tick at each time that the run says is due."""
         until = self.now_ms + ms
-        while (due := self.standing.due_at_ms) is not None and due <= until:
+        while (due := self.summary.due_at_ms) is not None and due <= until:
             self.now_ms = max(self.now_ms, due)
             assert self.send(commands.Tick()).records
         self.now_ms = until
@@ -216,12 +216,12 @@ class Run:
     # What can be seen.
 
     @property
-    def standing(self):
-        return machine.standing(self.state)
+    def summary(self):
+        return machine.summary(self.state)
 
     @property
     def status(self):
-        return self.standing.status
+        return self.summary.status
 
     @property
     def running(self):

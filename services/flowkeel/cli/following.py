@@ -8,10 +8,10 @@ from flowkeel.cli import exits, terminal
 from flowkeel.cli.displays import Display, for_a_person
 from flowkeel.cli.remote import Remote
 from flowkeel.cli.terminal import Line
+from flowkeel.cli.views.compensation import compensation_lines, undone_nodes
 from flowkeel.cli.views.progress import Progress
 from flowkeel.cli.views.questions import answering_words, question_text
 from flowkeel.cli.views.run import MOST_OF_A_STATE, SMALL_RUN, fact_lines, heading, node_lines, result_lines
-from flowkeel.cli.views.unwind import undone_nodes, unwind_lines
 from flowkeel.model.records import TERMINAL_TYPES
 from flowkeel.sdk import Client, Compensation, EventPage, Interrupt, Run, RunHandle
 
@@ -32,9 +32,9 @@ class Follower:
         """Show the next events, up to the terminal one, waiting so long for the first."""
         progress = self._display.progress
         if progress.unwinding and self._reads_unwind:
-            unwind = await self._client.get_compensation(self._run_id)
-            self._reads_unwind = len(unwind.entries) <= SMALL_RUN  # a large plan costs too much to poll
-            progress.apply_unwind(unwind)
+            compensation = await self._client.get_compensation(self._run_id)
+            self._reads_unwind = len(compensation.entries) <= SMALL_RUN  # a large plan costs too much to poll
+            progress.apply_compensation(compensation)
             wait_ms = min(wait_ms, _UNWIND_POLL_MS)
         page = await self._client.list_events(self._run_id, from_sequence=self._sequence, wait_ms=wait_ms)
         events = page.events
@@ -45,21 +45,21 @@ class Follower:
         return page
 
 
-async def unwind_of(client: Client, run: Run) -> Compensation | None:
+async def compensation_of(client: Client, run: Run) -> Compensation | None:
     if not run.nodes:  # it cannot be read
         return None
-    unwind = await client.get_compensation(run.run_id)
-    return unwind if unwind.status != "none" or unwind.kept else None
+    compensation = await client.get_compensation(run.run_id)
+    return compensation if compensation.status != "none" or compensation.kept else None
 
 
 def explanation(
-    run: Run, unwind: Compensation | None, *, with_facts: bool, every: bool = False
+    run: Run, compensation: Compensation | None, *, with_facts: bool, every: bool = False
 ) -> list[Line]:
     lines = [heading(run.summary), *([*fact_lines(run), ""] if with_facts else [])]
     if run.nodes:
-        lines += node_lines(run.nodes, undone_nodes(unwind) if unwind else {}, every)
-    if unwind:
-        lines += ["", *unwind_lines(unwind, every)]
+        lines += node_lines(run.nodes, undone_nodes(compensation) if compensation else {}, every)
+    if compensation:
+        lines += ["", *compensation_lines(compensation, every)]
     if run.result and (ending := result_lines(run.result, every)):
         lines += ["", *ending]
     if run.termination:
@@ -109,5 +109,5 @@ async def wait_for(client: Client, remote: Remote, run_id: str) -> int:
         )
         return exits.WAITING
     run = await client.get_run(run_id, omit_node_values=True)
-    terminal.say("", *explanation(run, await unwind_of(client, run), with_facts=False))
+    terminal.say("", *explanation(run, await compensation_of(client, run), with_facts=False))
     return exits.for_run(run.status)

@@ -12,12 +12,12 @@ from typing import Final
 from flowkeel.cli import gates, terminal
 from flowkeel.cli.definitions import refuse
 from flowkeel.cli.displays import CloudEventDisplay, Display, for_a_person
-from flowkeel.cli.following import Follower, explanation, unwind_of
-from flowkeel.cli.hosting.embedded import embedded
-from flowkeel.cli.hosting.process import tune_collector
+from flowkeel.cli.following import Follower, compensation_of, explanation
 from flowkeel.cli.options import invalid
 from flowkeel.cli.terminal import Line
 from flowkeel.cli.views.progress import Progress
+from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.process import tune_collector
 from flowkeel.model import ids
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.values import JsonObject, to_text
@@ -170,7 +170,7 @@ class LocalRun:
         self.status = run.status
         self.outputs_json = to_text(run.result.outputs) if run.result else ""
         if not self.as_json:
-            self.summary = explanation(run, await unwind_of(client, run), with_facts=False)
+            self.summary = explanation(run, await compensation_of(client, run), with_facts=False)
         pages = await asyncio.gather(
             client.list_owed(page_size=1),
             *(client.list_runs(status=each, page_size=1) for each in _UNFINISHED),

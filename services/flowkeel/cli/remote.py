@@ -14,8 +14,8 @@ import typer
 from typer import Option
 
 from flowkeel.cli import terminal, variables
-from flowkeel.cli.hosting.options import with_groups
 from flowkeel.cli.options import AsJson, invalid
+from flowkeel.cli.serving.options import with_groups
 from flowkeel.cli.terminal import Line
 from flowkeel.sdk import Client, FlowkeelError, Page
 from flowkeel.wire.channels import DEFAULT_ADDRESS, Tls

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import Final
 
 from flowkeel.compensation.attempts import abandon, complete, give_up
-from flowkeel.compensation.draft import Draft
-from flowkeel.model.errors import FlowkeelError, conflict
-from flowkeel.model.unwind import (
+from flowkeel.compensation.draft import DecisionBuilder
+from flowkeel.model.compensation import (
     ACTIVE,
     DISCHARGED,
     FAILED,
@@ -17,11 +16,12 @@ from flowkeel.model.unwind import (
     Request,
     Waiver,
 )
+from flowkeel.model.errors import FlowkeelError, conflict
 
 MAX_OPEN_WAIVERS: Final = 100
 
 
-def act(draft: Draft, request: Request) -> None:
+def act(draft: DecisionBuilder, request: Request) -> None:
     """Take the action, or raise its refusal."""
     version = draft.change.plan_version
     if request.plan_version not in (None, version):
@@ -36,7 +36,7 @@ def act(draft: Draft, request: Request) -> None:
     _ACTIONS[request.kind](draft, request)
 
 
-def _retry(draft: Draft, request: Request) -> None:
+def _retry(draft: DecisionBuilder, request: Request) -> None:
     if request.ordinal is None and draft.change.hold:
         draft.change.hold = ""
         return
@@ -56,7 +56,7 @@ def _retry(draft: Draft, request: Request) -> None:
     draft.change.hold = ""
 
 
-def _substitute(draft: Draft, request: Request) -> None:
+def _substitute(draft: DecisionBuilder, request: Request) -> None:
     entry = _named(draft, request)
     if entry.kind != "inverse":
         found = "is irreversible" if entry.kind == "irreversible" else "unwinds a child run: act on that run"
@@ -72,18 +72,18 @@ def _substitute(draft: Draft, request: Request) -> None:
         _reopen(draft, entry)
 
 
-def _reopen(draft: Draft, entry: Entry) -> None:
+def _reopen(draft: DecisionBuilder, entry: Entry) -> None:
     entry.doubt = ""
     draft.make_due(entry)
 
 
-def _skip(draft: Draft, request: Request) -> None:
+def _skip(draft: DecisionBuilder, request: Request) -> None:
     if not request.justified:
         raise FlowkeelError("validation_error", "expected a justification for the skip, found none")
     _waive_or_ask(draft, _named(draft, request), "skip")
 
 
-def _confirm(draft: Draft, request: Request) -> None:
+def _confirm(draft: DecisionBuilder, request: Request) -> None:
     """The effect happened. In a terminated plan, only an undo's outcome can be in question."""
     entry = _named(draft, request)
     if draft.change.terminated:
@@ -103,7 +103,7 @@ def _confirm(draft: Draft, request: Request) -> None:
         draft.make_due(entry)
 
 
-def _dismiss(draft: Draft, request: Request) -> None:
+def _dismiss(draft: DecisionBuilder, request: Request) -> None:
     """The effect did not happen. Saying so leaves it unrefunded, so it is guarded as a skip is."""
     entry = _named(draft, request)
     if draft.change.terminated:
@@ -115,14 +115,14 @@ def _dismiss(draft: Draft, request: Request) -> None:
     _waive_or_ask(draft, entry, "dismiss")
 
 
-def _waive_or_ask(draft: Draft, entry: Entry, waiver: Waiver) -> None:
+def _waive_or_ask(draft: DecisionBuilder, entry: Entry, waiver: Waiver) -> None:
     if entry.guards_waiver or draft.approves_all:
         _ask_waiver(draft, waiver, entry.ordinal)
     else:
         _waive(draft, entry, waiver)
 
 
-def _waive(draft: Draft, entry: Entry, waiver: Waiver) -> None:
+def _waive(draft: DecisionBuilder, entry: Entry, waiver: Waiver) -> None:
     if waiver == "dismiss":
         if entry.attempts and entry.state not in STUCK:  # or the rollup would count it as undone
             draft.announce(FAILED, entry.ordinal, "operator-terminated")
@@ -133,7 +133,7 @@ def _waive(draft: Draft, entry: Entry, waiver: Waiver) -> None:
         draft.announce(FAILED, entry.ordinal, "operator-terminated")
 
 
-def _terminate(draft: Draft, _request: Request) -> None:
+def _terminate(draft: DecisionBuilder, _request: Request) -> None:
     if not draft.tally.owed:
         raise conflict("expected a plan with something still owed, found nothing left to terminate")
     if draft.tally.guarded or draft.approves_all:
@@ -142,7 +142,7 @@ def _terminate(draft: Draft, _request: Request) -> None:
         _close_plan(draft)
 
 
-def _close_plan(draft: Draft) -> None:
+def _close_plan(draft: DecisionBuilder) -> None:
     for entry in draft.entries.values():
         if entry.state in ACTIVE:
             abandon(draft, entry)
@@ -155,7 +155,7 @@ def _close_plan(draft: Draft) -> None:
         draft.announce(FAILED, None, "operator-terminated")
 
 
-def _ask_waiver(draft: Draft, subject: Waiver, ordinal: int | None) -> None:
+def _ask_waiver(draft: DecisionBuilder, subject: Waiver, ordinal: int | None) -> None:
     waivers = [(other.subject, other.ordinal) for other in draft.approvals if other.subject != "inverse"]
     if (subject, ordinal) in waivers:
         raise conflict(f"this {subject} already awaits approval")
@@ -164,7 +164,7 @@ def _ask_waiver(draft: Draft, subject: Waiver, ordinal: int | None) -> None:
     draft.ask(subject, ordinal)
 
 
-def _answer(draft: Draft, request: Request) -> None:
+def _answer(draft: DecisionBuilder, request: Request) -> None:
     approval = next((each for each in draft.approvals if each.number == request.approval), None)
     if approval is None:
         raise FlowkeelError(
@@ -187,7 +187,7 @@ def _answer(draft: Draft, request: Request) -> None:
         give_up(draft, entry, "approval-denied")
 
 
-def _named(draft: Draft, request: Request) -> Entry:
+def _named(draft: DecisionBuilder, request: Request) -> Entry:
     """The entry that the action is about, provided that it is still owed and no attempt is out."""
     if request.ordinal is None:
         stuck = draft.tally.held + draft.tally.failed
@@ -211,7 +211,7 @@ def _word(entry: Entry) -> str:
     return "between attempts" if entry.state == "waiting" else entry.state
 
 
-_ACTIONS: Final[dict[str, Callable[[Draft, Request], None]]] = {
+_ACTIONS: Final[dict[str, Callable[[DecisionBuilder, Request], None]]] = {
     "retry": _retry,
     "skip": _skip,
     "substitute": _substitute,

@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from flowkeel.compensation.draft import Draft
-from flowkeel.model.unwind import ACTIVE, FAILED, STARTED, UNDO_UNKNOWN, Entry
+from flowkeel.compensation.draft import DecisionBuilder
+from flowkeel.model.compensation import ACTIVE, FAILED, STARTED, UNDO_UNKNOWN, Entry
 
 MAX_REDELIVERIES: Final = 3
 EVENT_REASONS: Final = frozenset(
@@ -11,48 +11,48 @@ EVENT_REASONS: Final = frozenset(
 )
 
 
-def judge(draft: Draft, entry: Entry) -> None:
+def judge(draft: DecisionBuilder, entry: Entry) -> None:
     """Deal with an attempt that did not succeed, or did so after it was given up on."""
-    setback = entry.setback
+    failure_kind = entry.failure_kind
     if entry.succeeded_late:
         complete(draft, entry)
     elif draft.change.terminated:
         abandon(draft, entry)
-    elif setback == "orphaned":
+    elif failure_kind == "orphaned":
         draft.make_due(entry)
-    elif setback == "lost" and entry.losses < MAX_REDELIVERIES:
+    elif failure_kind == "lost" and entry.losses < MAX_REDELIVERIES:
         entry.losses += 1
         draft.make_due(entry)
-    elif setback == "claimed":
+    elif failure_kind == "claimed":
         give_up(draft, entry, "authority-denied")
-    elif setback in ("child-held", "child-incomplete"):
-        give_up(draft, entry, setback)
+    elif failure_kind in ("child-held", "child-incomplete"):
+        give_up(draft, entry, failure_kind)
     else:
         entry.failures += 1
         entry.losses = 0
-        if setback == "fatal" or entry.failures >= entry.retry.max_attempts:
+        if failure_kind == "fatal" or entry.failures >= entry.retry.max_attempts:
             give_up(draft, entry, "retries-exhausted")
         else:
             draft.make_due(entry, entry.retry.delay_ms(entry.failures))
 
 
-def complete(draft: Draft, entry: Entry) -> None:
+def complete(draft: DecisionBuilder, entry: Entry) -> None:
     if entry.state not in ACTIVE and entry.reason != UNDO_UNKNOWN:
         draft.announce(STARTED, entry.ordinal)  # the rollup counts it only if this is its latest event
     entry.succeeded_late = False
     draft.move(entry, "completed")
 
 
-def abandon(draft: Draft, entry: Entry) -> None:
+def abandon(draft: DecisionBuilder, entry: Entry) -> None:
     """No attempt follows in a terminated plan. One that may have undone the effect leaves it held."""
-    if entry.maybe_undone or (entry.state == "running" and not entry.setback):
+    if entry.maybe_undone or (entry.state == "running" and not entry.failure_kind):
         draft.move(entry, "held", UNDO_UNKNOWN)
     else:
         draft.move(entry, "terminated", "operator-terminated")
         draft.announce(FAILED, entry.ordinal, "operator-terminated")
 
 
-def give_up(draft: Draft, entry: Entry, reason: str) -> None:
+def give_up(draft: DecisionBuilder, entry: Entry, reason: str) -> None:
     holds = draft.question.policy.exhausted_disposition == "manual-intervention" or reason == "child-held"
     draft.move(entry, "held" if holds else "failed", reason)
     draft.announce(FAILED, entry.ordinal, reason if reason in EVENT_REASONS else "dead-lettered")
@@ -60,7 +60,7 @@ def give_up(draft: Draft, entry: Entry, reason: str) -> None:
         draft.change.dead_letter = draft.decision.events[-1]
 
 
-def advance(draft: Draft) -> None:
+def advance(draft: DecisionBuilder) -> None:
     """Start all that is due, and all whose turn has come."""
     if draft.change.hold:
         return
@@ -81,7 +81,7 @@ def advance(draft: Draft) -> None:
             _attempt(draft, entry)
 
 
-def _attempt(draft: Draft, entry: Entry) -> None:
+def _attempt(draft: DecisionBuilder, entry: Entry) -> None:
     if (entry.needs_approval or draft.approves_all) and entry.approved_version != draft.change.plan_version:
         draft.move(entry, "awaiting-approval")
         draft.ask("inverse", entry.ordinal)

@@ -2,25 +2,25 @@
 
 from flowkeel.compensation.actions import act
 from flowkeel.compensation.attempts import advance, judge
-from flowkeel.compensation.draft import Draft
+from flowkeel.compensation.draft import DecisionBuilder
 from flowkeel.compensation.ordering import plan
 from flowkeel.compensation.rollup import conclude
+from flowkeel.model.compensation import PAUSED, Decision, decode_question, encode_message
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.model.unwind import PAUSED, Decision, decode_question, encode_message
 
 
 def answer(question: bytes) -> bytes:
-    return encode_message(_decide(Draft(decode_question(question))))
+    return encode_message(_decide(DecisionBuilder(decode_question(question))))
 
 
-def _decide(draft: Draft) -> Decision:
+def _decide(draft: DecisionBuilder) -> Decision:
     question = draft.question
     if question.unplanned is not None:
         plan(draft, question.unplanned)
     if question.cancelled:
         _take_cancel(draft)
     for entry in question.entries:
-        if entry.setback or (entry.succeeded_late and entry.state != "running"):
+        if entry.failure_kind or (entry.succeeded_late and entry.state != "running"):
             judge(draft, entry)
     try:
         if question.request is not None:
@@ -36,7 +36,7 @@ def _decide(draft: Draft) -> Decision:
     return draft.decision
 
 
-def _take_cancel(draft: Draft) -> None:
+def _take_cancel(draft: DecisionBuilder) -> None:
     """Attempts that are out finish, and open approvals stay open, whatever the policy."""
     policy = draft.question.policy.on_parent_cancel
     if policy == "continue" or not (draft.tally.pending or draft.tally.active):

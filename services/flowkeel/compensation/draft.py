@@ -2,21 +2,21 @@
 
 from typing import Literal
 
-from flowkeel.model.errors import conflict
-from flowkeel.model.unwind import (
+from flowkeel.model.compensation import (
     PAUSED,
     Announcement,
     Approval,
-    Change,
     Decision,
     Entry,
+    EntryChange,
     EntryState,
     Question,
     Waiver,
 )
+from flowkeel.model.errors import conflict
 
 
-class Draft:
+class DecisionBuilder:
     """It owns the question that it is given, and changes it in place."""
 
     __slots__ = ("approvals", "change", "changed", "decision", "entries", "question", "tally")
@@ -27,7 +27,9 @@ class Draft:
         self.entries = {entry.ordinal: entry for entry in question.entries}
         self.approvals = question.approvals
         self.changed: dict[int, Entry] = {}
-        self.change = Change(question.plan_version, [], hold=question.hold, terminated=question.terminated)
+        self.change = EntryChange(
+            question.plan_version, [], hold=question.hold, terminated=question.terminated
+        )
         self.decision = Decision(question.position, self.change, [])
 
     def move(self, entry: Entry, state: EntryState, reason: str = "") -> None:
@@ -40,7 +42,7 @@ class Draft:
             raise conflict(message)
         self.tally.count(entry, -1)
         entry.out_of_turn = entry.out_of_turn or entry.state in ("failed", "held")
-        entry.state, entry.reason, entry.setback = state, reason, ""
+        entry.state, entry.reason, entry.failure_kind = state, reason, ""
         self.tally.count(entry, 1)
         self.changed[entry.ordinal] = entry
         if self.approvals:

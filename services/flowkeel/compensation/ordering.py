@@ -3,12 +3,12 @@
 from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 
-from flowkeel.compensation.draft import Draft
+from flowkeel.compensation.draft import DecisionBuilder
+from flowkeel.model.compensation import REQUESTED, Entry, Graph, Planned, Unplanned
 from flowkeel.model.turns import Stage, Turns
-from flowkeel.model.unwind import REQUESTED, Entry, Graph, Planned, Unplanned
 
 
-def plan(draft: Draft, unplanned: Unplanned) -> None:
+def plan(draft: DecisionBuilder, unplanned: Unplanned) -> None:
     """Ordinals follow reverse completion in both models. Effects that join a plan come after those in it."""
     first = draft.tally.total
     earlier_unfinished = draft.tally.pending or draft.tally.active

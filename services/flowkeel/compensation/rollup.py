@@ -1,11 +1,11 @@
 """Whether an unwind has come to rest, and the event that moves its rollup accordingly."""
 
 from flowkeel.compensation.attempts import EVENT_REASONS
-from flowkeel.compensation.draft import Draft
-from flowkeel.model.unwind import COMPLETED, FAILED, MANUAL, STARTED
+from flowkeel.compensation.draft import DecisionBuilder
+from flowkeel.model.compensation import COMPLETED, FAILED, MANUAL, STARTED
 
 
-def conclude(draft: Draft) -> None:
+def conclude(draft: DecisionBuilder) -> None:
     tally, change = draft.tally, draft.change
     unfinished = tally.pending or tally.active
     if not unfinished:
@@ -26,7 +26,7 @@ def conclude(draft: Draft) -> None:
         draft.announce(STARTED)  # it goes on, although no attempt has started yet
 
 
-def _announce_rest(draft: Draft, status: str) -> None:
+def _announce_rest(draft: DecisionBuilder, status: str) -> None:
     tally, hold = draft.tally, draft.change.hold
     if tally.completed == tally.total:
         if status != "completed":
@@ -38,7 +38,7 @@ def _announce_rest(draft: Draft, status: str) -> None:
         draft.announce(FAILED, None, "operator-terminated" if draft.change.terminated else "")
 
 
-def _announce_manual(draft: Draft) -> None:
+def _announce_manual(draft: DecisionBuilder) -> None:
     """The event names the first held entry, when it is an entry and not a cancel that needs the operator."""
     for entry in draft.entries.values():
         if entry.state == "held" and (

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 import structlog
 
 from flowkeel.compensation.decide import answer
+from flowkeel.model.compensation import Decision, encode_message
 from flowkeel.model.errors import Failure
-from flowkeel.model.unwind import Decision, encode_message
 from flowkeel.store.migrations import FORMAT_VERSION, require_same_format
 from flowkeel.v1 import internal_pb2
 

@@ -11,7 +11,7 @@ from flowkeel.sdk._streams import converse
 from flowkeel.v1.run_pb2 import BatchRequest, BatchResponse
 from flowkeel.wire.channels import Metadata
 from flowkeel.wire.errors import error_of
-from flowkeel.wire.outbox import Outbox
+from flowkeel.wire.outbox import SendQueue
 
 Call = BatchRequest.Call
 Reply = BatchResponse.Reply
@@ -43,7 +43,7 @@ class _Stream:
     def __init__(self, stubs: Stubs, metadata: Metadata, admitting: dict[Metadata, "_Stream"]) -> None:
         self._metadata = metadata
         self._admitting = admitting
-        self._outbox: Outbox[Call] = Outbox()
+        self._outbox: SendQueue[Call] = SendQueue()
         self._numbers = count()
         self._open: dict[int, asyncio.Future[Reply | FlowkeelError]] = {}
         self._loop = asyncio.get_running_loop()

@@ -1,12 +1,9 @@
 """What a plan holds in place of a value: how to find or compute it when the node starts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from msgspec import Struct
-
-from flowkeel.model.cel.budget import Meter
-from flowkeel.model.values import ABSENT, Json, JsonObject
 
 Root = Literal["inputs", "vars", "run_id", "outputs", "item", "index", "branches", "source"]
 
@@ -59,15 +56,16 @@ class Condition(Struct, frozen=True, omit_defaults=True):
     right: Any = None
 
 
-class Scope(Struct, gc=False):
-    """What bindings can see, in fields named after a `Root`. With a `meter` they share one budget."""
-
-    run_id: str
-    inputs: JsonObject
-    vars: JsonObject
-    outputs: Mapping[str, JsonObject]
-    item: Json = ABSENT
-    index: Json = ABSENT
-    branches: Json = ABSENT
-    source: Json = ABSENT
-    meter: Meter | None = None
+def paths_of(binding: Binding) -> Iterator[Path]:
+    """Every lookup that evaluating `binding` can make. A path covers all that lies under it."""
+    match binding:
+        case Path():
+            yield binding
+        case Expression(paths=paths):
+            yield from paths
+        case Text(parts=children) | ListOf(items=children):
+            for child in children:
+                yield from paths_of(child)
+        case ObjectOf(members=members):
+            for child in members.values():
+                yield from paths_of(child)

@@ -58,7 +58,9 @@ def effect_id(run_id: str, node_id: str, visit: int, item: int | None) -> str:
     return _effect(tenant, f"openwop:activity:v2\0{tenant}\0{run_id}\0{node_id}\0{_ordinal(visit, item)}\0")
 
 
-def inverse_effect_id(run_id: str, forward_effect_id: str, ordinal: int, profile_version: str = "1") -> str:
+def compensation_effect_id(
+    run_id: str, forward_effect_id: str, ordinal: int, profile_version: str = "1"
+) -> str:
     """OpenWOP's identity of an undo. `ordinal` is its place among the undos of that one effect."""
     tenant = tenant_of(run_id)
     recipe = ("flowkeel:inverse:v1", tenant, run_id, forward_effect_id, str(ordinal), profile_version)

@@ -5,11 +5,10 @@ from typing import Final
 
 from flowkeel.model import core_types
 from flowkeel.model import plan as plans
-from flowkeel.model.bindings import Binding
+from flowkeel.model.bindings import Binding, paths_of
 from flowkeel.model.errors import Issue
 from flowkeel.model.limits import Limits
 from flowkeel.model.plan import Bundle, Edge, Node, Plan
-from flowkeel.model.templates import paths_of
 from flowkeel.model.topology import survey
 
 _ACTIONS: Final[dict[str, type[plans.Action]]] = {

@@ -14,8 +14,8 @@ from flowkeel.model.node_types import NodeType
 from flowkeel.model.values import encode, exact_number
 
 TriggerRule = Literal["all_success", "any_success", "none_failed", "all_complete", "any_failed"]
-UnwindTrigger = Literal["node-failure", "run-cancel", "cap-breach", "operator-request"]
-ALL_UNWIND_TRIGGERS: Final[tuple[UnwindTrigger, ...]] = (
+CompensationTrigger = Literal["node-failure", "run-cancel", "cap-breach", "operator-request"]
+ALL_COMPENSATION_TRIGGERS: Final[tuple[CompensationTrigger, ...]] = (
     "node-failure",
     "run-cancel",
     "cap-breach",
@@ -85,8 +85,8 @@ class Compensation(Part, frozen=True):
     waive_requires_approval: bool = False
 
 
-class UnwindPolicy(Part, frozen=True):
-    triggers: tuple[UnwindTrigger, ...] = ALL_UNWIND_TRIGGERS
+class CompensationPolicy(Part, frozen=True):
+    triggers: tuple[CompensationTrigger, ...] = ALL_COMPENSATION_TRIGGERS
     ordering_model: Literal["reverse-completion", "dependency-graph"] = "reverse-completion"
     exhausted_disposition: Literal["record-outcome", "manual-intervention"] = "record-outcome"
     approval_scope: Literal["declared", "all"] = "declared"
@@ -191,7 +191,7 @@ class Plan(Part, frozen=True):
     variables: tuple[Variable, ...] = ()
     max_parallel: int | None = None
     timeout_ms: int | None = None
-    unwind: UnwindPolicy = UnwindPolicy()
+    compensation: CompensationPolicy = field(default=CompensationPolicy(), name="unwind")
     concurrency: Concurrency | None = None
     schedules: tuple[Schedule, ...] = ()
     configurable_schema: dict[str, Any] | None = None

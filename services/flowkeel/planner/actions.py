@@ -4,9 +4,9 @@ from typing import Final
 
 from msgspec import Struct, field
 
+from flowkeel.expressions.templates import NODE_ROOTS
 from flowkeel.model import core_types, plan
 from flowkeel.model.bindings import Binding, Constant, Path
-from flowkeel.model.templates import NODE_ROOTS
 from flowkeel.model.values import JsonObject
 from flowkeel.planner import shapes
 from flowkeel.planner.conform import conform
@@ -18,7 +18,7 @@ _BUILTIN: Final = plan.Builtin()
 _DELAY_NAMES: Final = ("delayMs", "durationMs", "ms")
 
 
-class Step(Struct, gc=False):
+class DraftNode(Struct, gc=False):
     """A node on its way into the plan. `call` is None for a type that takes no inputs."""
 
     number: int
@@ -38,8 +38,8 @@ class Step(Struct, gc=False):
         return self.action is _TASK or (isinstance(self.action, plan.Map) and not self.action.workflow_id)
 
 
-def step_of(number: int, node: shapes.Node, binder: Binder) -> Step:
-    step = Step(number, node)
+def step_of(number: int, node: shapes.Node, binder: Binder) -> DraftNode:
+    step = DraftNode(number, node)
     report = binder.report
     if shape := shapes.CONFIGS.get(node.type_id):
         step.structure = conform(node.config or {}, shape, (*step.place, "config"), report)
@@ -66,7 +66,7 @@ def unsupported(report: Report, place: Place, feature: str) -> None:
     report.add("capability_required", place, f"Flowkeel does not implement {feature}", at_key=True)
 
 
-def _configure(step: Step, call: Call, config: JsonObject, report: Report) -> None:
+def _configure(step: DraftNode, call: Call, config: JsonObject, report: Report) -> None:
     type_id = step.node.type_id
     for written, value in by_name(config).items():
         place = (*step.place, "config", written)
@@ -83,7 +83,7 @@ def _configure(step: Step, call: Call, config: JsonObject, report: Report) -> No
             call.config[name] = Argument(place, Constant(value))
 
 
-def _bind_inputs(step: Step, inputs: JsonObject, binder: Binder) -> None:
+def _bind_inputs(step: DraftNode, inputs: JsonObject, binder: Binder) -> None:
     roots = ITEM_ROOTS if step.node.type_id == core_types.MAP else NODE_ROOTS
     for name, value in by_name(inputs).items():
         place = (*step.place, "inputs", name)
@@ -92,7 +92,7 @@ def _bind_inputs(step: Step, inputs: JsonObject, binder: Binder) -> None:
             binder.supply(step.call, name, binding, place, step.number)
 
 
-def accepts_input(step: Step, name: str, place: Place, report: Report) -> bool:
+def accepts_input(step: DraftNode, name: str, place: Place, report: Report) -> bool:
     if step.call is None:
         message = f"expected no inputs on a {step.node.type_id} node, found {quoted(name)}"
         report.add("unknown_parameter", place, message, at_key=True)
@@ -103,7 +103,7 @@ def accepts_input(step: Step, name: str, place: Place, report: Report) -> bool:
     return not earlier
 
 
-def _structural_action(step: Step, binder: Binder) -> plan.Action:
+def _structural_action(step: DraftNode, binder: Binder) -> plan.Action:
     place = (*step.place, "config")
     expression_place = (*place, "expression")
     match step.structure:
@@ -128,7 +128,7 @@ def _structural_action(step: Step, binder: Binder) -> plan.Action:
     return _BUILTIN
 
 
-def _map(step: Step, config: shapes.MapConfig, place: Place, binder: Binder) -> plan.Map:
+def _map(step: DraftNode, config: shapes.MapConfig, place: Place, binder: Binder) -> plan.Map:
     report = binder.report
     items = binder.expression(config.items, (*place, "items"), NODE_ROOTS, step.number)
     if isinstance(items, Constant) and not isinstance(items.value, list):
@@ -146,7 +146,7 @@ def _map(step: Step, config: shapes.MapConfig, place: Place, binder: Binder) -> 
 
 
 def _sub_workflow(
-    step: Step, config: shapes.SubWorkflowConfig, place: Place, binder: Binder
+    step: DraftNode, config: shapes.SubWorkflowConfig, place: Place, binder: Binder
 ) -> plan.SubWorkflow:
     if (step.node.config or {}).get("waitForCompletion") is False:
         unsupported(binder.report, (*place, "waitForCompletion"), "children that are not waited for")

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from flowkeel.expressions.schema_types import type_from
+from flowkeel.expressions.value_types import ANY, BY_KIND, Type
 from flowkeel.model import core_types
 from flowkeel.model.bindings import Binding, Constant, ListOf, ObjectOf
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.node_types import NodeType, Parameter
 from flowkeel.model.parameters import BUNDLE_PORT, parameters_of, takes_input
-from flowkeel.model.schema_types import type_from
-from flowkeel.model.value_types import ANY, BY_KIND, Type
 from flowkeel.planner.draft import Draft
 from flowkeel.planner.report import Place, quoted
 from flowkeel.planner.type_report import TypeReport

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Final
 
-from flowkeel.model import core_types
-from flowkeel.model.schema_types import type_from
-from flowkeel.model.value_types import (
+from flowkeel.expressions.schema_types import type_from
+from flowkeel.expressions.value_types import (
     ANY,
     BOOLEAN,
     INTEGER,
@@ -18,6 +17,7 @@ from flowkeel.model.value_types import (
     object_of,
     union,
 )
+from flowkeel.model import core_types
 from flowkeel.model.values import JsonObject
 
 _MOST_MERGED_MEMBERS: Final = 256  # a chain of merges would otherwise cost its length squared

@@ -13,7 +13,7 @@ from flowkeel.model.limits import Limits, exceeded
 from flowkeel.model.topology import Topology, survey
 from flowkeel.model.values import ABSENT, JsonObject
 from flowkeel.planner import policies, shapes
-from flowkeel.planner.actions import Step, step_of, unsupported
+from flowkeel.planner.actions import DraftNode, step_of, unsupported
 from flowkeel.planner.conform import conform
 from flowkeel.planner.joins import mark_joins
 from flowkeel.planner.parameters import check_schema
@@ -137,7 +137,7 @@ class Draft:
                 reads[use.reader][read] = required or reads[use.reader].get(read, False)
         return reads
 
-    def _node(self, step: Step, reads: dict[str, bool] | None) -> plan.Node:
+    def _node(self, step: DraftNode, reads: dict[str, bool] | None) -> plan.Node:
         node = step.node
         retry, timeout_ms = policies.attempts_of(step, self._settings, self.report)
         in_order = sorted(reads, key=lambda read: self.steps[read].number) if reads else ()
@@ -225,7 +225,7 @@ class Draft:
             tuple(self.variables.values()),
             settings.max_parallel,
             settings.timeout or None,
-            policies.unwind_policy(settings, report),
+            policies.compensation_policy(settings, report),
             self._concurrency(settings.concurrency) if settings.concurrency else None,
             schedules_of(definition.triggers or [], self.input_checker, report),
             definition.configurable_schema,

@@ -4,19 +4,19 @@ from typing import Literal
 
 from msgspec import UNSET, DecodeError
 
+from flowkeel.expressions.conditions import check_regex, dot_path
+from flowkeel.expressions.templates import ExpressionError
 from flowkeel.model import core_types, plan
 from flowkeel.model.bindings import Condition, Path
-from flowkeel.model.conditions import check_regex, dot_path
-from flowkeel.model.templates import ExpressionError
 from flowkeel.model.values import ABSENT, Json, decode, json_equal
 from flowkeel.planner import shapes
-from flowkeel.planner.actions import Step, accepts_input
+from flowkeel.planner.actions import DraftNode, accepts_input
 from flowkeel.planner.report import Place, Report
 from flowkeel.planner.uses import CONDITION_ROOTS, Argument, Binder, Use
 
 
 def condition_of(
-    written: shapes.Condition | None, source: Step, place: Place, binder: Binder
+    written: shapes.Condition | None, source: DraftNode, place: Place, binder: Binder
 ) -> Condition | None:
     report = binder.report
     if written is None or not written.type:
@@ -66,7 +66,13 @@ def _right_side(written: shapes.Condition, place: Place, report: Report) -> Json
 
 
 def loopback_of(
-    written: shapes.Loopback, source: Step, target: Step, place: Place, report: Report, *, plain: bool
+    written: shapes.Loopback,
+    source: DraftNode,
+    target: DraftNode,
+    place: Place,
+    report: Report,
+    *,
+    plain: bool,
 ) -> plan.Loopback:
     """A `plain` edge has no condition and is no error route: out of an approval gate it means `refine`."""
     from_approval = source.node.type_id == core_types.APPROVAL_GATE
@@ -94,7 +100,7 @@ def loopback_of(
     return plan.Loopback(written.max_iterations, on_exhausted, (), on, name, written.effects)
 
 
-def carry(edge: plan.Edge, target: Step, place: Place, binder: Binder) -> None:
+def carry(edge: plan.Edge, target: DraftNode, place: Place, binder: Binder) -> None:
     """Note the value that an edge with a `targetInput` delivers."""
     assert edge.target_input is not None
     place = (*place, "targetInput")
@@ -110,7 +116,7 @@ def carry(edge: plan.Edge, target: Step, place: Place, binder: Binder) -> None:
         binder.uses.append(Use(port, place, None, target.call, edge.target_input))
 
 
-def _wire(target: Step, name: str, place: Place, report: Report) -> None:
+def _wire(target: DraftNode, name: str, place: Place, report: Report) -> None:
     """Several edges may feed one input, as the arms of a branch do."""
     earlier = target.call.inputs.get(name) if target.call else None
     if earlier and earlier.place[0] == "edges":

@@ -5,10 +5,9 @@ from typing import Final, NamedTuple
 
 from msgspec.structs import force_setattr
 
-from flowkeel.model import value_types as types
-from flowkeel.model.bindings import Binding, Constant, Expression, ListOf, ObjectOf, Path, Root, Text
-from flowkeel.model.cel.syntax import ALL_ROOTS, Term, parse, spell
-from flowkeel.model.value_types import (
+from flowkeel.expressions import value_types as types
+from flowkeel.expressions.cel.syntax import ALL_ROOTS, Term, parse, spell
+from flowkeel.expressions.value_types import (
     ANY,
     ARRAY,
     BOOLEAN,
@@ -20,6 +19,7 @@ from flowkeel.model.value_types import (
     Type,
     union,
 )
+from flowkeel.model.bindings import Binding, Constant, Expression, ListOf, ObjectOf, Path, Root, Text
 from flowkeel.planner.report import Place, quoted
 from flowkeel.planner.type_report import TypeReport
 from flowkeel.planner.uses import UNKNOWN

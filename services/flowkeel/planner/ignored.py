@@ -10,7 +10,7 @@ from flowkeel.model.plan import SubWorkflow
 from flowkeel.model.questions import gates_that_route_refine
 from flowkeel.model.values import ABSENT, Json, by_value, encode_canonical
 from flowkeel.planner import shapes
-from flowkeel.planner.actions import Step
+from flowkeel.planner.actions import DraftNode
 from flowkeel.planner.draft import Draft
 from flowkeel.planner.literals import AS_TEXT, OUR_TEMPLATE, check_constant, check_input, check_mapping
 from flowkeel.planner.report import Place, Report, quoted
@@ -95,7 +95,7 @@ def _check_edges(draft: Draft) -> None:
             draft.report.refuse_new("invalid_field", place, message)
 
 
-def _check_node(step: Step, node_types: Mapping[str, NodeType], report: Report) -> None:
+def _check_node(step: DraftNode, node_types: Mapping[str, NodeType], report: Report) -> None:
     node = step.node
     has_effects = (
         step.runs_on_worker or isinstance(step.action, SubWorkflow) or node.type_id == core_types.MAP

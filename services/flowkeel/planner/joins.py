@@ -12,8 +12,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flowkeel.model import core_types
+from flowkeel.model.bindings import paths_of
 from flowkeel.model.plan import Edge, Node
-from flowkeel.model.templates import paths_of
 from flowkeel.model.values import encode
 from flowkeel.planner.report import Report
 from flowkeel.planner.wiring import Wiring

@@ -6,16 +6,16 @@ from msgspec.structs import asdict, replace
 
 from flowkeel.model import core_types, plan
 from flowkeel.planner import shapes
-from flowkeel.planner.actions import Step
+from flowkeel.planner.actions import DraftNode
 from flowkeel.planner.report import Report
 from flowkeel.planner.uses import MAPPING_ROOTS, PER_ITEM, Binder, Call
 
-_INVERSE_TIMEOUT_MS: Final = 60_000
-_DEFAULT_POLICY: Final = shapes.CompensationPolicy(list(plan.ALL_UNWIND_TRIGGERS))
+_COMPENSATION_TIMEOUT_MS: Final = 60_000
+_DEFAULT_POLICY: Final = shapes.CompensationPolicy(list(plan.ALL_COMPENSATION_TRIGGERS))
 
 
 def attempts_of(
-    step: Step, settings: shapes.Settings, report: Report
+    step: DraftNode, settings: shapes.Settings, report: Report
 ) -> tuple[plan.Retry | None, int | None]:
     """A node's retry and its timeout for each attempt."""
     own = step.node.settings
@@ -38,7 +38,7 @@ def attempts_of(
     return _overlaid(retry or plan.Retry(), own.retry) if own.retry else retry, own.timeout_ms
 
 
-def _instead(step: Step) -> str | None:
+def _instead(step: DraftNode) -> str | None:
     if step.node.type_id in core_types.GATES:
         return "a gate's time limit is config.timeoutMs"
     if step.call and step.call.workflow_id:
@@ -55,7 +55,7 @@ def _overlaid(base: plan.Retry, written: shapes.Retry | None) -> plan.Retry:
     return retry
 
 
-def compensates_unknown(step: Step, report: Report) -> bool:
+def compensates_unknown(step: DraftNode, report: Report) -> bool:
     node = step.node
     wanted = node.settings is not None and node.settings.on_unknown_outcome == "compensate"
     if wanted and not node.compensation and not report.is_unreadable((*step.place, "compensation")):
@@ -64,7 +64,7 @@ def compensates_unknown(step: Step, report: Report) -> bool:
     return wanted
 
 
-def compensation_of(step: Step, settings: shapes.Settings, binder: Binder) -> plan.Compensation | None:
+def compensation_of(step: DraftNode, settings: shapes.Settings, binder: Binder) -> plan.Compensation | None:
     written, report = step.node.compensation, binder.report
     if written is None:
         return None
@@ -90,21 +90,21 @@ def compensation_of(step: Step, settings: shapes.Settings, binder: Binder) -> pl
         type_id,
         binder.mapping(written.input_mapping or {}, call, roots),
         _overlaid(_overlaid(plan.DEFAULT_RETRY, policy.retry), written.retry),
-        policy.timeout_ms or _INVERSE_TIMEOUT_MS,
+        policy.timeout_ms or _COMPENSATION_TIMEOUT_MS,
         always or written.requires_approval,
         always or (written.requires_approval if waiver is None else waiver),
     )
 
 
-def unwind_policy(settings: shapes.Settings, report: Report) -> plan.UnwindPolicy:
+def compensation_policy(settings: shapes.Settings, report: Report) -> plan.CompensationPolicy:
     policy = settings.compensation or _DEFAULT_POLICY
     triggers = [trigger for trigger in policy.triggers if trigger]
     if len(set(triggers)) < len(triggers):
         report.add(
             "invalid_compensation", ("settings", "compensation", "triggers"), "expected each trigger once"
         )
-    return plan.UnwindPolicy(
-        tuple(trigger for trigger in plan.ALL_UNWIND_TRIGGERS if trigger in triggers),
+    return plan.CompensationPolicy(
+        tuple(trigger for trigger in plan.ALL_COMPENSATION_TRIGGERS if trigger in triggers),
         policy.ordering_model,
         policy.exhausted_disposition,
         policy.approval_scope,

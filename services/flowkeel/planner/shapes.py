@@ -5,7 +5,7 @@ from typing import Annotated, Any, Final, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from flowkeel.model import core_types
-from flowkeel.model.plan import TriggerRule, UnwindTrigger
+from flowkeel.model.plan import CompensationTrigger, TriggerRule
 
 _MAX_COUNT: Final = 2**31 - 1
 
@@ -228,7 +228,7 @@ class ScheduleConfig(Shape):
 class CompensationPolicy(Shape):
     """When and how a run's effects are undone."""
 
-    triggers: Annotated[list[UnwindTrigger], Meta(min_length=1)]
+    triggers: Annotated[list[CompensationTrigger], Meta(min_length=1)]
     ordering_model: Literal["reverse-completion", "dependency-graph"] = "reverse-completion"
     profile_version: Literal["1"] = "1"
     retry: Retry | None = None

@@ -6,12 +6,11 @@ Every place that may take a secret is itself declared sensitive, so checking eac
 from collections.abc import Iterator, Mapping
 
 from flowkeel.model import core_types
-from flowkeel.model.bindings import Binding, ListOf, ObjectOf, Path
+from flowkeel.model.bindings import Binding, ListOf, ObjectOf, Path, paths_of
 from flowkeel.model.node_types import NodeType
 from flowkeel.model.parameters import BUNDLE_PORT
-from flowkeel.model.templates import paths_of
 from flowkeel.model.values import ABSENT
-from flowkeel.planner.actions import Step
+from flowkeel.planner.actions import DraftNode
 from flowkeel.planner.draft import Draft
 from flowkeel.planner.report import quoted
 from flowkeel.planner.uses import Use
@@ -132,7 +131,7 @@ def _check_whole_reads(draft: Draft, drafts: Mapping[str, Draft]) -> None:
 
 
 def _withheld_by(
-    step: Step, draft: Draft, drafts: Mapping[str, Draft]
+    step: DraftNode, draft: Draft, drafts: Mapping[str, Draft]
 ) -> Iterator[tuple[tuple[str | None, ...], str]]:
     """Where each would stand in the node's outputs; None is any position in a list."""
     if step.node.type_id == core_types.INPUT:

@@ -5,15 +5,25 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import Final
 
+from flowkeel.expressions import value_types as types
+from flowkeel.expressions.schema_types import outputs_from
+from flowkeel.expressions.value_types import (
+    ANY,
+    ARRAY,
+    BOOLEAN,
+    NOTHING,
+    OBJECT,
+    STRING,
+    Comparer,
+    Type,
+    union,
+)
 from flowkeel.model import core_types, plan
-from flowkeel.model import value_types as types
 from flowkeel.model.bindings import Binding, Condition, Constant, Path, Root
 from flowkeel.model.node_types import NodeType
 from flowkeel.model.parameters import BUNDLE_PORT, DYNAMIC_KEY
-from flowkeel.model.schema_types import outputs_from
-from flowkeel.model.value_types import ANY, ARRAY, BOOLEAN, NOTHING, OBJECT, STRING, Comparer, Type, union
 from flowkeel.planner import core_outputs
-from flowkeel.planner.actions import Step
+from flowkeel.planner.actions import DraftNode
 from flowkeel.planner.argument_types import ArgumentChecker, Given, variable_type
 from flowkeel.planner.core_outputs import FAILED, single, value_of
 from flowkeel.planner.draft import Draft
@@ -120,7 +130,7 @@ class _Workflow:
     def _type_of(self, binding: Binding, names: Names, place: Place) -> Type:
         return type_of_binding(binding, names, place, self._report)
 
-    def _check_node(self, node: plan.Node, step: Step) -> Type:
+    def _check_node(self, node: plan.Node, step: DraftNode) -> Type:
         """Returns the type of its outputs."""
         # A reader that requires a node is skipped if that one failed, so it never sees an error.
         required = {read.node for read in node.reads if read.required}
@@ -156,7 +166,7 @@ class _Workflow:
             return types.object_of(self._variables)
         return self._checker.outputs_of(node.type_id)
 
-    def _check_map(self, action: plan.Map, step: Step, call: Call, names: Names) -> Type:
+    def _check_map(self, action: plan.Map, step: DraftNode, call: Call, names: Names) -> Type:
         place = (*step.place, "config", "items")
         items = self._type_of(action.items, names, place)
         if not isinstance(action.items, Constant):  # the draft has checked a constant
@@ -179,7 +189,7 @@ class _Workflow:
         child = self._checker.child_of(call)
         return self._checker.results.get(child, OBJECT) if child else OBJECT
 
-    def _outputs_of_call(self, step: Step, call: Call, given: list[Given]) -> Type:
+    def _outputs_of_call(self, step: DraftNode, call: Call, given: list[Given]) -> Type:
         if step.node.type_id == core_types.SUB_WORKFLOW:
             return core_outputs.of_child(self._result_of(call))
         if call.type_id == core_types.IDENTITY and DYNAMIC_KEY not in call.config:
@@ -226,7 +236,7 @@ class _Workflow:
         self._checker.arguments.check(call, given, self._draft, self._report)
         return given
 
-    def _check_sensitivity(self, step: Step, call: Call, outputs: Type) -> None:
+    def _check_sensitivity(self, step: DraftNode, call: Call, outputs: Type) -> None:
         stated = step.node.output_sensitivity or {}
         declared = self._checker.node_types.get(call.type_id or "")
         if call.per_item:  # any mark makes a map's whole result sensitive
@@ -243,7 +253,7 @@ class _Workflow:
                 place = (*step.place, "outputSensitivity", port)
                 self._report.missing(port, outputs, f"the outputs of {step.node.id}", place, at_key=True)
 
-    def _check_undo(self, call: Call, step: Step) -> None:
+    def _check_undo(self, call: Call, step: DraftNode) -> None:
         """A map's undo is for one item, and sees that item's outputs as the node's."""
         roots, own = self._item_scopes.get(step.number, (self._roots, self._completed(step.node.id)))
         self._check_call(

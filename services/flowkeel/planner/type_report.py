@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from flowkeel.model.value_types import Clash, Comparer, Form, Type
+from flowkeel.expressions.value_types import Clash, Comparer, Form, Type
 from flowkeel.model.values import to_text
 from flowkeel.planner.report import Place, Report, quoted
 

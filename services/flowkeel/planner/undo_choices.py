@@ -34,7 +34,7 @@ class UndoChoices:
         for edge, place in zip(draft.plan.edges, draft.edge_places, strict=True):
             if edge.loopback and edge.loopback.effects is None:
                 _check_loop(graph, edge, undoable, place, draft)
-        if "node-failure" not in draft.plan.unwind.triggers:
+        if "node-failure" not in draft.plan.compensation.triggers:
             return
         for number in graph.open_routes:
             edge = draft.plan.edges[number]

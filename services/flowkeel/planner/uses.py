@@ -5,15 +5,14 @@ from typing import Any, Final
 
 from msgspec import Struct, field
 
-from flowkeel.model.bindings import Binding, Constant, Path, Root
-from flowkeel.model.templates import (
+from flowkeel.expressions.templates import (
     NODE_ROOTS,
     ExpressionError,
     compile_expression,
     compile_mapping,
     compile_value,
-    paths_of,
 )
+from flowkeel.model.bindings import Binding, Constant, Path, Root, paths_of
 from flowkeel.model.values import ABSENT, Json, JsonObject
 from flowkeel.planner import shapes
 from flowkeel.planner.conform import conform

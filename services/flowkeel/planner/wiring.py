@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from flowkeel.model import core_types
 from flowkeel.model.plan import Edge
 from flowkeel.planner import shapes
-from flowkeel.planner.actions import Step
+from flowkeel.planner.actions import DraftNode
 from flowkeel.planner.edges import carry, condition_of, loopback_of, names_branch
 from flowkeel.planner.report import Place, quoted
 from flowkeel.planner.uses import Binder
@@ -24,7 +24,7 @@ _ROUTED_BY: Final = {
 class Wiring:
     """`edges[n]` was written at `places[n]`. One that cannot stand is reported and left out."""
 
-    def __init__(self, steps: dict[str, Step], declared: list[shapes.Edge], binder: Binder) -> None:
+    def __init__(self, steps: dict[str, DraftNode], declared: list[shapes.Edge], binder: Binder) -> None:
         self.edges: list[Edge] = []
         self.places: list[Place] = []
         self.ruled: set[int] = set()  # the edges whose triggerRule is written out
@@ -69,7 +69,7 @@ class Wiring:
         self.edges.append(edge)
         self.places.append(place)
 
-    def _find(self, node_id: str, place: Place) -> Step | None:
+    def _find(self, node_id: str, place: Place) -> DraftNode | None:
         step = self._steps.get(node_id)
         if step is None and node_id:
             hint = self._report.suggest(node_id, self._steps)
@@ -111,7 +111,7 @@ class Wiring:
             if routed.target_input is not None:
                 carry(routed, target, place, self._binder)
 
-    def _routed(self, edge: Edge, source: Step, target: Step, place: Place) -> Edge | None:
+    def _routed(self, edge: Edge, source: DraftNode, target: DraftNode, place: Place) -> Edge | None:
         """The edge as its source's type reads it."""
         handle_place = (*place, "sourceOutput")
         if edge.rule != "any_failed" and isinstance(source.structure, shapes.ConditionalConfig):
@@ -129,7 +129,7 @@ class Wiring:
         return edge if edge.target_input is not None else replace(edge, source_output=None)
 
     def _by_handle(
-        self, edge: Edge, source: Step, config: shapes.ConditionalConfig, target: Step, place: Place
+        self, edge: Edge, source: DraftNode, config: shapes.ConditionalConfig, target: DraftNode, place: Place
     ) -> Edge | None:
         if not config.branches:
             return None
@@ -156,7 +156,7 @@ class Wiring:
             )
         return edge
 
-    def _branches_to(self, source: Step, target: str) -> list[int]:
+    def _branches_to(self, source: DraftNode, target: str) -> list[int]:
         if source.node.id not in self._branches:
             assert isinstance(source.structure, shapes.ConditionalConfig | shapes.ParallelConfig)
             by_target = self._branches[source.node.id] = {}
@@ -165,7 +165,7 @@ class Wiring:
                 by_target.setdefault(key, []).append(number)
         return self._branches[source.node.id].get(target, [])
 
-    def _add_shorthands(self, step: Step) -> None:
+    def _add_shorthands(self, step: DraftNode) -> None:
         node = step.node
         if node.next and self._reads(step, "next"):
             if isinstance(node.next, str):
@@ -179,7 +179,7 @@ class Wiring:
             if self._find(target, place if isinstance(route, str) else (*place, "run")):
                 self._add(Edge(node.id, target, "any_failed", then=then), place)
 
-    def _reads(self, step: Step, shorthand: str) -> bool:
+    def _reads(self, step: DraftNode, shorthand: str) -> bool:
         type_id = step.node.type_id
         if shorthand in core_types.SHORTHANDS.get(type_id, core_types.WORKER_SHORTHANDS):
             return True
@@ -194,7 +194,7 @@ class Wiring:
         if self._find(target, place):
             self._add(Edge(source, target), place)
 
-    def _add_choices(self, step: Step, config: shapes.ConditionalConfig) -> None:
+    def _add_choices(self, step: DraftNode, config: shapes.ConditionalConfig) -> None:
         source = step.node.id
         choices: dict[str, tuple[Place, list[int]]] = {}
         for number, branch in enumerate(config.branches):
@@ -221,7 +221,7 @@ class Wiring:
         for target_id, (target_place, numbers) in choices.items():
             self._add(Edge(source, target_id, branches=tuple(numbers)), target_place)
 
-    def _add_fan_out(self, step: Step, config: shapes.ParallelConfig) -> None:
+    def _add_fan_out(self, step: DraftNode, config: shapes.ParallelConfig) -> None:
         for number, branch in enumerate(config.branches):
             place = (*step.place, "config", "branches", number)
             first = self._branches_to(step, branch)[0]

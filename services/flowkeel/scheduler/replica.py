@@ -10,29 +10,38 @@ from typing import Any, Final
 import structlog
 
 from flowkeel.bus.bus import Bus
+from flowkeel.engine import effects
+from flowkeel.engine.commands import AnyCommand, Cancel, Start, TaskInterrupted
 from flowkeel.model.ids import partition_of, run_of_token
-from flowkeel.scheduler.admissions import Admissions
 from flowkeel.scheduler.background import Background, persist
-from flowkeel.scheduler.children import Children
-from flowkeel.scheduler.consultant import Decider
-from flowkeel.scheduler.core import effects
-from flowkeel.scheduler.core.commands import AnyCommand, Cancel, Start, TaskInterrupted
-from flowkeel.scheduler.courier import Courier
-from flowkeel.scheduler.engine import Engine
-from flowkeel.scheduler.hold_ups import hold_ups
-from flowkeel.scheduler.live_run import Change, LiveRun
-from flowkeel.scheduler.membership import Membership
-from flowkeel.scheduler.occupancy import Occupancy
-from flowkeel.scheduler.plans import Plans, PlanSource
-from flowkeel.scheduler.publisher import Publisher
-from flowkeel.scheduler.reader import Reader
-from flowkeel.scheduler.requests import Begin, Explain, QueueRequest, Reissue, Reply, Request, Tell, ignore
-from flowkeel.scheduler.residents import STAY_FOR_TIMER_MS
-from flowkeel.scheduler.retention import Retention
-from flowkeel.scheduler.router import Peers, Router
-from flowkeel.scheduler.schedules import Schedules
+from flowkeel.scheduler.cluster.leases import Membership
+from flowkeel.scheduler.cluster.requests import (
+    Begin,
+    Explain,
+    QueueRequest,
+    Reissue,
+    Reply,
+    Request,
+    Tell,
+    ignore,
+)
+from flowkeel.scheduler.cluster.router import Peers, Router
+from flowkeel.scheduler.jobs.publisher import Publisher
+from flowkeel.scheduler.jobs.retention import Retention
+from flowkeel.scheduler.jobs.schedules import Schedules
+from flowkeel.scheduler.runs.children import Children
+from flowkeel.scheduler.runs.compensation_client import Decider
+from flowkeel.scheduler.runs.concurrency_slots import Admissions
+from flowkeel.scheduler.runs.hold_ups import hold_ups
+from flowkeel.scheduler.runs.live_run import LiveRun, RunChange
+from flowkeel.scheduler.runs.loading import RunLoader
+from flowkeel.scheduler.runs.messenger import Messenger
+from flowkeel.scheduler.runs.plan_cache import Plans, PlanSource
+from flowkeel.scheduler.runs.quotas import Quotas
+from flowkeel.scheduler.runs.run_cache import STAY_FOR_TIMER_MS
+from flowkeel.scheduler.runs.run_loop import RunLoop
+from flowkeel.scheduler.runs.shared_reads import SharedReads
 from flowkeel.scheduler.settings import SchedulerSettings
-from flowkeel.scheduler.shared_reads import SharedReads
 from flowkeel.scheduler.tasks.homes import Homes
 from flowkeel.store.errors import StoreUnavailable
 from flowkeel.store.rows import Commit, Lease, Owner
@@ -69,13 +78,13 @@ class Replica:
         plans = Plans(world.plan_source, store.catalog, settings.limits)
         # There are two, so that no run waits behind people who only look at large ones.
         self.reader, self._own_reader = (
-            Reader(store, plans, patient=False),
-            Reader(store, plans, patient=True),
+            RunLoader(store, plans, patient=False),
+            RunLoader(store, plans, patient=True),
         )
         self.short_logs = SharedReads(store.runs.short_logs)
-        self.occupancy = Occupancy(settings)
-        self.engine = Engine(
-            store, plans, self._own_reader, world.decider, self.occupancy, self, background, world.now_ms
+        self.quotas = Quotas(settings)
+        self.engine = RunLoop(
+            store, plans, self._own_reader, world.decider, self.quotas, self, background, world.now_ms
         )
         self.homes = Homes(
             router,
@@ -88,7 +97,7 @@ class Replica:
         self.publisher = Publisher(store, bus)
         self.schedules = Schedules(store, self._start_scheduled, router.open.__contains__, world.now_ms)
         self._children = Children(store, bus, self._own_reader, router, background)
-        self._courier = Courier(router, self._children, background)
+        self._messenger = Messenger(router, self._children, background)
         self._admissions = Admissions(store, router)
         self._epochs_seen: dict[int, int] = {}
 
@@ -97,9 +106,9 @@ class Replica:
         world, background = self.world, self.background
         engine, membership = self.engine, self._membership
         # Runs may be ahead of their logs by changes that a failed journal dropped, so all are read again.
-        background.keep(engine.journal.run, lambda: self.lose(set(membership.held)))
+        background.keep(engine.group_commit.run, lambda: self.lose(set(membership.held)))
         reads = (self.reader.logs.heads, self._own_reader.logs.heads, self.short_logs)
-        for part in (engine.consultant, *reads, self.publisher, self._admissions):
+        for part in (engine.compensation_client, *reads, self.publisher, self._admissions):
             background.keep(part.run)
         await membership.join()
         if not rounds:
@@ -135,7 +144,7 @@ class Replica:
     def tell(self, run_id: str, command: AnyCommand) -> None:
         self.router.call(run_id, Tell([command]), ignore)
 
-    def perform(self, change: Change) -> None:
+    def perform(self, change: RunChange) -> None:
         run = change.run
         # A task that the same commit begins and stops must reach no worker.
         stopped = _stopped_tokens(change.effects) if len(change.effects) > 1 else ()
@@ -146,14 +155,14 @@ class Replica:
         if run.aside and change.records:  # an operator has ended it
             self.homes.withdraw(run.tenant, run.run_id)
         state = run.state
-        has_ended = change.standing.ended_at_ms is not None
+        has_ended = change.summary.ended_at_ms is not None
         if has_ended and state.parent_id:
             self._children.note_end(change)
             self.publisher.hurry()
         if state.slot and change.records and (has_ended or change.begins):
             self._admissions.touch(state.slot[0])
 
-    def terminating(self, change: Change) -> None:
+    def terminating(self, change: RunChange) -> None:
         change.effects += self._children.letting_go(change.run.run_id)
 
     def committing(self) -> None:
@@ -165,7 +174,7 @@ class Replica:
     def adopt(self, leases: list[Lease]) -> None:
         for lease in leases:
             self._membership.held[lease.partition] = self.router.epochs[lease.partition] = lease.epoch
-            self.engine.journal.adopt(lease)
+            self.engine.group_commit.adopt(lease)
             self.publisher.adopt(lease)
             self.homes.adopt(lease.partition)
             self.router.open.add(lease.partition)
@@ -195,7 +204,7 @@ class Replica:
         self.router.open.difference_update(partitions)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_HAND_OVER_STEP_S):
-                await self.engine.journal.settled()
+                await self.engine.group_commit.settled()
         await self._shelve(self.homes.recall_offers(partitions), self._tell_if_live)
         await self.publisher.drain(_HAND_OVER_STEP_S if self.world.bus.connected else 0)
         self.lose(partitions)
@@ -210,13 +219,13 @@ class Replica:
         if isinstance(request, QueueRequest):
             self.homes.handle(key, request, reply)
         elif isinstance(request, Explain):
-            reply(hold_ups(key, request, self.engine, self.occupancy, self._children))
+            reply(hold_ups(key, request, self.engine, self.quotas, self._children))
         else:
             self.engine.handle(key, partition, request, reply)
 
     def _perform(self, run: LiveRun, effect: effects.Effect, stopped: Container[str], *, again: bool) -> None:
         if type(effect) is effects.RunTask:
-            epoch = self.engine.journal.epochs[run.partition]
+            epoch = self.engine.group_commit.epochs[run.partition]
             self.homes.offer(run.tenant, effect, epoch, recovered=again, stopped=effect.token in stopped)
         elif type(effect) is effects.StopTask:
             self.homes.stop(run.tenant, effect)
@@ -224,12 +233,12 @@ class Replica:
             self._children.start(run, effect, again=again)
         elif type(effect) is effects.ForgetChild:
             self._children.forget(effect.child_id)
-        elif type(effect) is effects.UnwindChild:
-            self._courier.unwind_child(run.run_id, effect, again=again)
+        elif type(effect) is effects.CompensateChild:
+            self._messenger.compensate_child(run.run_id, effect, again=again)
         elif type(effect) is effects.Send:
             if type(effect.command) is Cancel:
                 self._children.note_cancel(effect.run_id)
-            self._courier.send(run.run_id, effect, again=again)
+            self._messenger.send(run.run_id, effect, again=again)
 
     def _follow_epochs(self) -> None:
         epochs = self.router.epochs
@@ -241,7 +250,7 @@ class Replica:
         self._epochs_seen = dict(epochs)
         for broker in self.homes.brokers.values():
             broker.owners_changed()
-        for run in list(self.engine.residents.live.values()):
+        for run in list(self.engine.run_cache.live.values()):
             if partition_of(run.tenant) in moved and not run.aside:
                 self.engine.handle(run.run_id, run.partition, Reissue(), ignore)
 
@@ -255,7 +264,7 @@ class Replica:
                     await recorded.get()
 
     def _tell_if_live(self, run_id: str, tell: Tell, reply: Reply) -> None:
-        if run := self.engine.residents.live.get(run_id):
+        if run := self.engine.run_cache.live.get(run_id):
             self.engine.handle(run_id, run.partition, tell, reply)
         else:
             reply(None)
@@ -266,21 +275,21 @@ class Replica:
 
     async def _wake_and_evict(self) -> None:
         now_ms = self.world.now_ms()
-        self.engine.residents.evict_idle(now_ms)
+        self.engine.run_cache.evict_idle(now_ms)
         self.engine.child_queue.room_was_made()  # a fork or start that is refused frees room unannounced
-        if self.router.open and self.occupancy.room_to_wake > len(self.engine.residents.loading):
+        if self.router.open and self.quotas.room_to_wake > len(self.engine.run_cache.loading):
             until_ms = now_ms + STAY_FOR_TIMER_MS // 2
-            full = self.occupancy.without_room_to_wake()
+            full = self.quotas.without_room_to_wake()
             self._wake(
                 await self.world.store.runs.due(sorted(self.router.open), until_ms, _WAKES_PER_SECOND, full)
             )
 
     def _wake(self, run_ids: list[str]) -> None:
-        residents = self.engine.residents
+        run_cache = self.engine.run_cache
         for run_id in run_ids:
             partition = partition_of(run_id)
-            if partition in self.router.open and run_id not in residents.live:
-                residents.load(run_id, partition)
+            if partition in self.router.open and run_id not in run_cache.live:
+                run_cache.load(run_id, partition)
 
     async def _sweep_while_bus_is_away(self) -> None:
         if not self.world.bus.connected:

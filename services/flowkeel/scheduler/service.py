@@ -8,14 +8,14 @@ from typing import Any
 
 from flowkeel.bus.bus import Bus
 from flowkeel.scheduler.api.capabilities import Capabilities
+from flowkeel.scheduler.api.compensation import Recovery
 from flowkeel.scheduler.api.controls import Controls
 from flowkeel.scheduler.api.events import Events
 from flowkeel.scheduler.api.links import CompensationLink, PlannerLink
-from flowkeel.scheduler.api.peers import PeerLinks, PeerService
 from flowkeel.scheduler.api.queries import Queries
-from flowkeel.scheduler.api.recovery import Recovery
 from flowkeel.scheduler.api.starts import Starts
 from flowkeel.scheduler.api.workers import WorkerService
+from flowkeel.scheduler.cluster.peers import PeerLinks, PeerService
 from flowkeel.scheduler.replica import Replica, World
 from flowkeel.scheduler.settings import SchedulerSettings
 from flowkeel.serving.server import Server

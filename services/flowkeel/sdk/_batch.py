@@ -9,7 +9,7 @@ from flowkeel.sdk._connection import MAX_VALUE_BYTES, Connection, Retries, close
 from flowkeel.sdk._streams import converse
 from flowkeel.v1.run_pb2 import BatchRequest, BatchResponse
 from flowkeel.wire.errors import error_of
-from flowkeel.wire.outbox import Outbox
+from flowkeel.wire.outbox import SendQueue
 
 Call = BatchRequest.Call
 Reply = BatchResponse.Reply
@@ -19,7 +19,7 @@ class _Stream:
     """When it breaks, each call on it is answered with the cause, and decides for itself to try again."""
 
     def __init__(self, connection: Connection) -> None:
-        self.outbox: Outbox[Call] = Outbox()
+        self.outbox: SendQueue[Call] = SendQueue()
         self.waiting: dict[int, asyncio.Future[Reply | FlowkeelError]] = {}
         self.loop = asyncio.get_running_loop()
         call = connection.stubs.runs.Batch(metadata=connection.metadata)

@@ -12,9 +12,9 @@ from uuid import UUID
 
 import msgspec
 
+from flowkeel.expressions.schema_types import DROPS_OTHERS, type_from
+from flowkeel.expressions.value_types import Type
 from flowkeel.model.numbers import exact_number, native_number
-from flowkeel.model.schema_types import DROPS_OTHERS, type_from
-from flowkeel.model.value_types import Type
 from flowkeel.model.values import Json, JsonObject, encode
 from flowkeel.sdk._hints import bare, check_round_trip, check_writable, parts_of, pydantic_support
 

@@ -12,7 +12,7 @@ from uuid import UUID
 
 import msgspec
 
-from flowkeel.model.schema_types import outputs_from
+from flowkeel.expressions.schema_types import outputs_from
 from flowkeel.model.values import Json
 
 T = TypeVar("T")

@@ -16,8 +16,8 @@ import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from flowkeel.model.schema_types import type_from
-from flowkeel.model.value_types import ANY, Comparer, Type
+from flowkeel.expressions.schema_types import type_from
+from flowkeel.expressions.value_types import ANY, Comparer, Type
 from flowkeel.model.values import Json, JsonObject, native
 from flowkeel.sdk._hints import classes_of, elements_in, parts_of, unions_in
 

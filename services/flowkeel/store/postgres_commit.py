@@ -6,7 +6,7 @@ from itertools import compress, count
 from typing import Any, Final
 
 from flowkeel.store.rows import Commit
-from flowkeel.store.writes import LOG_COLUMNS, RUN_COLUMNS, SLOT_COLUMNS, STANDING_COLUMNS, Writes, writes_of
+from flowkeel.store.writes import LOG_COLUMNS, RUN_COLUMNS, SLOT_COLUMNS, SUMMARY_COLUMNS, Writes, writes_of
 
 # Each table's rows travel as one array, which costs both ends less than an array for each column.
 # A type is never altered: a new shape gets a new name, and comes with a new stored format.
@@ -46,7 +46,7 @@ _WRITES: Final = (  # in the order of `Writes`
     f"created AS (INSERT INTO runs ({RUN_COLUMNS}) {_rows('new_run')} WHERE {_OPEN})",
     f"tagged AS (INSERT INTO run_tags {_rows('new_tag')} WHERE {_OPEN})",
     f"""changes AS ({_rows("new_standing")}), changed AS (
-    UPDATE runs SET ({STANDING_COLUMNS}) = (c.status, c.compensation, c.attention, c.wake, c.ended)
+    UPDATE runs SET ({SUMMARY_COLUMNS}) = (c.status, c.compensation, c.attention, c.wake, c.ended)
     FROM changes AS c WHERE run_id = ANY(ARRAY[c.run]) AND {_OPEN} RETURNING 1)""",
     f"logged AS (INSERT INTO log ({LOG_COLUMNS}) {_rows('new_log')} WHERE {_OPEN})",
     f"waits_begun AS (INSERT INTO waits {_rows('new_wait')} WHERE {_OPEN} ON CONFLICT DO NOTHING)",

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 BUSY: Final = 0  # the `wake_at_ms` of a run that belongs in its owner's memory
 
 
-class Standing(Struct, array_like=True, gc=False):
+class SummaryColumns(Struct, array_like=True, gc=False):
     """The part of a run's row that changes."""
 
     status: str
@@ -26,7 +26,7 @@ class RunRow(Struct, gc=False):
     workflow_id: str
     plan_digest: str
     created_at_ms: int
-    standing: Standing
+    summary: SummaryColumns
     parent_id: str | None = None
     source_id: str | None = None
     tags: tuple[str, ...] = ()
@@ -67,7 +67,7 @@ class Commit(Struct):
     epochs: dict[int, int] = field(default_factory=dict)  # of every partition that it touches
     revisions: dict[str, int] = field(default_factory=dict)  # tenants' catalogues, as its new runs saw them
     created: list[RunRow] = field(default_factory=list)
-    changed: list[tuple[str, Standing]] = field(default_factory=list)
+    changed: list[tuple[str, SummaryColumns]] = field(default_factory=list)
     log: list[LogRow] = field(default_factory=list)
     waits_begun: list[ChildWait] = field(default_factory=list)
     waits_ended: list[str] = field(default_factory=list)  # child ids, never one in `waits_begun`

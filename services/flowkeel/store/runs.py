@@ -10,7 +10,7 @@ from msgspec import Struct
 from flowkeel.store.database import Database, Row
 from flowkeel.store.errors import CommitRefused, StoreUnavailable
 from flowkeel.store.paging import key_in, page_of
-from flowkeel.store.rows import BUSY, ChildWait, Commit, RunFilter, RunRow, Standing
+from flowkeel.store.rows import BUSY, ChildWait, Commit, RunFilter, RunRow, SummaryColumns
 from flowkeel.store.writes import RUN_COLUMNS, tag_key
 
 SHORT_LOG_RECORDS: Final = 48
@@ -248,7 +248,7 @@ def _has_index_of_its_own(wanted: RunFilter) -> bool:
 
 
 def run_row(columns: Row) -> RunRow:
-    run_id, tenant, partition, workflow_id, digest, created_at_ms, parent, source, tags, *standing = columns
+    run_id, tenant, partition, workflow_id, digest, created_at_ms, parent, source, tags, *summary = columns
     return RunRow(
         run_id,
         tenant,
@@ -256,7 +256,7 @@ def run_row(columns: Row) -> RunRow:
         workflow_id,
         digest,
         created_at_ms,
-        Standing(*standing),
+        SummaryColumns(*summary),
         parent,
         source,
         _tags(tags) if tags else (),

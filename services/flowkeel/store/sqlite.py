@@ -19,7 +19,7 @@ from flowkeel.store.writes import (
     LOG_COLUMNS,
     RUN_COLUMNS,
     SLOT_COLUMNS,
-    STANDING_COLUMNS,
+    SUMMARY_COLUMNS,
     Rows,
     writes_of,
 )
@@ -41,7 +41,7 @@ _PRAGMAS: Final = ("locking_mode = EXCLUSIVE", "journal_mode = WAL", "synchronou
 _WRITES: Final = (  # in the order of `Writes`
     f"INSERT INTO runs ({RUN_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     "INSERT INTO run_tags VALUES (?, ?, ?)",
-    f"UPDATE runs SET ({STANDING_COLUMNS}) = (?2, ?3, ?4, ?5, ?6) WHERE run_id = ?1",
+    f"UPDATE runs SET ({SUMMARY_COLUMNS}) = (?2, ?3, ?4, ?5, ?6) WHERE run_id = ?1",
     f"INSERT INTO log ({LOG_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
     "INSERT OR IGNORE INTO waits VALUES (?, ?, ?, ?)",
     "DELETE FROM waits WHERE child_id = ?",

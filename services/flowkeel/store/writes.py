@@ -9,10 +9,10 @@ from msgspec.structs import astuple
 from flowkeel.model.values import encode
 from flowkeel.store.rows import Commit, RunRow
 
-STANDING_COLUMNS = "status, compensation_status, attention, wake_at_ms, ended_at_ms"
+SUMMARY_COLUMNS = "status, compensation_status, attention, wake_at_ms, ended_at_ms"
 RUN_COLUMNS = (
     "run_id, tenant, partition, workflow_id, plan_digest, created_at_ms, parent_id, source_id, tags, "
-    + STANDING_COLUMNS
+    + SUMMARY_COLUMNS
 )
 LOG_COLUMNS = "run_id, first_record, next_sequence, partition, position, workflow_id, published, data"
 SLOT_COLUMNS = "run_id, partition, key, slot_limit"
@@ -44,12 +44,12 @@ def writes_of(commit: Commit) -> Writes:
                 run.parent_id,
                 run.source_id,
                 encode(run.tags) if run.tags else None,
-                *astuple(run.standing),
+                *astuple(run.summary),
             )
             for run in commit.created
         ],
         tags=tag_rows(commit.created),
-        changed=[(run_id, *astuple(standing)) for run_id, standing in commit.changed],
+        changed=[(run_id, *astuple(summary)) for run_id, summary in commit.changed],
         log=list(map(astuple, commit.log)),
         waits_begun=list(map(astuple, commit.waits_begun)),
         waits_ended=list(zip(commit.waits_ended)),

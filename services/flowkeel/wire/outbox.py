@@ -12,7 +12,7 @@ _ITEM_OVERHEAD_BYTES: Final = 256
 _UNHURRIED_S: Final = 0.01
 
 
-class Outbox(Generic[Item]):
+class SendQueue(Generic[Item]):
     """All that was put while the last batch was being sent goes in the next. It has one taker."""
 
     def __init__(self) -> None:

@@ -11,15 +11,15 @@ from flowkeel.cli.commands.steering import decision
 from flowkeel.cli.options import Every, InterruptId, Limit, OfWorkflow, RunId, invalid, json_object
 from flowkeel.cli.remote import Remote, calls_engine, gather_pages
 from flowkeel.cli.terminal import Line
-from flowkeel.cli.views.run import MOST_OF_A_STATE, summary_lines
-from flowkeel.cli.views.unwind import (
+from flowkeel.cli.views.compensation import (
     audit_lines,
+    compensation_lines,
     entry_detail_lines,
     stuck_entries,
     unknown_outcome_text,
-    unwind_lines,
 )
-from flowkeel.model.unwind import UNDO_UNKNOWN
+from flowkeel.cli.views.run import MOST_OF_A_STATE, summary_lines
+from flowkeel.model.compensation import UNDO_UNKNOWN
 from flowkeel.sdk import Client, Compensation, CompensationEntry, FlowkeelError
 
 Entry = Annotated[
@@ -67,8 +67,8 @@ async def request(
     client: Client, remote: Remote, run_id: RunId, justification: Justification = "", wait: Wait = False
 ) -> int:
     """Unwind a run, stopping it first if it is live."""
-    unwind = await client.request_compensation(run_id, justification=justification)
-    return await _report(client, remote, unwind, wait)
+    compensation = await client.request_compensation(run_id, justification=justification)
+    return await _report(client, remote, compensation, wait)
 
 
 @app.command()
@@ -83,10 +83,10 @@ async def retry(
     wait: Wait = False,
 ) -> int:
     """Try a held or failed entry again, under the same effect id."""
-    unwind = await client.retry_compensation(
+    compensation = await client.retry_compensation(
         run_id, entry, justification=justification, plan_version=plan_version
     )
-    return await _report(client, remote, unwind, wait)
+    return await _report(client, remote, compensation, wait)
 
 
 @app.command()
@@ -101,10 +101,10 @@ async def skip(
     wait: Wait = False,
 ) -> int:
     """Waive one entry, whose effect then stands."""
-    unwind = await client.skip_compensation(
+    compensation = await client.skip_compensation(
         run_id, entry, justification=justification, plan_version=plan_version
     )
-    return await _report(client, remote, unwind, wait)
+    return await _report(client, remote, compensation, wait)
 
 
 @app.command()
@@ -123,7 +123,7 @@ async def substitute(
     wait: Wait = False,
 ) -> int:
     """Retry an entry with another node type, voiding earlier approvals."""
-    unwind = await client.substitute_compensation(
+    compensation = await client.substitute_compensation(
         run_id,
         entry,
         type_id=type_id,
@@ -131,7 +131,7 @@ async def substitute(
         justification=justification,
         plan_version=plan_version,
     )
-    return await _report(client, remote, unwind, wait)
+    return await _report(client, remote, compensation, wait)
 
 
 @app.command()
@@ -145,10 +145,10 @@ async def terminate(
     wait: Wait = False,
 ) -> int:
     """Waive all that is left, and close the plan for good."""
-    unwind = await client.terminate_compensation(
+    compensation = await client.terminate_compensation(
         run_id, justification=justification, plan_version=plan_version
     )
-    return await _report(client, remote, unwind, wait)
+    return await _report(client, remote, compensation, wait)
 
 
 @app.command()
@@ -167,7 +167,7 @@ async def confirm(
     wait: Wait = False,
 ) -> int:
     """Say that an effect of unknown outcome happened. Its undo, or a resume, goes on from there."""
-    unwind = await client.confirm_effect(
+    compensation = await client.confirm_effect(
         run_id,
         entry,
         outputs=json_object(outputs, "--outputs"),
@@ -177,7 +177,7 @@ async def confirm(
         justification=justification,
         plan_version=plan_version,
     )
-    return await _report(client, remote, unwind, wait, held=hold)
+    return await _report(client, remote, compensation, wait, held=hold)
 
 
 @app.command()
@@ -195,7 +195,7 @@ async def dismiss(
     wait: Wait = False,
 ) -> int:
     """Say that an effect of unknown outcome did not happen, so nothing is owed for it."""
-    unwind = await client.dismiss_effect(
+    compensation = await client.dismiss_effect(
         run_id,
         entry,
         node_id=node,
@@ -204,7 +204,7 @@ async def dismiss(
         justification=justification,
         plan_version=plan_version,
     )
-    return await _report(client, remote, unwind, wait, held=hold)
+    return await _report(client, remote, compensation, wait, held=hold)
 
 
 def _add_decision(name: str, action: str, summary: str) -> None:
@@ -237,15 +237,18 @@ async def audit(client: Client, remote: Remote, run_id: RunId) -> None:
     remote.show({"entries": entries}, lambda: audit_lines(entries), "Nobody has acted on this run.")
 
 
-def _open_approvals(unwind: Compensation) -> dict[int | None, str]:
+def _open_approvals(compensation: Compensation) -> dict[int | None, str]:
     """By entry. That of a terminate has none."""
-    approvals = [(None, unwind.interrupt_id), *((each.ordinal, each.interrupt_id) for each in unwind.entries)]
+    approvals = [
+        (None, compensation.interrupt_id),
+        *((each.ordinal, each.interrupt_id) for each in compensation.entries),
+    ]
     return {ordinal: interrupt_id for ordinal, interrupt_id in approvals if interrupt_id}
 
 
-def _chosen(unwind: Compensation, entry: int | None, terminate: bool) -> str:
+def _chosen(compensation: Compensation, entry: int | None, terminate: bool) -> str:
     named = terminate or entry is not None
-    found = [each for ordinal, each in _open_approvals(unwind).items() if not named or ordinal == entry]
+    found = [each for ordinal, each in _open_approvals(compensation).items() if not named or ordinal == entry]
     if not found:
         raise FlowkeelError("interrupt_not_found", "expected an open approval in the unwind, found none")
     if len(found) > 1:
@@ -256,7 +259,7 @@ def _chosen(unwind: Compensation, entry: int | None, terminate: bool) -> str:
 async def _report(
     client: Client,
     remote: Remote,
-    unwind: Compensation,
+    compensation: Compensation,
     wait: bool,
     every: bool = False,
     *,
@@ -264,58 +267,62 @@ async def _report(
 ) -> int:
     began = monotonic()
     # No event tells of each inverse's end, so this polls: quickly at first, then ever less often.
-    while wait and await _is_moving(client, unwind):
+    while wait and await _is_moving(client, compensation):
         await asyncio.sleep(min(_FASTEST_POLL_S + (monotonic() - began) / 4, _SLOWEST_POLL_S))
-        unwind = await client.get_compensation(unwind.run_id)
-    irreversible = await _unacknowledged(client, unwind)
-    steps = _next_steps(remote, unwind, irreversible)
+        compensation = await client.get_compensation(compensation.run_id)
+    irreversible = await _unacknowledged(client, compensation)
+    steps = _next_steps(remote, compensation, irreversible)
     if held:
         steps += [
             "",
             "To go on with the run:",
-            f"  {remote.command('dead-letters', 'resume', unwind.run_id)}",
+            f"  {remote.command('dead-letters', 'resume', compensation.run_id)}",
         ]
-    remote.show(unwind, lambda: [*unwind_lines(unwind, every), *steps])
-    return exits.WAITING if wait and (stuck_entries(unwind) or _open_approvals(unwind)) else exits.OK
+    remote.show(compensation, lambda: [*compensation_lines(compensation, every), *steps])
+    return (
+        exits.WAITING if wait and (stuck_entries(compensation) or _open_approvals(compensation)) else exits.OK
+    )
 
 
-async def _is_moving(client: Client, unwind: Compensation) -> bool:
-    if any(entry.state == "running" for entry in unwind.entries):
+async def _is_moving(client: Client, compensation: Compensation) -> bool:
+    if any(entry.state == "running" for entry in compensation.entries):
         return True
-    reported = {(each.ordinal, each.attempt) for each in unwind.attempts if each.outcome == "failed"}
+    reported = {(each.ordinal, each.attempt) for each in compensation.attempts if each.outcome == "failed"}
     if any(
         each.reason == UNDO_UNKNOWN and each.state == "held" and (each.ordinal, each.attempts) not in reported
-        for each in unwind.entries
+        for each in compensation.entries
     ):
         return True  # it was out when the plan was terminated, and has yet to report
-    if _open_approvals(unwind) or unwind.status not in ("none", "pending", "running"):
+    if _open_approvals(compensation) or compensation.status not in ("none", "pending", "running"):
         return False
     # A live run has no plan until it has stopped, and it ends once that is finished or held.
-    return (await client.get_run(unwind.run_id, omit_node_values=True)).result is None
+    return (await client.get_run(compensation.run_id, omit_node_values=True)).result is None
 
 
-async def _unacknowledged(client: Client, unwind: Compensation) -> list[CompensationEntry]:
+async def _unacknowledged(client: Client, compensation: Compensation) -> list[CompensationEntry]:
     """Terminating a plan leaves irreversible entries as they are, so only the run says if they are owed."""
-    entries = [entry for entry in unwind.entries if entry.state == "irreversible"]
-    if not entries or unwind.status in ("pending", "running"):
+    entries = [entry for entry in compensation.entries if entry.state == "irreversible"]
+    if not entries or compensation.status in ("pending", "running"):
         return []
-    run = await client.get_run(unwind.run_id, omit_node_values=True)
+    run = await client.get_run(compensation.run_id, omit_node_values=True)
     return entries if "owes-undo" in run.summary.attention else []
 
 
-def _next_steps(remote: Remote, unwind: Compensation, irreversible: list[CompensationEntry]) -> list[Line]:
+def _next_steps(
+    remote: Remote, compensation: Compensation, irreversible: list[CompensationEntry]
+) -> list[Line]:
     def command(action: str, *words: object) -> str:
-        return "  " + remote.command("compensation", action, unwind.run_id, *words)
+        return "  " + remote.command("compensation", action, compensation.run_id, *words)
 
     def about(entry: CompensationEntry, action: str) -> str:
-        return command(action, "--entry", entry.ordinal, "--plan-version", unwind.plan_version)
+        return command(action, "--entry", entry.ordinal, "--plan-version", compensation.plan_version)
 
     lines: list[Line] = []
-    for entry in stuck_entries(unwind)[:MOST_OF_A_STATE]:
+    for entry in stuck_entries(compensation)[:MOST_OF_A_STATE]:
         lines += ["", *entry_detail_lines(entry)]
         lines += [] if entry.reason in _NO_RETRY else [about(entry, "retry")]
         lines.append(about(entry, "skip") + _WHY)
-    for doubt in unwind.unknown_outcomes[:MOST_OF_A_STATE]:
+    for doubt in compensation.unknown_outcomes[:MOST_OF_A_STATE]:
         outputs = "" if doubt.of_undo else ' --outputs "$OUTPUTS"'
         lines += ["", [(unknown_outcome_text(doubt), "yellow")]]
         lines.append(command("confirm", "--effect", doubt.effect_id) + outputs)
@@ -323,9 +330,9 @@ def _next_steps(remote: Remote, unwind: Compensation, irreversible: list[Compens
     for entry in irreversible[:MOST_OF_A_STATE]:
         lines += ["", f"Entry {entry.ordinal} cannot be undone, and stays owed until it is acknowledged:"]
         lines.append(about(entry, "skip") + _WHY)
-    for ordinal, interrupt_id in list(_open_approvals(unwind).items())[:MOST_OF_A_STATE]:
+    for ordinal, interrupt_id in list(_open_approvals(compensation).items())[:MOST_OF_A_STATE]:
         subject = "Terminating the plan" if ordinal is None else f"Entry {ordinal}"
         lines += ["", [(f"{subject} waits for approval", "yellow")]]
-        lines += [] if ordinal is None else entry_detail_lines(unwind.entries[ordinal])[1:]
+        lines += [] if ordinal is None else entry_detail_lines(compensation.entries[ordinal])[1:]
         lines.append(command("approve", "--interrupt", interrupt_id))
     return lines

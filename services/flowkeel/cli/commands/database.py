@@ -3,7 +3,7 @@ import asyncio
 import typer
 
 from flowkeel.cli import terminal
-from flowkeel.cli.hosting.options import Database
+from flowkeel.cli.serving.options import Database
 from flowkeel.store.migrations import FORMAT_VERSION
 from flowkeel.store.open import open_store
 

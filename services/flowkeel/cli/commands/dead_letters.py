@@ -1,7 +1,7 @@
 from typer import Typer
 
 from flowkeel.cli import terminal
-from flowkeel.cli.following import announce, explanation, unwind_of
+from flowkeel.cli.following import announce, compensation_of, explanation
 from flowkeel.cli.options import Limit, OfWorkflow, RunId, Wait
 from flowkeel.cli.remote import Remote, calls_engine, gather_pages
 from flowkeel.cli.views.run import node_detail_lines, summary_lines
@@ -28,14 +28,14 @@ async def show(client: Client, remote: Remote, run_id: RunId) -> None:
     if remote.as_json:
         terminal.say_json(run)
         return
-    unwind = await unwind_of(client, run)
-    lines = explanation(run, unwind, with_facts=True)
+    compensation = await compensation_of(client, run)
+    lines = explanation(run, compensation, with_facts=True)
     if run.result and run.result.failed_node_id:
         for node in (await client.get_run(run_id, node_id=run.result.failed_node_id)).nodes:
             lines += node_detail_lines(node)
     if "dead-letter" not in run.summary.attention:
         lines += ["", "This run is not a dead letter."]
-    elif unwind and any(entry.state == "completed" for entry in unwind.entries):
+    elif compensation and any(entry.state == "completed" for entry in compensation.entries):
         lines += ["", "Some of its effects were undone, so it cannot be resumed. Start a new run."]
     else:
         lines += ["", "To go on from the failure:", f"  {remote.command('dead-letters', 'resume', run_id)}"]

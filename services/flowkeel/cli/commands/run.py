@@ -9,12 +9,12 @@ from flowkeel.bus.cloudevents import MAX_EVENT_BYTES
 from flowkeel.cli import exits, terminal
 from flowkeel.cli.definitions import read_documents
 from flowkeel.cli.following import question_lines
-from flowkeel.cli.hosting.process import run_on_fast_loop
 from flowkeel.cli.local_run import LocalRun
 from flowkeel.cli.nodes import leave, load
 from flowkeel.cli.options import HttpAllow, Inputs, Nodes, invalid, json_object
 from flowkeel.cli.terminal import Line, shell
 from flowkeel.cli.views.run import LONGEST_OUTPUTS
+from flowkeel.hosting.process import run_on_fast_loop
 
 _FOLDER: Final = Path(".flowkeel", "runs")
 

@@ -10,7 +10,7 @@ from typer import Option, Typer
 from flowkeel.cli import exits, terminal
 from flowkeel.cli.commands import steering
 from flowkeel.cli.displays import cloud_events
-from flowkeel.cli.following import explanation, question_lines, unwind_of
+from flowkeel.cli.following import compensation_of, explanation, question_lines
 from flowkeel.cli.options import Every, Limit, OfWorkflow, RunId, instant, seconds
 from flowkeel.cli.remote import Remote, calls_engine, gather_pages
 from flowkeel.cli.terminal import Line, Span, columns
@@ -89,7 +89,7 @@ async def show(
         terminal.say(heading(run.summary), *(line for each in run.nodes for line in node_detail_lines(each)))
     else:
         terminal.say(
-            *explanation(run, await unwind_of(client, run), with_facts=True, every=every),
+            *explanation(run, await compensation_of(client, run), with_facts=True, every=every),
             *wait_lines(run, remote.command),
             *question_lines([(run_id, each) for each in run.interrupts], remote.command),
         )

@@ -6,12 +6,12 @@ from typing import Annotated, Final
 from typer import Argument, Option
 
 from flowkeel.cli import exits
-from flowkeel.cli.hosting.observing import run_observed
-from flowkeel.cli.hosting.options import LogLevel, MetricsListen, with_groups
-from flowkeel.cli.hosting.process import log_as, run_on_fast_loop, tune_collector
 from flowkeel.cli.nodes import leave, load
 from flowkeel.cli.options import HttpAllow, invalid, seconds
 from flowkeel.cli.remote import Connection
+from flowkeel.cli.serving.options import LogLevel, MetricsListen, with_groups
+from flowkeel.hosting.observing import run_observed
+from flowkeel.hosting.process import log_as, run_on_fast_loop, tune_collector
 from flowkeel.sdk import Worker
 
 _CLOSING_S: Final = 3.0

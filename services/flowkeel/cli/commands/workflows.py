@@ -11,8 +11,8 @@ from flowkeel.cli.remote import Remote, calls_engine, gather_pages
 from flowkeel.cli.terminal import Line, Span, columns
 from flowkeel.cli.views.plan import mermaid_lines, plan_lines
 from flowkeel.cli.views.words import moment
+from flowkeel.expressions.schema_types import outputs_from
 from flowkeel.model.plan import decode_bundle
-from flowkeel.model.schema_types import outputs_from
 from flowkeel.model.values import encode
 from flowkeel.model.wording import clipped, count
 from flowkeel.planner.export import to_yaml

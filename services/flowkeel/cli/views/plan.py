@@ -37,7 +37,8 @@ def plan_lines(plan: Plan) -> list[Line]:
     lines += columns(rows, ("#", "node", "type", "after", "undo", "settings"))
     lines += ["", f"Terminals: {_some(list(plan.terminals)) or 'none'}"]
     if any(node.compensation for node in plan.nodes):
-        lines.append(f"Unwinds on {', '.join(plan.unwind.triggers)}, in {plan.unwind.ordering_model} order.")
+        policy = plan.compensation
+        lines.append(f"Unwinds on {', '.join(policy.triggers)}, in {policy.ordering_model} order.")
     lines += [f"Schedule {each.trigger_id}: {each.cron} ({each.timezone})" for each in plan.schedules]
     return lines
 

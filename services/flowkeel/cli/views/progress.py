@@ -6,8 +6,8 @@ from itertools import chain, islice
 from typing import Final
 
 from flowkeel.cli.terminal import Line, Span, columns, width_of
+from flowkeel.cli.views.compensation import entry_word
 from flowkeel.cli.views.run import SMALL_RUN, tally
-from flowkeel.cli.views.unwind import entry_word
 from flowkeel.cli.views.words import mark, state
 from flowkeel.model.values import JsonObject, to_text
 from flowkeel.model.wording import clipped, count, duration
@@ -99,9 +99,9 @@ class Progress:
             return self._line(node_id) if done % 1000 == 0 else None
         return None
 
-    def apply_unwind(self, unwind: Compensation) -> None:
+    def apply_compensation(self, compensation: Compensation) -> None:
         """Events do not say when each inverse ends, so that is read from the plan."""
-        for entry in unwind.entries:
+        for entry in compensation.entries:
             word = entry_word(entry)
             if word in ("undone", "undoing"):
                 self._set(entry.node_id, word, entry.type_id or "")

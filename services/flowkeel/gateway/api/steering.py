@@ -77,8 +77,8 @@ async def resolve(asked: Asked) -> shapes.Resolved:
     request = run_pb2.ResolveInterruptRequest(run_id=asked.run_id, node_id=node_id, resume_json=answer)
     if key := _key(asked):
         request.request_id = f"{node_id} {key}"
-    standing = await _steer(asked, asked.upstream.runs.ResolveInterrupt, request)
-    return shapes.Resolved(standing.run_id, standing.status, node_id)
+    summary = await _steer(asked, asked.upstream.runs.ResolveInterrupt, request)
+    return shapes.Resolved(summary.run_id, summary.status, node_id)
 
 
 async def bulk_cancel(asked: Asked) -> shapes.CancelOutcomes:

@@ -90,10 +90,10 @@ def _outline(run: run_pb2.Run) -> shapes.Snapshot:
 
 async def compensation(asked: Asked) -> shapes.Unwind:
     request = compensation_pb2.GetCompensationRequest(run_id=asked.run_id)
-    unwind = (
+    compensation = (
         await asked.upstream.compensation.GetCompensation(request, metadata=asked.metadata)
     ).compensation
-    status = COMPENSATION_STATUS.word[unwind.status]
+    status = COMPENSATION_STATUS.word[compensation.status]
     return shapes.Unwind(
         asked.run_id,
         "manual-intervention" if status == "manual" else status,
@@ -101,11 +101,11 @@ async def compensation(asked: Asked) -> shapes.Unwind:
             shapes.PlanEntry(
                 entry.node_id, entry.ordinal, entry.state == compensation_pb2.ENTRY_STATE_IRREVERSIBLE
             )
-            for entry in unwind.entries
+            for entry in compensation.entries
         ],
         [
             shapes.Attempt(each.node_id, each.attempt, each.outcome, moment(each.at), each.reason)
-            for each in unwind.attempts
+            for each in compensation.attempts
         ],
     )
 

@@ -11,7 +11,7 @@ from flowkeel.v1 import key_pb2, run_pb2, workflow_pb2
 _PATIENCE_S: Final = 2.0
 
 
-class Engine(Client):
+class ConsoleClient(Client):
     """It opens nothing, so it is never closed."""
 
     def __init__(self, upstream: Upstream, key: str | None) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Final, NamedTuple
 
-from flowkeel.gateway.console.engine import Engine
+from flowkeel.gateway.console.engine import ConsoleClient
 from flowkeel.gateway.console.looks import Look
 from flowkeel.model.values import JsonObject
 from flowkeel.model.wording import clipped, duration
@@ -52,7 +52,7 @@ class Line(NamedTuple):
     detail: str
 
 
-async def lines_before(engine: Engine, run_id: str, end: int) -> list[Line]:
+async def lines_before(engine: ConsoleClient, run_id: str, end: int) -> list[Line]:
     """Up to a window of events, ending before the sequence `end`."""
     events: list[Event] = []
     sequence, more = max(end - WINDOW, 0), True

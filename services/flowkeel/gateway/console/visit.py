@@ -10,7 +10,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from flowkeel.gateway.console import cookies, links
-from flowkeel.gateway.console.engine import Engine
+from flowkeel.gateway.console.engine import ConsoleClient
 from flowkeel.gateway.console.rendering import TEMPLATES
 from flowkeel.gateway.errors import REFUSALS, http_status, refusal_of
 from flowkeel.gateway.upstream import Upstream
@@ -39,7 +39,7 @@ class Visit:
         self.form_token = cookies.form_token(request)
         self.has_keys = False
         self.identity: Identity | None = None
-        self.engine = Engine(upstream, None)
+        self.engine = ConsoleClient(upstream, None)
 
     @property
     def run_id(self) -> str:
@@ -102,7 +102,7 @@ class Visit:
         self.has_keys = (await self.upstream.capabilities()).authentication_required
         if signed_in:
             session = self.request.cookies.get(cookies.SESSION) if self.has_keys else None
-            self.engine = Engine(self.upstream, session)
+            self.engine = ConsoleClient(self.upstream, session)
             self.identity = await self.engine.who_am_i()
 
 

@@ -5,15 +5,15 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any, Final, TypeVar
 
+from flowkeel.engine import commands
 from flowkeel.model import ids
 from flowkeel.model.errors import FlowkeelError, conflict
 from flowkeel.scheduler.api.starts import Starts, fingerprint, keyed_run_id
-from flowkeel.scheduler.core import commands
-from flowkeel.scheduler.lineage import check_lineage, check_not_covered
-from flowkeel.scheduler.reader import no_such_run
+from flowkeel.scheduler.cluster.requests import Begin, Progress, Retry, Tell, Terminate
 from flowkeel.scheduler.replica import Replica
-from flowkeel.scheduler.requests import Begin, Progress, Retry, Tell, Terminate
-from flowkeel.scheduler.resumes import find_resume
+from flowkeel.scheduler.runs.fork_checks import check_not_covered, check_related_runs
+from flowkeel.scheduler.runs.loading import no_such_run
+from flowkeel.scheduler.runs.resumes import find_resume
 from flowkeel.serving.auth import Caller
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import FORK_MODE, RUN_STATUS
@@ -118,7 +118,7 @@ class Controls:
             await self.tell(run_id, commands.Tick(), caller)  # refused if the run is set aside again
         if (row := (await self._runs.rows([run_id])).get(run_id)) is None:
             raise no_such_run(run_id)
-        status = row.standing.status
+        status = row.summary.status
         if not was_set_aside and status in ("failed", "cancelled"):
             raise conflict(f"expected a run that is set aside, found it {status}", {"runStatus": status})
         return run_pb2.RetryRunResponse(status=RUN_STATUS.number[status])
@@ -162,7 +162,7 @@ class Controls:
                 fork.fingerprint = fingerprint(source_id, mode, from_sequence, request.overlay_json)
             else:
                 fork_id = self._starts.mint(caller.tenant)
-            await check_lineage(self._reader, fork_id, fork)
+            await check_related_runs(self._reader, fork_id, fork)
             progress = await self._begin_fork(fork_id, fork)
         return run_pb2.ForkRunResponse(
             run_id=fork_id, status=RUN_STATUS.number[progress.status], already_existed=progress.existed
@@ -176,7 +176,9 @@ class Controls:
             raise refusal
         fork_id, progress = await find_resume(self._reader, source_id, self._now_ms(), self._retention_ms)
         if progress is None:
-            await self._audited(check_lineage(self._reader, fork_id, fork), source_id, "run.resume", caller)
+            await self._audited(
+                check_related_runs(self._reader, fork_id, fork), source_id, "run.resume", caller
+            )
             progress = await self._audited(self._begin_fork(fork_id, fork), source_id, "run.resume", caller)
         await self.tell(source_id, commands.ReserveResume(fork_id, caller.principal), caller)
         return fork_id, progress

@@ -8,9 +8,9 @@ from typing import Final
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.limits import MIB
 from flowkeel.model.records import TERMINAL_TYPES, Event, decode_events, event_id
-from flowkeel.scheduler.reader import UNREADABLE, no_such_run
+from flowkeel.scheduler.cluster.requests import AwaitEvents, Progress
 from flowkeel.scheduler.replica import Replica
-from flowkeel.scheduler.requests import AwaitEvents, Progress
+from flowkeel.scheduler.runs.loading import UNREADABLE, no_such_run
 from flowkeel.serving.auth import Caller
 from flowkeel.store.runs import SHORT_LOG_RECORDS, ShortLog
 from flowkeel.v1 import run_pb2
@@ -63,7 +63,7 @@ class Events:
         if short := await self._short_log(run_id, sequence):
             status, events, more = short.status, _from(sequence, short.chunks), False
         elif row := (await self._runs.rows([run_id])).get(run_id):
-            status = row.standing.status
+            status = row.summary.status
             events, more = await self._read_part(run_id, sequence)
         else:
             raise no_such_run(run_id)

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Callable
 from typing import Final
 
+from flowkeel.engine import views
+from flowkeel.engine.slices import Result, Sliced
+from flowkeel.engine.start import MAX_TAGS
 from flowkeel.model import attention
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.scheduler.api.waits import Awaited, Waits, awaited_by
-from flowkeel.scheduler.core import views
-from flowkeel.scheduler.core.slices import Result, Sliced
-from flowkeel.scheduler.core.start import MAX_TAGS
-from flowkeel.scheduler.reader import Rebuilt, no_such_run
 from flowkeel.scheduler.replica import Replica
+from flowkeel.scheduler.runs.loading import Rebuilt, no_such_run
 from flowkeel.serving.auth import Caller
 from flowkeel.store.errors import StoreUnavailable
 from flowkeel.store.rows import RunFilter, RunRow
@@ -130,17 +130,17 @@ def _word(words: Words, number: int) -> str | None:
 
 
 def _summary(row: RunRow) -> run_pb2.RunSummary:
-    standing = row.standing
+    summary = row.summary
     return run_pb2.RunSummary(
         run_id=row.run_id,
         workflow_id=row.workflow_id,
         plan_digest=row.plan_digest,
-        status=RUN_STATUS.number[standing.status],
-        compensation_status=COMPENSATION_STATUS.number[standing.compensation_status],
+        status=RUN_STATUS.number[summary.status],
+        compensation_status=COMPENSATION_STATUS.number[summary.compensation_status],
         created_at=timestamp(row.created_at_ms),
-        ended_at=timestamp(standing.ended_at_ms),
+        ended_at=timestamp(summary.ended_at_ms),
         tags=row.tags,
         parent_run_id=row.parent_id or "",
         source_run_id=row.source_id or "",
-        attention=[reason for reason, bit in _ATTENTION_BITS.items() if standing.attention & bit],
+        attention=[reason for reason, bit in _ATTENTION_BITS.items() if summary.attention & bit],
     )

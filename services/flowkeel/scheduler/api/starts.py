@@ -6,20 +6,20 @@ from functools import partial
 from hashlib import sha256
 from typing import Any, Final
 
+from flowkeel.engine.commands import Start
 from flowkeel.model import ids
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.values import admit, encode_canonical
 from flowkeel.scheduler.api.streams import reading
-from flowkeel.scheduler.core.commands import Start
-from flowkeel.scheduler.occupancy import overloaded
+from flowkeel.scheduler.cluster.requests import AwaitEnd, Begin, Progress
+from flowkeel.scheduler.cluster.router import LeftOut
 from flowkeel.scheduler.replica import Replica
-from flowkeel.scheduler.requests import AwaitEnd, Begin, Progress
-from flowkeel.scheduler.router import LeftOut
+from flowkeel.scheduler.runs.quotas import overloaded
 from flowkeel.serving.auth import Caller
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import RUN_STATUS
 from flowkeel.wire.errors import error_message
-from flowkeel.wire.outbox import Outbox
+from flowkeel.wire.outbox import SendQueue
 from flowkeel.wire.traces import accepted_trace
 
 _KEY_BYTES: Final = 256
@@ -54,7 +54,7 @@ def fingerprint(*parts: Any) -> str:
 class Starts:
     def __init__(self, replica: Replica) -> None:
         self._router = replica.router
-        self._journal = replica.engine.journal
+        self._group_commit = replica.engine.group_commit
         self._now_ms = replica.world.now_ms
         self._limits = replica.settings.limits
 
@@ -69,7 +69,7 @@ class Starts:
     async def create_run(
         self, request: run_pb2.CreateRunRequest, caller: Caller
     ) -> run_pb2.CreateRunResponse:
-        self._journal.single_calls += 1
+        self._group_commit.single_calls += 1
         response = run_pb2.CreateRunResponse()
         _fill_created(response, *await _once(self._create, request, caller))
         return response
@@ -84,7 +84,7 @@ class Starts:
         if caller.is_session:  # the stream would outlive it
             raise FlowkeelError("forbidden", "expected an API key, not a session")
         asker = Asker(caller)
-        outbox: Outbox[tuple[int, bool, str, Any]] = Outbox()
+        outbox: SendQueue[tuple[int, bool, str, Any]] = SendQueue()
         unanswered = 0
         all_read = False
 

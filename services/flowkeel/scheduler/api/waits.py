@@ -4,15 +4,15 @@ import asyncio
 from itertools import islice
 from typing import Final, NamedTuple
 
+from flowkeel.engine.explain import Wait, node_waits, run_waits
+from flowkeel.engine.slices import Sliced
 from flowkeel.model.attention import SET_ASIDE
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import partition_of, tenant_of
-from flowkeel.scheduler.core.explain import Wait, node_waits, run_waits
-from flowkeel.scheduler.core.slices import Sliced
-from flowkeel.scheduler.hold_ups import set_aside
-from flowkeel.scheduler.reader import Rebuilt
+from flowkeel.scheduler.cluster.requests import Explain, Reissue, ignore
 from flowkeel.scheduler.replica import Replica
-from flowkeel.scheduler.requests import Explain, Reissue, ignore
+from flowkeel.scheduler.runs.hold_ups import set_aside
+from flowkeel.scheduler.runs.loading import Rebuilt
 from flowkeel.store.rows import BUSY, RunRow
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import WAITS_FOR
@@ -49,9 +49,9 @@ class Waits:
 
     async def of(self, run: Awaited) -> list[run_pb2.Wait]:
         """It takes a second at most, whoever does not answer."""
-        standing = run.row.standing
+        summary = run.row.summary
         waits = [Wait("operator", run.fault)] if run.fault else run.logged
-        if standing.ended_at_ms is None or standing.wake_at_ms is not None:
+        if summary.ended_at_ms is None or summary.wake_at_ms is not None:
             waits = await self._with_hosts_word(run)
         return [
             run_pb2.Wait(
@@ -65,7 +65,7 @@ class Waits:
 
     async def _with_hosts_word(self, run: Awaited) -> list[Wait]:
         row, logged = run.row, run.logged
-        wake_at_ms = row.standing.wake_at_ms
+        wake_at_ms = row.summary.wake_at_ms
         is_overdue = wake_at_ms is not None and BUSY < wake_at_ms < self._now_ms()
         children = {wait.child_id: wait for wait in logged if wait.child_id}
         queued, at_owner, at_children = await asyncio.gather(
@@ -74,7 +74,7 @@ class Waits:
             asyncio.gather(*(self._ask_owner(child_id, Explain()) for child_id in children)),
         )
         waits = list(at_owner)
-        is_set_aside = row.standing.attention & SET_ASIDE
+        is_set_aside = row.summary.attention & SET_ASIDE
         if run.fault and not is_set_aside:
             self._router.call(row.run_id, Reissue(), ignore)  # its owner has had no reason to read it yet
         if (run.fault or is_set_aside) and not any(wait.kind == "operator" for wait in at_owner):

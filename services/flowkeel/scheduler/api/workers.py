@@ -8,12 +8,12 @@ from typing import Any, Final
 import grpc
 import structlog
 
+from flowkeel.engine.commands import TaskFailed, TaskStreamed, TaskSucceeded
+from flowkeel.engine.effects import RunTask
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import partition_of, run_of_token
-from flowkeel.scheduler.api.peers import PeerLinks
 from flowkeel.scheduler.api.streams import BROKEN, reading
-from flowkeel.scheduler.core.commands import TaskFailed, TaskStreamed, TaskSucceeded
-from flowkeel.scheduler.core.effects import RunTask
+from flowkeel.scheduler.cluster.peers import PeerLinks
 from flowkeel.scheduler.replica import Replica
 from flowkeel.scheduler.tasks.broker import Broker
 from flowkeel.scheduler.tasks.parts import Session, ToWorker

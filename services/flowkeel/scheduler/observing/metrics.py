@@ -27,12 +27,12 @@ def measure(replica: Replica, metrics: Metrics) -> None:
 
 def _health(replica: Replica) -> Iterator[Metric]:
     engine = replica.engine
-    since = engine.journal.writing_since
+    since = engine.group_commit.writing_since
     yield reading("partitions", "Partitions that this replica serves.", len(replica.router.open))
     reach = replica.router.reach
     yield reading("peers_unreachable", "Live schedulers that this one cannot reach.", len(reach.unreachable))
     yield reading("left_out", "1 while this replica holds no partitions for that reason.", reach.left_out)
-    yield reading("live_runs", "Runs in memory.", replica.occupancy.total_runs)
+    yield reading("live_runs", "Runs in memory.", replica.quotas.total_runs)
     yield reading("live_runs_limit", "The value of --max-live-runs.", replica.settings.max_live_runs)
     yield reading(
         "commit_pending_seconds",
@@ -42,5 +42,7 @@ def _health(replica: Replica) -> Iterator[Metric]:
     yield reading("publish_lag_rows", "Log rows that are not yet on NATS.", replica.publisher.lag_rows)
     yield reading("nats_up", "0 while events are not getting through.", replica.world.bus.connected)
     yield reading(
-        "compensation_up", "0 while unwinds wait for the compensation service.", not engine.consultant.stalled
+        "compensation_up",
+        "0 while unwinds wait for the compensation service.",
+        not engine.compensation_client.stalled,
     )

@@ -6,8 +6,8 @@ from typing import Final
 from prometheus_client.core import Metric
 
 from flowkeel.model.records import TERMINAL_STATUSES
-from flowkeel.scheduler.live_run import Change
 from flowkeel.scheduler.observing.watching import ends_run
+from flowkeel.scheduler.runs.live_run import RunChange
 from flowkeel.serving.samples import QUICK_S, SLOW_S, ByUsersIds, Distribution, counter, histogram
 
 WORKFLOW: Final = ("tenant", "workflow")
@@ -29,11 +29,11 @@ class RunMetrics:
         self._commit_seconds = Distribution(QUICK_S)
         self._changes = 0
 
-    def committed(self, changes: list[Change], seconds: float) -> None:
+    def committed(self, changes: list[RunChange], seconds: float) -> None:
         self._commit_seconds.observe(seconds)
         self._changes += len(changes)
         for change in changes:
-            run, ended_at_ms = change.run, change.standing.ended_at_ms
+            run, ended_at_ms = change.run, change.summary.ended_at_ms
             state = run.state
             if (run.stored is not None and ended_at_ms is None) or not state.publishes:
                 continue
@@ -41,7 +41,7 @@ class RunMetrics:
             if run.stored is None:
                 tally.started += 1
             if ended_at_ms is not None and ends_run(change):
-                tally.ended[change.standing.status] += 1
+                tally.ended[change.summary.status] += 1
                 tally.seconds.observe(max(ended_at_ms - state.created_at_ms, 0) / 1000)
                 if state.terminal and "skippedTerminals" in state.terminal:
                     tally.without_terminal += 1

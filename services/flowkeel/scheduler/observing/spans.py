@@ -13,10 +13,10 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import SpanKind, StatusCode, get_current_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from flowkeel.scheduler.core.effects import RunTask, StartChild
-from flowkeel.scheduler.core.state import RunState
-from flowkeel.scheduler.live_run import Change
+from flowkeel.engine.effects import RunTask, StartChild
+from flowkeel.engine.state import RunState
 from flowkeel.scheduler.observing.watching import ends_run
+from flowkeel.scheduler.runs.live_run import RunChange
 
 _extract = TraceContextTextMapPropagator().extract
 
@@ -37,7 +37,7 @@ class RunSpans:
         self._sampler = provider.sampler
         self._tracer = provider.get_tracer("flowkeel.scheduler")
 
-    def committed(self, changes: list[Change], _seconds: float) -> None:
+    def committed(self, changes: list[RunChange], _seconds: float) -> None:
         """Called before the changes' effects are performed."""
         for change in changes:
             if change.run.state.publishes:
@@ -45,7 +45,7 @@ class RunSpans:
                 if ends_run(change):
                     self._write(change)
 
-    def _adopt_work(self, change: Change) -> None:
+    def _adopt_work(self, change: RunChange) -> None:
         traceparent = ""
         for effect in (*change.effects, *(change.reissued or ())):
             if isinstance(effect, RunTask | StartChild):
@@ -59,8 +59,8 @@ class RunSpans:
         sampled = decision is Decision.RECORD_AND_SAMPLE
         return f"00-{trace_id:032x}-{ids.generate_span_id():016x}-{sampled:02x}"
 
-    def _write(self, change: Change) -> None:
-        state, standing, tracer = change.run.state, change.standing, self._tracer
+    def _write(self, change: RunChange) -> None:
+        state, summary, tracer = change.run.state, change.summary, self._tracer
         if not isinstance(tracer, Tracer):  # the SDK is disabled
             return
         tracer.id_generator = _IdsOfRun(state.run_id)
@@ -72,16 +72,16 @@ class RunSpans:
                 "flowkeel.tenant": change.run.tenant,
                 "flowkeel.run_id": state.run_id,
                 "flowkeel.workflow_id": state.program.workflow_id,
-                "flowkeel.status": standing.status,
-                "flowkeel.compensation_status": standing.compensation_status,
+                "flowkeel.status": summary.status,
+                "flowkeel.compensation_status": summary.compensation_status,
             },
             start_time=state.created_at_ms * 1_000_000,
         )
-        if standing.status == "failed" and state.terminal:
+        if summary.status == "failed" and state.terminal:
             # Not its message, which may quote a user's value.
             span.set_attribute("error.type", state.terminal["error"]["code"])
             span.set_status(StatusCode.ERROR)
-        span.end((standing.ended_at_ms or 0) * 1_000_000)
+        span.end((summary.ended_at_ms or 0) * 1_000_000)
 
 
 def _parent(state: RunState) -> Context:

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Final, Literal
 
+from flowkeel.engine.commands import TaskFailed, TaskInterrupted, TaskStreamed, TaskSucceeded
+from flowkeel.engine.effects import RunTask
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import partition_of, run_of_token
 from flowkeel.scheduler.background import RETRY_S
-from flowkeel.scheduler.core.commands import TaskFailed, TaskInterrupted, TaskStreamed, TaskSucceeded
-from flowkeel.scheduler.core.effects import RunTask
-from flowkeel.scheduler.requests import IsWanted
-from flowkeel.scheduler.router import Router
+from flowkeel.scheduler.cluster.requests import IsWanted
+from flowkeel.scheduler.cluster.router import Router
 from flowkeel.scheduler.tasks import reasons
 from flowkeel.scheduler.tasks.checkpoint import Checkpoint
 from flowkeel.scheduler.tasks.parts import ALONE_LOSSES, Attempt, Phase, Session, TaskWatcher, TypeQueue

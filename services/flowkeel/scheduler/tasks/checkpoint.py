@@ -17,8 +17,8 @@ from typing import Final
 import msgspec
 from msgspec import Struct
 
+from flowkeel.engine.effects import RunTask
 from flowkeel.scheduler.background import persist
-from flowkeel.scheduler.core.effects import RunTask
 from flowkeel.scheduler.tasks.parts import TypeQueue
 from flowkeel.scheduler.tasks.throttles import SavedThrottle, ThrottleState
 from flowkeel.store.errors import StoreUnavailable

@@ -4,12 +4,21 @@ import asyncio
 from collections.abc import Callable, Iterable
 from typing import Any, Final
 
+from flowkeel.engine.effects import RunTask, StopTask
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import partition_of, run_of_token
 from flowkeel.scheduler.background import Background
-from flowkeel.scheduler.core.effects import RunTask, StopTask
-from flowkeel.scheduler.requests import Offer, QueueRequest, Redo, Reply, Stop, WhyQueued, Withdraw, ignore
-from flowkeel.scheduler.router import Call, Router
+from flowkeel.scheduler.cluster.requests import (
+    Offer,
+    QueueRequest,
+    Redo,
+    Reply,
+    StopAttempt,
+    WhyQueued,
+    Withdraw,
+    ignore,
+)
+from flowkeel.scheduler.cluster.router import Call, Router
 from flowkeel.scheduler.tasks.broker import Broker
 from flowkeel.scheduler.tasks.checkpoint import Checkpoint
 from flowkeel.scheduler.tasks.parts import TaskWatcher
@@ -105,7 +114,7 @@ class Homes:
     def stop(self, tenant: str, effect: StopTask) -> None:
         if pending := self._offers.get(effect.token):
             pending[0].stopped = True
-        self._router.call(tenant, Stop(effect.token, effect.abandon), ignore)
+        self._router.call(tenant, StopAttempt(effect.token, effect.abandon), ignore)
 
     def withdraw(self, tenant: str, run_id: str) -> None:
         """For a run whose tasks nobody can name, since its log cannot be read."""
@@ -123,7 +132,7 @@ class Homes:
             return
         if isinstance(request, Withdraw):
             broker.withdraw(request.run_id)
-        elif isinstance(request, Stop):
+        elif isinstance(request, StopAttempt):
             broker.stop(request.token, abandon=request.abandon)
         elif request.epoch >= self._router.epoch_of(partition_of(run_of_token(request.task.token))):
             broker.offer(request.task, request.epoch, recovered=request.recovered, stopped=request.stopped)

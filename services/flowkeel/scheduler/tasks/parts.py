@@ -6,11 +6,11 @@ from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
 from typing import Final, Literal, Protocol
 
-from flowkeel.scheduler.core.commands import AnyCommand
-from flowkeel.scheduler.core.effects import RunTask
-from flowkeel.scheduler.core.tasks import MAX_REDELIVERIES
+from flowkeel.engine.commands import AnyCommand
+from flowkeel.engine.effects import RunTask
+from flowkeel.engine.tasks import MAX_REDELIVERIES
 from flowkeel.scheduler.tasks.throttles import ThrottleState
-from flowkeel.wire.outbox import Outbox
+from flowkeel.wire.outbox import SendQueue
 
 # A task to run, a word for the worker with the token that it is about.
 ToWorker = RunTask | tuple[Literal["acknowledged", "stop", "abandoned", "draining", "alive"], str]
@@ -36,7 +36,7 @@ class Session:
         self.held: dict[str, RunTask | None] = {}  # each takes up a place until the worker reports it
         self.kept_for: Attempt | None = None  # a task that is to run alone
         self.kept_until = 0.0
-        self.outbox: Outbox[ToWorker] = Outbox()
+        self.outbox: SendQueue[ToWorker] = SendQueue()
 
 
 class Phase(enum.Enum):

@@ -6,7 +6,7 @@ that was lost three times gets a worker to itself, and only a loss there fails i
 
 from typing import Final
 
-from flowkeel.scheduler.core.effects import RunTask
+from flowkeel.engine.effects import RunTask
 from flowkeel.scheduler.tasks.parts import ALONE_LOSSES, SUSPECT_LOSSES, Attempt, Phase, Session, TypeQueue
 
 _SUSPECTS_SHARE: Final = 16  # they get one in this many of a worker's places

@@ -3,7 +3,7 @@
 from math import ceil
 from typing import Final, Literal, NamedTuple
 
-from flowkeel.scheduler.core.effects import RunTask
+from flowkeel.engine.effects import RunTask
 from flowkeel.scheduler.tasks.parts import SUSPECT_LOSSES, TypeQueue
 
 

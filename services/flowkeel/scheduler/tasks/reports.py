@@ -5,12 +5,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from flowkeel.engine.commands import AnyCommand, TaskFailed
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import run_of_token
 from flowkeel.scheduler.background import RETRY_S
-from flowkeel.scheduler.core.commands import AnyCommand, TaskFailed
-from flowkeel.scheduler.requests import Tell
-from flowkeel.scheduler.router import Router
+from flowkeel.scheduler.cluster.requests import Tell
+from flowkeel.scheduler.cluster.router import Router
 from flowkeel.scheduler.tasks.parts import Attempt
 from flowkeel.wire.errors import RETRYABLE_CODES
 

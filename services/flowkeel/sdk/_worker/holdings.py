@@ -8,7 +8,7 @@ from flowkeel.sdk._nodes import AnyNode
 from flowkeel.sdk._worker.attempts import Attempt, Outcome
 from flowkeel.sdk._worker.runners import Runners
 from flowkeel.v1.worker_pb2 import Hello, TaskChunk, WorkRequest, WorkResponse
-from flowkeel.wire.outbox import Outbox
+from flowkeel.wire.outbox import SendQueue
 
 # A finished attempt stands for its result. None asks for a message, even an empty one.
 Report = Attempt | TaskChunk | None
@@ -19,7 +19,7 @@ class Holdings:
         self.attempts: dict[str, Attempt] = {}
         self.draining = False
         self._nodes = nodes
-        self._outbox: Outbox[Report] = Outbox()
+        self._outbox: SendQueue[Report] = SendQueue()
         self._on_hung = on_hung
         self._loop_thread = threading.get_ident()
         self.runners = Runners(nodes.values(), self._finish)
@@ -64,7 +64,7 @@ class Holdings:
 
     async def first_request(self, hello: Hello) -> WorkRequest:
         """Presents all that is held. Results that do not fit this message are named as held, and follow."""
-        self._outbox = Outbox()
+        self._outbox = SendQueue()
         for attempt in self.attempts.values():
             self._report_again(attempt)
         self.ask_for_message()

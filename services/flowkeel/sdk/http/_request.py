@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from multidict import CIMultiDict
 
-from flowkeel.model.templates import as_text
+from flowkeel.expressions.templates import as_text
 from flowkeel.model.values import Json, JsonObject, encode
 from flowkeel.sdk._signature import INVALID_PARAMETER
 from flowkeel.sdk._task import NodeError

@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 from starlette.responses import Response
 
-from flowkeel.gateway.console.pages.run import Unwind, unwind_of
+from flowkeel.gateway.console.pages.run import Unwind, compensation_of
 from flowkeel.gateway.console.visit import Visit
 from flowkeel.sdk import Run
 from flowkeel.wire.enums import ATTENTION
@@ -32,7 +32,7 @@ async def attention(visit: Visit) -> Response:
     async def case_of(run_id: str) -> Case:
         run = await engine.get_run(run_id, omit_node_values=True)
         owes = "owes-undo" in run.summary.attention
-        return Case(run, await unwind_of(engine, run, _MOST_ENTRIES) if owes else None)
+        return Case(run, await compensation_of(engine, run, _MOST_ENTRIES) if owes else None)
 
     run_ids = {summary.run_id for page in pages.values() for summary in page.items}
     cases = await asyncio.gather(*map(case_of, run_ids))

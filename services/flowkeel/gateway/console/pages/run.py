@@ -10,9 +10,9 @@ from starlette.responses import Response
 
 from flowkeel.gateway.console import timeline
 from flowkeel.gateway.console.drawing import by_urgency, draw
-from flowkeel.gateway.console.engine import Engine
+from flowkeel.gateway.console.engine import ConsoleClient
 from flowkeel.gateway.console.visit import Handler, Visit
-from flowkeel.model.unwind import DISCHARGED, UNDO_UNKNOWN
+from flowkeel.model.compensation import DISCHARGED, UNDO_UNKNOWN
 from flowkeel.sdk import Compensation, CompensationEntry, Effect, NodeState, Run
 from flowkeel.wire.enums import NODE_STATUS
 
@@ -44,7 +44,7 @@ class Chosen(NamedTuple):
     entries: list[CompensationEntry]
 
 
-async def unwind_of(engine: Engine, run: Run, most: int = _MOST_ENTRIES) -> Unwind | None:
+async def compensation_of(engine: ConsoleClient, run: Run, most: int = _MOST_ENTRIES) -> Unwind | None:
     if run.compensation_status == "none" or not run.nodes:
         return None
     return _unwind(await engine.get_compensation(run.run_id), most)
@@ -118,7 +118,9 @@ async def overview(visit: Visit, run: Run) -> dict[str, Any]:
     }
 
 
-async def _chosen(engine: Engine, run_id: str, node_id: str, entries: list[CompensationEntry]) -> Chosen:
+async def _chosen(
+    engine: ConsoleClient, run_id: str, node_id: str, entries: list[CompensationEntry]
+) -> Chosen:
     run, effects = await asyncio.gather(engine.get_run(run_id, node_id=node_id), engine.get_effects(run_id))
     return Chosen(
         run.nodes[0],

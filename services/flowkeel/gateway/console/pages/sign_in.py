@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from flowkeel.gateway.console import cookies, links
-from flowkeel.gateway.console.engine import Engine
+from flowkeel.gateway.console.engine import ConsoleClient
 from flowkeel.gateway.console.visit import Visit, see
 
 
@@ -13,7 +13,7 @@ async def form(visit: Visit) -> Response:
 
 async def sign_in(visit: Visit) -> Response:
     key, wanted = visit.text("key").strip(), visit.text("next")
-    engine = Engine(visit.upstream, key)
+    engine = ConsoleClient(visit.upstream, key)
     await engine.list_runs(page_size=1)  # a key that could open no page is turned away here
     session = await engine.open_session()
     response = see(wanted if wanted.startswith(f"{cookies.ROOT}/") else links.RUNS)

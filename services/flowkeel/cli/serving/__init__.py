@@ -1,0 +1,1 @@
+"""`flowkeel serve` and `flowkeel dev`: their options, and the settings that those give."""

@@ -1,0 +1,114 @@
+"""Recording a decision of the compensation service, and setting off what it calls for."""
+
+from flowkeel.engine import ending
+from flowkeel.engine.commands import CompensationDecided
+from flowkeel.engine.compensation import approvals, attempts, findings, inputs
+from flowkeel.engine.compensation.audit import audit_action, was_taken
+from flowkeel.engine.compensation.records import DECIDED, MARK, SUBSTITUTED
+from flowkeel.engine.compensation.state import CompensationState
+from flowkeel.engine.effects import AskCompensationService
+from flowkeel.engine.step import Step
+from flowkeel.model.compensation import Announcement, Decision, EntryChange, decode_decision
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.operator import OperatorAction
+
+
+def take_decision(step: Step, command: CompensationDecided) -> None:
+    state, action = step.state, command.action
+    compensation = state.compensation
+    decision = decode_decision(command.decision)
+    if decision.change is None:
+        assert decision.refusal is not None
+        raise FlowkeelError(decision.refusal.code, decision.refusal.message)
+    if compensation is None or not compensation.has_plan or compensation.replayed_id:
+        return
+    if action is not None and action.kind == "request":
+        action = None
+    if action is not None and was_taken(state, action):
+        pass  # its twin got there first
+    elif decision.position != state.record_count:
+        if command.action is not None:
+            step.effects.append(AskCompensationService(command.action))
+            return
+    elif compensation.undecided if action is None else _admit_action(step, compensation, action, decision):
+        _carry_out(step, compensation, decision, decision.change, action)
+    if compensation.undecided:
+        step.effects.append(AskCompensationService())
+
+
+def _admit_action(
+    step: Step, compensation: CompensationState, action: OperatorAction, decision: Decision
+) -> bool:
+    """Audit the action. False if it is refused, and then the decision is dropped as a whole."""
+    refusal = decision.refusal
+    substitute = None
+    try:
+        if refusal is not None:
+            raise FlowkeelError(refusal.code, refusal.message, details=refusal.details)
+        if action.kind in findings.KINDS:
+            findings.take(step, action)
+            return True
+        if action.kind == "substitute" and action.ordinal is not None:
+            # Values never travel to the compensation service, so they are checked here.
+            substitute = inputs.substituted(step.state, compensation.undos[action.ordinal], action)
+    except FlowkeelError as error:
+        audit_action(step, action, error)
+        return False
+    audit_action(step, action)
+    if substitute is not None:
+        step.note(SUBSTITUTED, (action.ordinal, substitute))
+    return True
+
+
+def _carry_out(
+    step: Step,
+    compensation: CompensationState,
+    decision: Decision,
+    change: EntryChange,
+    action: OperatorAction | None,
+) -> None:
+    for number in change.closed:
+        approvals.announce_closed(step, compensation, compensation.open_approvals[number], action)
+    if change.terminated and not compensation.terminated:
+        step.effects += attempts.stops(compensation)
+    dead_letter = None if compensation.dead_lettered else change.dead_letter
+    step.note(DECIDED, change)
+    for event in decision.events:
+        _announce(step, compensation, event)
+    if dead_letter is not None:
+        _dead_letter(step, compensation, dead_letter)
+    for approval in change.opened:
+        approvals.announce_opened(step, compensation, compensation.open_approvals[approval.number])
+    for entry in change.entries:
+        if entry.state == "running":
+            step.effects.append(attempts.effect_of(step.state, compensation, compensation.out[entry.ordinal]))
+        elif entry.state == "dismissed":
+            step.note(findings.FOUND, [compensation.undos[entry.ordinal].forward_effect_id, None])
+    if change.resting and step.state.ended_at_ms is None:
+        ending.finish(step)
+
+
+def _announce(step: Step, compensation: CompensationState, event: Announcement) -> None:
+    state = step.state
+    payload: dict[str, object] = {
+        "compensationId": f"{state.run_id}.unwind",
+        "orderingModel": state.program.plan.compensation.ordering_model,
+    }
+    node_id = None
+    if event.ordinal is not None:
+        payload["nodeId"] = node_id = compensation.undos[event.ordinal].node_id
+        payload["effectId"] = compensation.effect_ids[event.ordinal]
+        if attempt := compensation.entries[event.ordinal].attempts:
+            payload["attempt"] = attempt
+    if event.reason:
+        payload["reason"] = event.reason
+    step.emit(event.type, payload, node_id)
+
+
+def _dead_letter(step: Step, compensation: CompensationState, cause: Announcement) -> None:
+    """Once for an unwind, at the first entry that gives up."""
+    assert cause.ordinal is not None
+    node_id = compensation.undos[cause.ordinal].node_id
+    attempted = compensation.entries[cause.ordinal].attempts or 1
+    payload = {"runId": step.state.run_id, "reason": cause.reason, "attempts": attempted, "nodeId": node_id}
+    step.emit("run.dead-lettered", payload, node_id, MARK)

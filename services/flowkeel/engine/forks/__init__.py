@@ -1,0 +1,1 @@
+"""Making a run from the log of another: replay, branch and resume."""

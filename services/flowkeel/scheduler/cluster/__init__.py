@@ -1,0 +1,1 @@
+"""Which replica owns what, and how a request reaches it."""

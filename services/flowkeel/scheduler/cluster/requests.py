@@ -1,0 +1,136 @@
+"""What can be asked of whichever replica owns a run, or hosts a tenant's task queues."""
+
+import enum
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from flowkeel.engine.commands import AnyCommand, Fork, Start
+from flowkeel.engine.effects import RunTask
+
+
+class Message(Struct, tag=True, array_like=True, gc=False):
+    pass
+
+
+class Begin(Message):
+    """Create the run unless it exists. Answered with `Progress`.
+
+    `expect_new` skips the look-up and leaves it to the commit to notice a run that does exist.
+    """
+
+    command: Start | Fork
+    workflow_id: str
+    plan_digest: str = ""
+    expect_new: bool = False
+    wait: bool = False
+
+
+class Tell(Message):
+    """Decide these in order. Answered, once durable, with the last one's reply."""
+
+    commands: list[AnyCommand]
+    from_caller: bool = False  # someone waits, and is refused while the run is set aside
+
+
+class Retry(Message):
+    """Read a run that is set aside again, now. Answered with whether it was set aside."""
+
+
+class Terminate(Message):
+    """End a run that is set aside, and undo nothing. Answered with its status."""
+
+    reason: str
+    principal: str
+
+
+class Explain(Message):
+    """What holds the run up at its owner. Answered at once, with pairs of a kind and a reason."""
+
+    is_overdue: bool = False
+    child_ids: tuple[str, ...] = ()
+
+
+class Reissue(Message):
+    """Perform again all that the run is owed."""
+
+
+class IsWanted(Message):
+    """Whether the run still awaits this task's report."""
+
+    token: str
+
+
+class Await(Message):
+    """Answered with `Progress` when it comes true, or with None when the asker should ask again."""
+
+
+class AwaitEnd(Await):
+    pass
+
+
+class AwaitCompensated(Await):
+    """The run has ended and no unwind is moving."""
+
+
+class AwaitEvents(Await):
+    from_sequence: int
+    until_end: bool
+
+
+class Offer(Message):
+    """Queue a task. One that is `recovered` may be with a worker already, so it is never handed out."""
+
+    task: RunTask
+    epoch: int
+    recovered: bool
+    stopped: bool = False
+
+
+class StopAttempt(Message):
+    token: str
+    abandon: bool
+
+
+class WhyQueued(Message):
+    """Answered with a dict from token to sentence, for those of these tasks that no worker runs."""
+
+    tokens: list[str]
+
+
+class Withdraw(Message):
+    """Stop and abandon every task of this run."""
+
+    run_id: str
+
+
+RunRequest = Begin | Tell | Reissue | IsWanted | AwaitEnd | AwaitCompensated | AwaitEvents | Retry | Terminate
+QueueRequest = Offer | StopAttempt | WhyQueued | Withdraw
+Request = RunRequest | QueueRequest | Explain
+
+
+class Progress(Struct, array_like=True, gc=False):
+    status: str
+    compensation_status: str
+    existed: bool = False
+    result: bytes | None = None  # an encoded RunResult, once the run has ended
+    records: bytes | None = None  # the log from the awaited event on, when one commit holds it
+
+
+class Redo(enum.Enum):
+    """An outcome that is no answer: the request must be routed again."""
+
+    AT_ONCE = enum.auto()  # nothing was done, and what stood in the way is gone
+    LOOK_UP = enum.auto()  # a Begin must no longer expect its run to be new
+    NOT_TAKEN = enum.auto()
+    MAYBE_TAKEN = enum.auto()
+
+
+# Gets the answer, a FlowkeelError or a Redo.
+Reply = Callable[[Any], None]
+Queued = list[tuple[RunRequest, Reply]]
+
+
+def ignore(outcome: Any) -> None:
+    """The reply for a request whose sender does not wait."""

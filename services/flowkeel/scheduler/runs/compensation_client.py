@@ -1,0 +1,121 @@
+"""Puts unwinds' questions to the compensation service, many runs to a request and one question to a run."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Final
+
+import structlog
+
+from flowkeel.engine import machine
+from flowkeel.engine.commands import AnyCommand, CompensationDecided, Tick
+from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.operator import OperatorAction
+from flowkeel.scheduler.background import RETRY_S
+from flowkeel.scheduler.cluster.requests import Reply, ignore
+from flowkeel.scheduler.runs.live_run import LiveRun
+from flowkeel.scheduler.runs.quotas import overloaded
+from flowkeel.wire.outbox import BATCH_BYTES
+
+Decider = Callable[[list[bytes]], Awaitable[list[bytes]]]
+
+_ACTIONS_PER_RUN: Final = 100
+
+log = structlog.get_logger()
+
+
+class CompensationClient:
+    """A question changes nothing, so it does not wait for the commit that it follows from."""
+
+    def __init__(
+        self,
+        decider: Decider,
+        decide: Callable[[LiveRun, AnyCommand, Reply], None],
+        now_ms: Callable[[], int],
+        crashed: Callable[[LiveRun, str, Exception], None],
+    ) -> None:
+        self._decider = decider
+        self._decide = decide
+        self._now_ms = now_ms
+        self._crashed = crashed
+        self._due: dict[LiveRun, None] = {}
+        self._asked = asyncio.Event()
+        self._away = False
+
+    @property
+    def stalled(self) -> bool:
+        """Unwinds wait for a compensation service that is away."""
+        return self._away
+
+    def ask(self, run: LiveRun, action: OperatorAction | None, reply: Reply) -> None:
+        if run.consults is None:
+            run.consults = []
+        if action and len(run.consults) > _ACTIONS_PER_RUN:
+            reply(overloaded("too many actions wait for this run"))
+        elif action or (None, ignore) not in run.consults:
+            run.consults.append((action, reply))
+        self._due[run] = None
+        self._asked.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._asked.wait()
+            self._asked.clear()
+            while self._due:
+                await self._consult()
+            self._away = False
+
+    async def _consult(self) -> None:
+        asked, questions = self._questions()
+        if not asked:
+            return
+        try:
+            answered = list(zip(asked, await self._decider(questions), strict=True))
+        except Exception as error:  # whatever it is, giving up would leave every unwind waiting for good
+            self._wait_out(error, [run for run, _ in asked])
+            await asyncio.sleep(RETRY_S)
+            return
+        self._away = False
+        for (run, record_count), decision in answered:
+            if run.consults and not run.discarded and run.state.record_count == record_count:
+                action, reply = run.consults.pop(0)
+                command = CompensationDecided(decision, action)
+                self._decide(run, command, reply)
+            if run.consults:
+                self._due[run] = None
+
+    def _questions(self) -> tuple[list[tuple[LiveRun, int]], list[bytes]]:
+        asked: list[tuple[LiveRun, int]] = []
+        questions: list[bytes] = []
+        room = BATCH_BYTES
+        for run in list(self._due):
+            del self._due[run]
+            if run.discarded or not run.consults:
+                continue
+            try:
+                questions.append(machine.question(run.state, run.consults[0][0], self._now_ms()))
+            except Exception as error:
+                self._crashed(run, "asking the compensation service about it", error)
+                continue
+            asked.append((run, run.state.record_count))
+            room -= len(questions[-1])
+            if room < 0:
+                break
+        return asked, questions
+
+    def _wait_out(self, error: Exception, runs: list[LiveRun]) -> None:
+        """Unwinds wait. A person is told, so that an action cannot take effect long after they gave up."""
+        if not self._away:
+            log.warning("the compensation service is away; unwinds wait for it", cause=str(error))
+        self._away = True
+        for run in runs:
+            if run.discarded or not run.consults:
+                continue
+            consults, run.consults = run.consults, [each for each in run.consults if each[0] is None]
+            for action, reply in consults:
+                if action and action.kind == "request":
+                    self._decide(run, Tick(), reply)  # it was taken; the answer waits only for its commit
+                elif action:
+                    message = "the compensation service is away, and the action was not taken"
+                    reply(FlowkeelError("service_unavailable", message, retry_after_ms=500))
+            if run.consults:
+                self._due[run] = None

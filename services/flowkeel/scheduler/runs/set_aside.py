@@ -1,0 +1,222 @@
+"""Runs that are set aside: this scheduler cannot read them, or failed on them.
+
+Such a run is never failed. It takes no step, its row says so, and all that the engine has to tell it is
+held. It is read again after a growing pause, or at once by the next owner, until it moves or is ended.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Final
+
+import structlog
+from msgspec.structs import replace
+
+from flowkeel.engine.commands import Admit, Cancel, Tick
+from flowkeel.model.attention import SET_ASIDE
+from flowkeel.model.errors import FlowkeelError, conflict
+from flowkeel.model.ids import partition_of
+from flowkeel.scheduler.cluster.requests import (
+    Await,
+    Begin,
+    IsWanted,
+    Queued,
+    Redo,
+    Reissue,
+    Reply,
+    Retry,
+    RunRequest,
+    Tell,
+    Terminate,
+    ignore,
+)
+from flowkeel.scheduler.runs import termination
+from flowkeel.scheduler.runs.group_commit import GroupCommit
+from flowkeel.scheduler.runs.live_run import Aside, LiveRun, RunChange
+from flowkeel.scheduler.runs.loading import Rebuilt
+from flowkeel.scheduler.runs.run_cache import RunCache
+from flowkeel.store.rows import BUSY
+
+_FIRST_PAUSE_MS: Final = 1000
+_LONGEST_PAUSE_MS: Final = 60_000
+_TICK: Final = Tell([Tick()])
+_REPEATED: Final = (_TICK, Tell([Admit()]), Reissue())  # rounds send these, so one of each is enough
+
+log = structlog.get_logger()
+
+
+@dataclass(slots=True)
+class _Trouble:
+    """Kept through a run's retries, until it has made progress."""
+
+    cause: str = ""
+    crash: str = ""  # to set it aside for, once it has been read back
+    pause_ms: int = _FIRST_PAUSE_MS
+    retry_at_ms: int | None = None
+    cancel_was_tried: bool = False
+
+
+class Asides:
+    def __init__(
+        self,
+        run_cache: RunCache,
+        group_commit: GroupCommit,
+        now_ms: Callable[[], int],
+        terminating: Callable[[RunChange], None],
+    ) -> None:
+        self._run_cache = run_cache
+        self._group_commit = group_commit
+        self._now_ms = now_ms
+        self._terminating = terminating
+        self.troubles: dict[str, _Trouble] = {}
+
+    def crashed(self, run: LiveRun, doing: str, error: BaseException | None = None) -> None:
+        """The state may be half changed, so the run is read back first. No other run is touched."""
+        if run.discarded:
+            return
+        trouble = self.troubles.setdefault(run.run_id, _Trouble())
+        # An exception's own words could quote a sensitive value, so only the log has them.
+        raised = f" with {type(error).__name__}" if error else ""
+        trouble.crash = f"the scheduler failed{raised} while {doing}; see its log"
+        trouble.retry_at_ms = None
+        self._note(run, trouble, trouble.crash, error)
+        self._run_cache.discard(run)
+        self._run_cache.load(run.run_id, run.partition, after_commit=True)
+
+    def arrived(self, run: LiveRun, rebuilt: Rebuilt) -> None:
+        """Set a run that was just read aside, if it has to be."""
+        trouble, summary = self.troubles.get(run.run_id), rebuilt.row.summary
+        cause = rebuilt.termination or rebuilt.fault or (trouble.crash if trouble else "")
+        if not cause:
+            return
+        run.aside = Aside(cause, summary, rebuilt.program, is_terminated=bool(rebuilt.termination))
+        self._change(run)
+        # One that has ended needs nobody, until something is asked of it.
+        if not rebuilt.termination and (
+            trouble or summary.ended_at_ms is None or summary.wake_at_ms is not None
+        ):
+            self._mark(run, run.aside)
+
+    def forget(self, run_id: str) -> None:
+        self.troubles.pop(run_id, None)
+
+    def drop(self, partitions: set[int]) -> None:
+        for run_id in [run_id for run_id in self.troubles if partition_of(run_id) in partitions]:
+            del self.troubles[run_id]
+
+    async def retry_due(self) -> None:
+        now_ms = self._now_ms()
+        for run_id, trouble in list(self.troubles.items()):
+            run = self._run_cache.live.get(run_id)
+            if run and run.aside and trouble.retry_at_ms is not None and trouble.retry_at_ms <= now_ms:
+                self._retry(run, run.aside)
+
+    def handle(self, run: LiveRun, aside: Aside, request: RunRequest, reply: Reply) -> None:
+        if aside.is_terminated:
+            self._change(run).answers.append((reply, _after_termination(aside, request)))
+            return
+        self._mark(run, aside)
+        if type(request) is Retry:
+            self._retry(run, aside)
+            reply(True)
+        elif type(request) is Terminate:
+            self._terminate(run, aside, request, reply)
+        elif type(request) is Tell and type(cancel := request.commands[0]) is Cancel:
+            self._cancel(run, aside, request, cancel, reply)
+        elif isinstance(request, Await | Begin) or (type(request) is Tell and request.from_caller):
+            self._change(run).answers.append((reply, _refusal(aside)))
+        else:
+            _hold(aside, request, reply)
+
+    def _mark(self, run: LiveRun, aside: Aside) -> None:
+        """A busy run is read by each new owner of its partition, which may be one that can run it."""
+        trouble = self.troubles.setdefault(run.run_id, _Trouble())
+        if trouble.retry_at_ms is not None:
+            return
+        self._note(run, trouble, aside.cause, None)
+        trouble.retry_at_ms = self._now_ms() + trouble.pause_ms
+        trouble.pause_ms = min(2 * trouble.pause_ms, _LONGEST_PAUSE_MS)
+        aside.summary = replace(aside.summary, attention=aside.summary.attention | SET_ASIDE, wake_at_ms=BUSY)
+        self._change(run)
+
+    def _note(self, run: LiveRun, trouble: _Trouble, cause: str, error: BaseException | None) -> None:
+        if cause != trouble.cause:
+            trouble.cause = cause
+            log.error("a run is set aside", run_id=run.run_id, cause=cause, exc_info=error)
+
+    def _retry(self, run: LiveRun, aside: Aside, first: Queued | None = None) -> None:
+        """Asks it all that it has missed. What crashed is among that, so its row is not cleared too soon."""
+        trouble = self.troubles[run.run_id]
+        trouble.crash, trouble.retry_at_ms = "", None
+        held, aside.held = aside.held, []
+        self._run_cache.discard(run)
+        queued = self._run_cache.load(run.run_id, run.partition, after_commit=True)
+        queued += first or [*held, (_TICK, ignore)]
+
+    def _cancel(self, run: LiveRun, aside: Aside, request: Tell, cancel: Cancel, reply: Reply) -> None:
+        """A cancel never gives up an undo that the workflow declares. That is an operator's choice."""
+        trouble = self.troubles[run.run_id]
+        if aside.summary.ended_at_ms is None and termination.loses_nothing(aside.program):
+            self._terminate(run, aside, Terminate(cancel.reason, cancel.principal), reply)
+        elif run.state.program.trusted and not trouble.cancel_was_tried:
+            # Alone, since what crashed would take it down again.
+            trouble.cancel_was_tried, held = True, aside.held
+
+            def answered(outcome: Any) -> None:
+                reply(outcome)
+                for _, later in held:
+                    later(Redo.AT_ONCE)
+
+            self._retry(run, aside, [(request, answered)])
+        elif request.from_caller:
+            # Held as well, so that a run whose cancel crashes stays within an operator's reach.
+            _hold(aside, Tell([cancel]), ignore)
+            self._change(run).answers.append((reply, _refusal(aside, "The cancel waits for it. ")))
+        else:
+            _hold(aside, request, reply)
+
+    def _terminate(self, run: LiveRun, aside: Aside, request: Terminate, reply: Reply) -> None:
+        change, now_ms = self._change(run), self._now_ms()
+        records, aside.summary = termination.terminate(
+            run.state, aside.program, aside.summary, aside.cause, request.reason, request.principal, now_ms
+        )
+        # Its place in a queue is freed by its id, so a key that cannot be read does no harm.
+        run.state.slot = run.state.slot or ("", 0)
+        change.records += records
+        self._terminating(change)
+        aside.is_terminated, aside.cause = True, records[-1].private
+        self.forget(run.run_id)
+        change.answers.append((reply, aside.summary.status))
+        change.answers += ((later, _after_termination(aside, asked)) for asked, later in aside.held)
+        aside.held = []
+
+    def _change(self, run: LiveRun) -> RunChange:
+        return self._group_commit.change_of(run, run.state.next_sequence)
+
+
+def not_set_aside() -> FlowkeelError:
+    return conflict("expected a run that is set aside, found one that is not: cancel it in the usual way")
+
+
+def _hold(aside: Aside, request: RunRequest, reply: Reply) -> None:
+    may_repeat = request in _REPEATED or (type(request) is Tell and type(request.commands[0]) is Cancel)
+    if may_repeat and any(request == held for held, _ in aside.held):
+        reply(None)
+    else:
+        aside.held.append((request, reply))
+
+
+def _refusal(aside: Aside, note: str = "") -> FlowkeelError:
+    return FlowkeelError(
+        "flowkeel.run_set_aside",
+        f"the run is set aside: {aside.cause}. {note}It is tried again every minute. An operator may retry "
+        "it sooner, or end it with nothing undone (flowkeel runs cancel --keep-effects)",
+    )
+
+
+def _after_termination(aside: Aside, request: RunRequest) -> Any:
+    status = aside.summary.status
+    if type(request) is Terminate:
+        return status
+    if type(request) in (IsWanted, Retry):
+        return False
+    return FlowkeelError("run_terminal", f"the run is {status}: {aside.cause}", details={"runStatus": status})

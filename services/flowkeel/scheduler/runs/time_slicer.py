@@ -1,0 +1,119 @@
+"""Bounds the time that runs' steps take in one turn of the event loop, so commits and the lease go on."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Final
+
+from flowkeel.engine import machine
+from flowkeel.engine.commands import AnyCommand
+from flowkeel.engine.state import RunState
+from flowkeel.engine.step import Step
+from flowkeel.model.ids import partition_of, tenant_of
+from flowkeel.scheduler.cluster.requests import Redo, Reply, RunRequest
+from flowkeel.scheduler.runs.fair_queue import FairQueue
+
+SLICE_MS: Final = 5  # for one step, and for all the steps of one turn
+_PAUSE_S: Final = 0.001  # a commit or an answer takes several turns, which must not each meet a slice
+# One expression cannot be cut short. A run whose step took this long then rests for as long again.
+_LONG_STEP_MS: Final = 4 * SLICE_MS
+_LONGEST_REST_S: Final = 1.0  # the clock may have jumped
+
+_Waiting = tuple[str, int, RunRequest, Reply]
+
+
+class TimeSlicer:
+    """A request is handled at once while the turn has time left. The others take turns by tenant and run."""
+
+    def __init__(
+        self, handle: Callable[[str, int, RunRequest, Reply], None], now_ms: Callable[[], int]
+    ) -> None:
+        self._handle = handle
+        self._now_ms = now_ms
+        self._spent_ms = 0
+        self._step_began_ms = 0
+        self._backlogs: dict[str, FairQueue[_Waiting]] = {}  # by tenant
+        self._resting: dict[str, list[_Waiting]] = {}  # by run
+        self._will_go_on = False
+
+    def submit(self, run_id: str, partition: int, request: RunRequest, reply: Reply) -> None:
+        if run_id in self._resting:
+            self._resting[run_id].append((run_id, partition, request, reply))
+        elif self._spent_ms < SLICE_MS and not (self._backlogs and self._has_backlog(run_id)):
+            self._timed(run_id, partition, request, reply)
+        else:
+            self._queue((run_id, partition, request, reply))
+
+    def step(self, state: RunState, command: AnyCommand) -> Step:
+        """A step that outlasts its slice stops, and the run goes on after its commit."""
+        self._step_began_ms = now_ms = self._now_ms()
+        return machine.decide(state, command, now_ms, self._is_late)
+
+    def drop(self, partitions: set[int]) -> None:
+        run_ids = [*self._resting, *(run_id for each in self._backlogs.values() for run_id in each.lines)]
+        for run_id in run_ids:
+            if partition_of(run_id) in partitions:
+                for *_, reply in (*self._resting.pop(run_id, ()), *self._take_backlog(run_id)):
+                    reply(Redo.NOT_TAKEN)
+
+    def _is_late(self) -> bool:
+        return self._now_ms() - self._step_began_ms > SLICE_MS
+
+    def _has_backlog(self, run_id: str) -> bool:
+        backlog = self._backlogs.get(tenant_of(run_id))
+        return backlog is not None and run_id in backlog.lines
+
+    def _queue(self, waiting: _Waiting) -> None:
+        self._backlogs.setdefault(tenant_of(waiting[0]), FairQueue()).put(waiting[0], waiting)
+        self._go_on_later()
+
+    def _take_backlog(self, run_id: str) -> list[_Waiting]:
+        if not self._has_backlog(run_id):
+            return []
+        backlog = self._backlogs[tenant := tenant_of(run_id)]
+        line = backlog.lines.pop(run_id)
+        if not backlog.lines:
+            del self._backlogs[tenant]
+        return list(line)
+
+    def _timed(self, run_id: str, partition: int, request: RunRequest, reply: Reply) -> None:
+        began_ms = self._now_ms()
+        self._handle(run_id, partition, request, reply)
+        if (spent_ms := self._now_ms() - began_ms) > 0:
+            if not self._spent_ms:
+                asyncio.get_running_loop().call_soon(self._begin_turn)
+            self._spent_ms += spent_ms
+            if spent_ms > _LONG_STEP_MS and run_id not in self._resting:
+                self._resting[run_id] = self._take_backlog(run_id)
+                _after(min(spent_ms / 1000, _LONGEST_REST_S), partial(self._end_rest, run_id))
+
+    def _begin_turn(self) -> None:
+        self._spent_ms = 0
+
+    def _end_rest(self, run_id: str) -> None:
+        for waiting in self._resting.pop(run_id, ()):
+            self._queue(waiting)
+
+    def _go_on_later(self) -> None:
+        if self._backlogs and not self._will_go_on:
+            self._will_go_on = True
+            _after(_PAUSE_S, self._go_on)
+
+    def _go_on(self) -> None:
+        self._will_go_on = False
+        self._spent_ms = 0
+        try:
+            while self._backlogs and self._spent_ms < SLICE_MS:
+                backlog = self._backlogs.pop(tenant := next(iter(self._backlogs)))
+                waiting = backlog.take()
+                if backlog.lines:
+                    self._backlogs[tenant] = backlog
+                self._timed(*waiting)
+        finally:
+            self._go_on_later()
+
+
+def _after(delay_s: float, callback: Callable[[], None]) -> None:
+    """From the next turn, since uvloop counts a delay from when this one began."""
+    loop = asyncio.get_running_loop()
+    loop.call_soon(loop.call_later, delay_s, callback)

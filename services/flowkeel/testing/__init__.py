@@ -1,0 +1,1 @@
+"""The test kit. Users import it as `flowkeel.sdk.testing`."""

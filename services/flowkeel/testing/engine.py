@@ -1,0 +1,127 @@
+"""The planner, one scheduler and the compensation service, on a database in memory."""
+
+from collections.abc import AsyncGenerator, Callable
+from typing import Any, Final, cast
+
+from structlog.testing import capture_logs
+
+from flowkeel.bus.bus import LocalBus
+from flowkeel.compensation.decide import answer
+from flowkeel.model.attention import SET_ASIDE, WAITS_FOR_INPUT
+from flowkeel.model.ids import DEFAULT_TENANT
+from flowkeel.planner.service import Planner
+from flowkeel.scheduler.api.capabilities import Capabilities
+from flowkeel.scheduler.api.compensation import Recovery
+from flowkeel.scheduler.api.controls import Controls
+from flowkeel.scheduler.api.events import Events
+from flowkeel.scheduler.api.queries import Queries
+from flowkeel.scheduler.api.starts import Starts
+from flowkeel.scheduler.cluster.requests import Reply, Request
+from flowkeel.scheduler.replica import Replica, World
+from flowkeel.scheduler.settings import SchedulerSettings
+from flowkeel.scheduler.tasks.broker import Broker
+from flowkeel.sdk._client import Client
+from flowkeel.sdk._connection import Stubs
+from flowkeel.serving.auth import Caller
+from flowkeel.store.database import Database
+from flowkeel.store.open import Store, open_store
+from flowkeel.store.rows import Commit, RunRow, SummaryColumns
+from flowkeel.store.runs import Runs
+from flowkeel.testing.channel import LocalChannel
+from flowkeel.v1.workflow_pb2 import GetPlanRequest, GetPlanResponse, ListNodeTypesRequest
+
+# The replica makes no rounds, so that the clock has nothing to tick through. Its one lease must last,
+# and it must never be so full that it evicts a run, since no round would wake that again.
+_SETTINGS: Final = SchedulerSettings(
+    lease_ms=10_000 * 365 * 86_400_000, max_live_runs=2**62, max_live_bytes=2**62
+)
+
+
+class _NoPeers:
+    def send(self, address: str, key: str, request: Request, reply: Reply) -> None:
+        raise RuntimeError("a lone replica holds every partition")
+
+    def probes(self, address: str, replica_id: str) -> AsyncGenerator[str | None, None]:
+        raise RuntimeError("a lone replica has no peer")
+
+    def keep(self, addresses: set[str]) -> None:
+        """There is no link to close."""
+
+
+class _NotedRuns(Runs):
+    """Notes the order of creation, which a listing cannot give while the clock stands still."""
+
+    def __init__(self, database: Database) -> None:
+        super().__init__(database)
+        self.created: dict[str, RunRow] = {}
+
+    async def commit(self, commit: Commit) -> None:
+        await super().commit(commit)
+        self.created |= {row.run_id: row for row in commit.created}
+
+
+class InMemoryServices:
+    broker: Broker
+
+    def __init__(self, store: Store, now_ms: Callable[[], int]) -> None:
+        self._store = store
+        store.runs = noted = _NotedRuns(store.database)
+        self.created = noted.created
+        self._planner = Planner(store)
+        world = World(store, LocalBus(), self._get_plan, _decide, _NoPeers(), now_ms)
+        self.replica = replica = Replica("sandbox", world, _SETTINGS)
+        starts, queries = Starts(replica), Queries(replica)
+        controls = Controls(replica, starts)
+        recovery = Recovery(controls, queries, cast(Any, self))
+        runs = (starts, queries, controls, Events(replica), Capabilities(SchedulerSettings()))
+        self._channel = LocalChannel((self._planner, *runs, recovery, replica.schedules))
+
+    @classmethod
+    async def open(cls, now_ms: Callable[[], int]) -> "InMemoryServices":
+        engine = cls(await open_store("sqlite://:memory:", now_ms=now_ms), now_ms)
+        with capture_logs():  # word of partitions would only clutter a failed test's report
+            await engine.replica.start(rounds=False)
+        engine.broker = cast(Broker, engine.replica.homes.broker(DEFAULT_TENANT))
+        return engine
+
+    async def close(self) -> None:
+        with capture_logs():
+            await self.replica.halt()
+        await self._store.close()
+
+    def client(self, principal: str | None) -> Client:
+        client = Client("sandbox", api_key="", principal=principal)
+        client._connection.stubs = Stubs(cast(Any, self._channel))
+        return client
+
+    async def node_types_json(self, tenant: str) -> list[str]:
+        response = await self._planner.list_node_types(ListNodeTypesRequest(), Caller(tenant))
+        return list(response.node_types_json)
+
+    async def needs_only_time(self, run_id: str) -> bool:
+        """Whether the run or a descendant will move by itself, and none of them waits for someone."""
+        moves = False
+        for run in list(self.replica.engine.run_cache.live.values()):
+            if run.stored and self._descends(run.run_id, run_id):
+                if _waits_for_someone(run.stored) or (run.run_id, run.stored.status) == (run_id, "pending"):
+                    return False
+                moves |= run.stored.wake_at_ms is not None
+        return moves
+
+    def _descends(self, run_id: str | None, ancestor_id: str) -> bool:
+        while run_id and run_id != ancestor_id:
+            run_id = self.created[run_id].parent_id
+        return run_id == ancestor_id
+
+    async def _get_plan(self, tenant: str, request: GetPlanRequest) -> GetPlanResponse:
+        return await self._planner.get_plan(request, Caller(tenant))
+
+
+async def _decide(questions: list[bytes]) -> list[bytes]:
+    return list(map(answer, questions))
+
+
+def _waits_for_someone(summary: SummaryColumns) -> bool:
+    return summary.status.startswith(("waiting", "paused")) or bool(
+        summary.attention & (WAITS_FOR_INPUT | SET_ASIDE)
+    )
