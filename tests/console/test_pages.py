@@ -206,7 +206,7 @@ def test_markup_stays_text_on_every_page(dev, page):
             "compensation": {"nodeTypeId": "t.refuse", "inputMapping": {"message": MARKUP.partition("{")[0]}},
             "next": "gate",
         },
-        {"id": "gate", "typeId": "core.approvalGate", "config": {"title": MARKUP}, "next": "route"},
+        {"id": "gate", "typeId": "core.approvalGate", "inputs": {"title": static(MARKUP)}, "next": "route"},
         {
             "id": "route",
             "typeId": "core.conditional",

@@ -26,7 +26,7 @@ def test_a_corrupt_run_shows_its_cause_and_can_be_ended(page, tmp_path):
         listed = page.get_by_role("region", name="Set aside")
         expect(listed).to_contain_text("is corrupt")
         listed.get_by_role("link", name="main").click()
-        expect(page.locator("#waits")).to_contain_text("it is set aside")
+        expect(page.locator("#waits")).to_contain_text("It is set aside")
         dialog = ask(page, "Try again")
         confirm(dialog)
         expect(dialog.get_by_role("alert")).to_contain_text("is corrupt")

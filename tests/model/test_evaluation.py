@@ -191,8 +191,9 @@ def test_a_tampered_expression_fails(source):
 def test_libraries_load_only_when_needed_and_a_long_map_takes_little_memory():
     script = """
 import resource, sys
-from flowkeel.model import bindings, conditions, evaluation, parameters, schemas, templates
-scope = bindings.Scope("r", {"a": list(range(9000))}, {}, {})
+from flowkeel.expressions import conditions, evaluation, scope, templates
+from flowkeel.model import parameters, schemas
+scope = scope.Scope("r", {"a": list(range(9000))}, {}, {})
 evaluation.evaluator(templates.compile_value("is {{ inputs.a[0] }}"))(scope)
 schemas.compile_schema({"type": "string"}).violations(1)
 doubled = evaluation.evaluator(templates.compile_expression("inputs.a.map(x, x * 2)"))

@@ -109,7 +109,7 @@ def test_dynamic_parameters_and_the_input_bundle_can_supply_a_node():
     def given(added, **inputs):
         return faults(flow(node("a", "shop.charge", config={"dynamicParameters": added}, inputs=inputs)))
 
-    assert given(added, colour="red", input="{{ inputs.order }}") == []
+    assert given(added, colour="red", input="{{ inputs.order }}", token="t") == []
     assert given(added, colour=1, cents=1) == [("invalid_field", "nodes[0].inputs.colour")]
     assert given([{"name": "colour"}]) == [("invalid_field", "nodes[0].config.dynamicParameters")]
 

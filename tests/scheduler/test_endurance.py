@@ -26,7 +26,7 @@ async def test_what_arrives_behind_a_backlog_of_several_commits_is_committed(des
 
 
 @scripted
-async def test_a_change_that_cannot_be_written_fails_that_run_alone(desk, monkeypatch):
+async def test_a_change_that_cannot_be_written_is_refused_and_fails_no_run(desk, monkeypatch):
     def encode(records, real=group_commit.encode_records):
         if b"poison" in (data := real(records)):
             raise RuntimeError("unforeseen")
@@ -40,7 +40,7 @@ async def test_a_change_that_cannot_be_written_fails_that_run_alone(desk, monkey
         await desk.call("signal_run", unlucky, name="poison")
     desk.worker(succeeds=True)
 
-    assert (await desk.ending(unlucky), await desk.ending(other)) == ("internal_error", "completed")
+    assert (await desk.ending(unlucky), await desk.ending(other)) == ("completed", "completed")
 
 
 PARTS = {

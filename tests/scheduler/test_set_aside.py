@@ -192,7 +192,7 @@ async def test_a_crash_over_a_callers_request_leaves_the_run_as_it_was(desk, mon
     assert (await desk.ending(run), run.payloads("flowkeel.signal-received")) == ("completed", [])
 
 
-@pytest.mark.parametrize("part", ["finish", "outstanding", "standing", "perform"])
+@pytest.mark.parametrize("part", ["finish", "outstanding", "summary", "perform"])
 @scripted
 async def test_no_crash_loops_and_an_operator_can_end_its_run(desk, monkeypatch, part):
     await desk.open(flow(core("wait", "delay", {"delayMs": 10_000}), id="plain"))

@@ -121,7 +121,7 @@ BREAKAGES = {
     "commit before acknowledging": before_the_commit(acknowledge),
     "commit before publishing": before_the_commit(publish),
     "an execution has one effect id": altered(tasks, "run_task", with_an_id_for_each_delivery),
-    "an effect is kept, undone or owed": (tasks, "ESCAPED", tasks.RELEASED),
+    "an effect is kept, undone or owed": (tasks, "OUTCOME_UNKNOWN", tasks.RELEASED),
     "the log rebuilds the live state": (
         machine,
         "_HANDLERS",
