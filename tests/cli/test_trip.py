@@ -41,7 +41,7 @@ def test_a_declined_card_releases_the_reservations(cli):
 def test_a_refund_waits_for_approval(cli):
     outcome = cli(*RUN, "--input", '{"passport_valid": false}')
     assert outcome.status == 3
-    assert "The unwind waits for approval: Undo charge" in outcome.err
+    assert "The undo waits for approval: Undo charge" in outcome.err
     assert books(BOOKS) == ["charge", "email", *RESERVED]
 
 

@@ -30,7 +30,7 @@ def question_text(interrupt: Interrupt) -> str:
             text = f"the event {data.get('eventType')}"
         case _:
             text = f"an answer to {data.get('customKind', interrupt.kind)}"
-    return f"{'The compensation' if interrupt.compensation else interrupt.node_id} waits for {clipped(text)}"
+    return f"{'The undo' if interrupt.compensation else interrupt.node_id} waits for {clipped(text)}"
 
 
 def answering_words(run_id: str, interrupt: Interrupt) -> list[str]:
