@@ -44,3 +44,8 @@ def _take_cancel(draft: DecisionBuilder) -> None:
     draft.change.hold = policy
     if policy == "pause":
         draft.announce(PAUSED)
+
+
+async def answer_all(questions: list[bytes]) -> list[bytes]:
+    """The service without a server, for a scheduler in the same process."""
+    return list(map(answer, questions))
