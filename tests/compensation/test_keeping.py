@@ -213,3 +213,29 @@ def test_a_branch_from_before_the_commit_cannot_undo_what_its_source_kept(flowke
     branch = source.fork("branch", from_sequence=after(source, "a")).retry_compensation()
     assert entries(branch) == [("a", "failed", "authority-denied")]
     assert "kept for good" in branch.compensation.entries[0].error.message
+
+
+@pytest.mark.parametrize("keeper", ["commit", "loop"])
+def test_nothing_is_kept_on_a_route_that_ends_in_failure(flowkeel, keeper):
+    ship = plain("ship", onError={"run": "alert", "then": "fail"}, next="b")
+    nodes = paid("a", next="ship"), ship, plain("alert", next="b"), paid("b", next="commit")
+    flowkeel.fail("ship", "no stock")
+    if keeper == "commit":
+        failed = run(flowkeel, flow(*nodes, commit()))
+    else:
+        failed = run(
+            flowkeel,
+            flow(*nodes, plain("commit", next="z"), plain("z"), edges=[loop("commit", "b", "keep", 1)]),
+        )
+    assert (failed.status, failed.kept) == ("failed", {})
+    assert failed.undone == [*(each.node_id for each in calls_of(flowkeel, "b")), "a"]
+
+
+@pytest.mark.parametrize("undo_fails", [False, True])
+def test_a_child_that_failed_and_began_to_undo_itself_is_not_kept(flowkeel, undo_fails):
+    if undo_fails:
+        flowkeel.fail("t.undo", "declined")
+    parent = flow(call("kid", onError={"run": "commit", "then": "continue"}), commit())
+    done = run(flowkeel, parent, flow(paid("a", next="boom"), BOOM, id="kid"))
+    assert (done.status, done.kept) == ("completed", {})
+    assert owed(flowkeel) == [done.children[0].run_id] * undo_fails

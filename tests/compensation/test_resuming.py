@@ -79,7 +79,8 @@ async def undo(desk, run):
 async def test_a_bad_overlay_blocks_no_undo(desk, mode):
     run, _ = await failed_order(desk)
     with pytest.raises(FlowkeelError, match="nope"):
-        await desk.call("fork_run", run, mode=mode, from_sequence=3, overlay_json='{"nope": 1}')
+        point = 3 if mode == "FORK_MODE_BRANCH" else None
+        await desk.call("fork_run", run, mode=mode, from_sequence=point, overlay_json='{"nope": 1}')
     await undo(desk, run)
 
 

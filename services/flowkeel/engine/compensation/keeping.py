@@ -24,13 +24,13 @@ Visits = dict[str, int]  # by node, the last visit that is kept
 def commit(step: Step, vertex: Vertex) -> None:
     state = step.state
     if wanted := {fact.node_id for fact in state.effect_facts}.union(state.undeclared or ()):
-        _keep(step, vertex.id, _before(state, vertex, wanted), 0)
+        _keep(step, vertex, _before(state, vertex, wanted), 0)
 
 
 def keep_round(step: Step, loop: Loop) -> None:
     state = step.state
     round_began = (state.compensation or NO_COMPENSATION).visit_cursors.get(loop.declared.body, 0)
-    _keep(step, state.program.vertices[loop.link.source].id, visits_of(state, loop), round_began)
+    _keep(step, state.program.vertices[loop.link.source], visits_of(state, loop), round_began)
 
 
 def visits_of(state: RunState, loop: Loop) -> Visits:
@@ -69,12 +69,18 @@ def _before(state: RunState, commit: Vertex, wanted: set[str]) -> Visits:
 def _is_kept(state: RunState, fact: EffectFact, visits: Visits) -> bool:
     if fact.visit > visits.get(fact.node_id, -1):
         return False
-    # A child that completed lists its own unknown outcomes.
-    return fact.child_status == "completed" or not facts.classify(state, fact)[1]
+    if fact.child_status == "completed":  # such a child lists its own unknown outcomes
+        return True
+    # A child that stopped and began to compensate has undone its effects, or still owes them.
+    return fact.child_rollup == "none" and not facts.classify(state, fact)[1]
 
 
-def _keep(step: Step, node_id: str, visits: Visits, first: int) -> None:
-    state = step.state
+def _keep(step: Step, keeper: Vertex, visits: Visits, first: int) -> None:
+    state, node_id = step.state, keeper.id
+    if state.failing is not None:  # a route with `then: fail` promises that the run's effects are undone
+        failed = {state.program.vertices[index].id for index in state.failing.failures}
+        if not failed.isdisjoint(_before(state, keeper, set(failed))):
+            return
     kept = {
         place: fact
         for place, fact in enumerate(state.effect_facts[first:], first)
