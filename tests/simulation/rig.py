@@ -9,16 +9,10 @@ from itertools import count
 import structlog
 from structlog.testing import capture_logs
 
+from flowkeel.hosting.local_planner import LocalPlanner
+from flowkeel.hosting.scheduler import Joined, build_scheduler
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.values import to_text
-from flowkeel.planner.service import Planner
-from flowkeel.scheduler.api.compensation import Recovery
-from flowkeel.scheduler.api.controls import Controls
-from flowkeel.scheduler.api.events import Events
-from flowkeel.scheduler.api.queries import Queries
-from flowkeel.scheduler.api.starts import Starts
-from flowkeel.scheduler.api.workers import WorkerService
-from flowkeel.scheduler.replica import Replica, World
 from flowkeel.scheduler.settings import SchedulerSettings
 from flowkeel.serving.auth import Caller
 from flowkeel.store.errors import StoreUnavailable
@@ -43,21 +37,22 @@ class Scheduler(Process):
         self.leaving = False
         self.bus = Bus(rig, self)
         self._rig = rig
-        services, peers = Services(rig), Peers(rig, self)
-        store = Store(Database(rig, self))
-        world = World(
-            store, self.bus, services.get_plan, services.decide, peers, lambda: rig.stage.now_ms() + skew_ms
+        services = Services(rig)
+        self.replica, api = build_scheduler(
+            name,
+            replace(rig.settings, peer=Endpoint(address)),
+            store=Store(Database(rig, self)),
+            bus=self.bus,
+            planner=services,
+            decide=services.decide,
+            peers=Peers(rig, self),
+            now_ms=lambda: rig.stage.now_ms() + skew_ms,
         )
-        self.replica = replica = Replica(name, world, replace(rig.settings, peer=Endpoint(address)))
-        starts, queries = Starts(replica), Queries(replica)
-        controls = Controls(replica, starts)
-        recovery = Recovery(controls, queries, services)
-        self._api = (starts, queries, controls, recovery, Events(replica), replica.schedules)
-        self.workers = WorkerService(replica, peers)
+        self._api = self.workers = Joined(*api.values())
         self.started = self.spawn(self._start())
 
     def method(self, name):
-        return next(getattr(part, name) for part in self._api if hasattr(part, name))
+        return getattr(self._api, name)
 
     def kill(self):
         if self.alive:
@@ -92,7 +87,8 @@ class Rig:
         self.stage = stage
         self.store = store  # reached at once, and never away
         self.settings = SchedulerSettings()
-        self.planner = Planner(store)
+        self.local_planner = LocalPlanner(store)
+        self.planner = self.local_planner.service
         self.history = History(stage, store)
         self.ledger = Ledger(stage, self.history)
         self.outside = Process(stage, "outside")

@@ -13,7 +13,6 @@ from flowkeel.model.records import TERMINAL_TYPES, decode_events
 from flowkeel.model.values import encode, exact_number
 from flowkeel.scheduler.cluster.peers import decode_answer, encode_answer
 from flowkeel.scheduler.cluster.requests import Redo, Request
-from flowkeel.serving.auth import Caller
 from flowkeel.store.errors import StoreUnavailable
 from tests.simulation.stage import Link
 
@@ -137,14 +136,10 @@ class Services:
         self._rig = rig
 
     async def get_plan(self, tenant, request):
-        planner = self._rig.planner
-        return await self._ask("planner", lambda: at_once(planner.get_plan(request, Caller(tenant))))
+        return await self._ask("planner", lambda: at_once(self._rig.local_planner.get_plan(tenant, request)))
 
     async def node_types_json(self, tenant):
-        listing = await self._ask(
-            "planner", lambda: at_once(self._rig.planner.list_node_types(None, Caller(tenant)))
-        )
-        return list(listing.node_types_json)
+        return await self._ask("planner", lambda: at_once(self._rig.local_planner.node_types_json(tenant)))
 
     async def decide(self, questions):
         return await self._ask("compensation", lambda: list(map(answer, questions)))

@@ -62,7 +62,7 @@ async def test_a_migration_that_meets_a_deadlock_begins_again(postgres, postgres
 
 async def test_the_compensation_service_makes_an_older_scheduler_wait():
     async def requests():
-        yield DecideRequest(questions=[b"of format 1"])
+        yield DecideRequest.FromString(b"\x0a\x0bof format 1")
 
     with pytest.raises(FlowkeelError, match="another release") as refusal:
         await anext(Decider().decide(requests(), None))

@@ -1,1 +1,1 @@
-"""The only place that wires services together."""
+"""The one place that wires services together: for the CLI, the test kit and the simulation."""

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Final
 import structlog
 
 from flowkeel.bus.open import BusSettings
-from flowkeel.cli.serving.options import SecurityOptions
-from flowkeel.cli.serving.settings import endpoint
-from flowkeel.hosting.parts import Host
+from flowkeel.hosting.host import Host, endpoint
+from flowkeel.hosting.services import gateway
+from flowkeel.hosting.settings import Security
 from flowkeel.scheduler.settings import SchedulerSettings
 from flowkeel.serving.listening import check_exposure, reachable
 from flowkeel.serving.logs import configure_logging
@@ -20,7 +20,7 @@ from flowkeel.wire.channels import Endpoint
 if TYPE_CHECKING:
     from flowkeel.gateway.serve import Gateway
 
-_UNSECURED: Final = SecurityOptions()
+_UNSECURED: Final = Security()
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ async def embedded(
     nats: str | None = None,
     listen: str = "127.0.0.1:0",
     http: str | None = None,
-    security: SecurityOptions = _UNSECURED,
+    security: Security = _UNSECURED,
     settings: SchedulerSettings | None = None,
 ) -> AsyncIterator[Embedded]:
     """It installs no signal handlers, and logs only warnings unless logging is already set up."""
@@ -62,7 +62,7 @@ async def embedded(
 
 
 async def start_engine(
-    host: Host, security: SecurityOptions, settings: SchedulerSettings, nats: BusSettings, http: str | None
+    host: Host, security: Security, settings: SchedulerSettings, nats: BusSettings, http: str | None
 ) -> Embedded:
     itself = endpoint(reachable(host.server.address), security)
     settings = replace(
@@ -78,8 +78,6 @@ async def start_engine(
     await host.server.start()
     if http is None:
         return Embedded(host.server, itself)
-    from flowkeel.hosting.gateway import gateway
-
     check_exposure(http, authenticated=security.service_token is not None)
-    served = await host.enter_async_context(gateway(http, itself.address, security))
+    served = await host.enter_async_context(gateway(http, None, security, itself.address))
     return Embedded(host.server, itself, served)

@@ -13,7 +13,8 @@ from typing import Final
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.serving.listening import check_free
 
-# The shell becomes the server. Its child ends their process group when our pipe closes, even on kill -9.
+# The shell replaces itself with the server, after starting a child that reads our pipe. When the pipe
+# closes, which it does even after kill -9, that child stops the server.
 _TIED_TO_US: Final = 'exec 3<&0; (read -r _ <&3; kill -s INT 0) & exec "$@"'
 _START_TIMEOUT_S: Final = 30
 
@@ -42,7 +43,7 @@ async def local_nats(program: str, directory: Path, port: int) -> AsyncIterator[
     ]
     with (
         log.open("wb") as output,
-        # Leaving closes the pipe and waits. Its own session keeps Ctrl-C from stopping it before the engine.
+        # It gets a session of its own, or Ctrl-C would stop it while the engine still publishes.
         subprocess.Popen(
             ["sh", "-c", _TIED_TO_US, "sh", *command],
             stdin=subprocess.PIPE,

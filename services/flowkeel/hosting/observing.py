@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
 
-from flowkeel.cli.serving.options import METRICS_IDS
+from flowkeel.hosting.settings import METRICS_IDS
 from flowkeel.serving.metrics import active
 from flowkeel.serving.trace_export import exporting_traces, installed_provider
 

@@ -1,4 +1,4 @@
-"""A service's life as a process: logs, the event loop, the collector and signals."""
+"""A service's life as a process: logs, the event loop, garbage collection and signals."""
 
 import asyncio
 import gc
@@ -12,7 +12,6 @@ from typing import Any, Final, Protocol, TypeVar
 import structlog
 from structlog.typing import EventDict, Processor
 
-from flowkeel.cli.serving.options import ProcessOptions
 from flowkeel.hosting.observing import observed
 from flowkeel.serving.logs import configure_logging
 
@@ -20,7 +19,7 @@ Result = TypeVar("Result")
 
 # Runs and messages are freed by reference counts, so frequent collections would find nothing.
 _GC_THRESHOLDS: Final = (50_000, 20, 100)
-_RUN_NODES: Final = ("dev", "worker")
+_SERVICES_THAT_RUN_NODES: Final = ("dev", "worker")
 
 log = structlog.get_logger()
 
@@ -33,10 +32,16 @@ class Running(Protocol):
 
 
 def run_until_signalled(
-    name: str, service: AbstractAsyncContextManager[Running], options: ProcessOptions
+    name: str,
+    service: AbstractAsyncContextManager[Running],
+    *,
+    log_level: str,
+    shutdown_delay_ms: int,
+    metrics: str | None,
+    metrics_ids: int,
 ) -> None:
-    log_as(name, options.log_level)
-    run_on_fast_loop(_serve(name, service, options))
+    log_as(name, log_level)
+    run_on_fast_loop(_serve(observed(name, metrics, metrics_ids), service, shutdown_delay_ms))
 
 
 def log_as(service: str, level: str) -> None:
@@ -45,7 +50,7 @@ def log_as(service: str, level: str) -> None:
         return line
 
     context: list[Processor] = [add_service]
-    if service in _RUN_NODES:
+    if service in _SERVICES_THAT_RUN_NODES:
         from flowkeel.sdk._running import add_running_task
 
         context.append(add_running_task)
@@ -61,19 +66,23 @@ def run_on_fast_loop(job: Coroutine[Any, Any, Result]) -> Result:
 
 
 def tune_collector() -> None:
-    """Call once start-up is over: all that is alive then stays for good, and is never scanned again."""
+    """Call it after start-up. Objects that exist by then last as long as the process, so are not scanned."""
     gc.freeze()
     gc.set_threshold(*_GC_THRESHOLDS)
 
 
-async def _serve(name: str, service: AbstractAsyncContextManager[Running], options: ProcessOptions) -> None:
+async def _serve(
+    observing: AbstractAsyncContextManager[None],
+    service: AbstractAsyncContextManager[Running],
+    shutdown_delay_ms: int,
+) -> None:
     loop = asyncio.get_running_loop()
     stopping = asyncio.Event()
     starting = asyncio.current_task()
 
     def on_signal(number: int) -> None:
         if stopping.is_set():
-            os._exit(128 + number)  # asked twice; nothing is lost, as after any crash
+            os._exit(128 + number)  # A second signal ends it at once. As in a crash, nothing is lost.
         stopping.set()
         if starting is not None:
             starting.cancel()
@@ -81,14 +90,14 @@ async def _serve(name: str, service: AbstractAsyncContextManager[Running], optio
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _: loop.call_soon_threadsafe(on_signal, received))
     try:
-        async with observed(name, options.metrics, options.metrics_ids), service as running:
+        async with observing, service as running:
             starting = None
             tune_collector()
             log.info("ready", address=running.address)
             await stopping.wait()
             log.info("stopping")
             await running.mark_leaving()
-            await asyncio.sleep(options.shutdown_delay_ms / 1000)
+            await asyncio.sleep(shutdown_delay_ms / 1000)
     except asyncio.CancelledError:
         if not stopping.is_set():
             raise

@@ -10,7 +10,11 @@ from flowkeel.store.store import Store
 __all__ = ["Store", "open_store"]
 
 
-async def open_store(url: str, *, now_ms: Callable[[], int] | None = None) -> Store:
+def system_time_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+async def open_store(url: str, *, now_ms: Callable[[], int] = system_time_ms) -> Store:
     """Connect and migrate. `now_ms` replaces the clock of a SQLite store; PostgreSQL keeps its own."""
     scheme, _, rest = url.partition("://")
     if scheme in ("postgresql", "postgres"):
@@ -19,7 +23,7 @@ async def open_store(url: str, *, now_ms: Callable[[], int] | None = None) -> St
         return Store(await open_postgres(url))
     if scheme == "sqlite" and rest:
         database = Sqlite(rest)
-        await database.open(now_ms or (lambda: time.time_ns() // 1_000_000))
+        await database.open(now_ms)
         return Store(database)
     raise FlowkeelError(
         "validation_error",

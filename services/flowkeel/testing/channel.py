@@ -1,7 +1,7 @@
 """What the client's stubs need of a gRPC channel, as direct calls to the services' own methods."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from flowkeel.model.errors import FlowkeelError
@@ -11,7 +11,7 @@ from flowkeel.wire.channels import Metadata
 
 
 class LocalChannel:
-    def __init__(self, services: Sequence[object]) -> None:
+    def __init__(self, services: object) -> None:
         self._services = services
 
     def unary_unary(self, path: str, **_: Any) -> Callable[..., Any]:
@@ -30,9 +30,8 @@ class LocalChannel:
 
     def _method(self, path: str) -> Any:
         name = path.rpartition("/")[2]
-        for service in self._services:
-            if method := getattr(service, snake_case(name), None):
-                return method
+        if method := getattr(self._services, snake_case(name), None):
+            return method
         raise FlowkeelError("capability_required", f"a sandbox has no {name}")
 
 

@@ -14,7 +14,7 @@ from flowkeel.sdk._worker.outcomes import STOPPED
 from flowkeel.serving.auth import Caller
 from flowkeel.testing.bench import Bench
 from flowkeel.testing.clock import Deadlock, VirtualLoop
-from flowkeel.testing.engine import InMemoryServices
+from flowkeel.testing.services import InMemoryServices
 from flowkeel.testing.turns import Turns
 from flowkeel.v1.worker_pb2 import Task, TaskChunk, TaskResult, WorkRequest
 

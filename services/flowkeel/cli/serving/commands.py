@@ -1,7 +1,7 @@
 """`flowkeel serve` and `flowkeel dev`. Services are imported only once one is to run."""
 
 from dataclasses import replace
-from typing import Final
+from typing import Any, Final
 
 import typer
 
@@ -38,10 +38,9 @@ def planner(
     """Validates, compiles and stores definitions."""
     from flowkeel.cli.serving import settings
     from flowkeel.hosting import services
-    from flowkeel.hosting.process import run_until_signalled
 
     service = services.planner(listen, health_listen, security, database, settings.limits_of(limits))
-    run_until_signalled("planner", service, process)
+    _serve("planner", service, process)
 
 
 @serve_app.command()
@@ -63,7 +62,7 @@ def scheduler(
     """Runs workflows, and serves the whole gRPC API."""
     from flowkeel.cli.serving import settings
     from flowkeel.hosting import services
-    from flowkeel.hosting.process import run_until_signalled
+    from flowkeel.hosting.host import endpoint
 
     service = services.scheduler(
         listen,
@@ -73,12 +72,12 @@ def scheduler(
         advertise=advertise,
         nats=settings.bus_settings(nats),
         settings=replace(
-            settings.scheduler_settings(tuning, settings.limits_of(limits), security),
-            planner=settings.endpoint(planner, security),
-            compensation=settings.endpoint(compensation, security),
+            settings.scheduler_settings(tuning, limits, security),
+            planner=endpoint(planner, security),
+            compensation=endpoint(compensation, security),
         ),
     )
-    run_until_signalled("scheduler", service, process)
+    _serve("scheduler", service, process)
 
 
 @serve_app.command()
@@ -90,11 +89,10 @@ def compensation(
     security: SecurityOptions,
     process: ProcessOptions,
 ) -> None:
-    """Decides each step of an unwind. It stores nothing."""
+    """Decides what to undo, and in which order. It stores nothing."""
     from flowkeel.hosting import services
-    from flowkeel.hosting.process import run_until_signalled
 
-    run_until_signalled("compensation", services.compensation(listen, health_listen, security), process)
+    _serve("compensation", services.compensation(listen, health_listen, security), process)
 
 
 @serve_app.command()
@@ -108,10 +106,9 @@ def gateway(
     process: ProcessOptions,
 ) -> None:
     """Serves the REST API and the console."""
-    from flowkeel.hosting.gateway import gateway
-    from flowkeel.hosting.process import run_until_signalled
+    from flowkeel.hosting import services
 
-    run_until_signalled("gateway", gateway(listen, scheduler, security, health_listen), process)
+    _serve("gateway", services.gateway(listen, health_listen, security, scheduler), process)
 
 
 @with_groups
@@ -134,19 +131,26 @@ def dev(
     Runs are kept in SQLite under .flowkeel/ unless --database says otherwise. Without --nats it starts
     the nats-server on PATH, if there is one.
     """
+    from flowkeel.cli import terminal
     from flowkeel.cli.nodes import load
     from flowkeel.cli.serving import settings
     from flowkeel.hosting.development import development
-    from flowkeel.hosting.process import run_until_signalled
 
     engine = development(
         listen,
         http=http or None,
         database_url=database,
-        nats=nats,
+        nats=settings.bus_settings(nats),
         nats_port=nats_port,
         nodes=load(nodes, http_allow),
         security=security,
-        settings=settings.scheduler_settings(tuning, settings.limits_of(limits), security),
+        settings=settings.scheduler_settings(tuning, limits, security),
+        announce=terminal.tell,
     )
-    run_until_signalled("dev", engine, process)
+    _serve("dev", engine, process)
+
+
+def _serve(name: str, service: Any, process: ProcessOptions) -> None:
+    from flowkeel.hosting.process import run_until_signalled
+
+    run_until_signalled(name, service, **vars(process))

@@ -6,14 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, is_dataclass, make_dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Final
+from typing import Annotated, Any
 
 from msgspec.structs import asdict
 from typer import BadParameter, Option
 
+from flowkeel.hosting.settings import METRICS_IDS, Security
 from flowkeel.model.limits import DEFAULT_LIMITS
-
-METRICS_IDS: Final = 100
 
 
 def _address(help: str) -> Any:
@@ -74,7 +73,7 @@ class ProcessOptions:
 
 
 @dataclass(frozen=True)
-class SecurityOptions:
+class SecurityOptions(Security):
     service_token: Annotated[
         str | None,
         Option(

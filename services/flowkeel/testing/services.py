@@ -6,32 +6,25 @@ from typing import Any, Final, cast
 from structlog.testing import capture_logs
 
 from flowkeel.bus.bus import LocalBus
-from flowkeel.compensation.decide import answer
+from flowkeel.compensation.decide import answer_all
+from flowkeel.hosting.local_planner import LocalPlanner
+from flowkeel.hosting.scheduler import Joined, build_scheduler
 from flowkeel.model.attention import SET_ASIDE, WAITS_FOR_INPUT
 from flowkeel.model.ids import DEFAULT_TENANT
-from flowkeel.planner.service import Planner
 from flowkeel.scheduler.api.capabilities import Capabilities
-from flowkeel.scheduler.api.compensation import Recovery
-from flowkeel.scheduler.api.controls import Controls
-from flowkeel.scheduler.api.events import Events
-from flowkeel.scheduler.api.queries import Queries
-from flowkeel.scheduler.api.starts import Starts
 from flowkeel.scheduler.cluster.requests import Reply, Request
-from flowkeel.scheduler.replica import Replica, World
 from flowkeel.scheduler.settings import SchedulerSettings
 from flowkeel.scheduler.tasks.broker import Broker
 from flowkeel.sdk._client import Client
 from flowkeel.sdk._connection import Stubs
-from flowkeel.serving.auth import Caller
 from flowkeel.store.database import Database
 from flowkeel.store.open import Store, open_store
 from flowkeel.store.rows import Commit, RunRow, SummaryColumns
 from flowkeel.store.runs import Runs
 from flowkeel.testing.channel import LocalChannel
-from flowkeel.v1.workflow_pb2 import GetPlanRequest, GetPlanResponse, ListNodeTypesRequest
 
-# The replica makes no rounds, so that the clock has nothing to tick through. Its one lease must last,
-# and it must never be so full that it evicts a run, since no round would wake that again.
+# The replica does no periodic work, or skipping a month would have to run all of it. So its lease is never
+# renewed and must not expire, and it must evict no run, since nothing would wake that run again.
 _SETTINGS: Final = SchedulerSettings(
     lease_ms=10_000 * 365 * 86_400_000, max_live_runs=2**62, max_live_bytes=2**62
 )
@@ -67,14 +60,19 @@ class InMemoryServices:
         self._store = store
         store.runs = noted = _NotedRuns(store.database)
         self.created = noted.created
-        self._planner = Planner(store)
-        world = World(store, LocalBus(), self._get_plan, _decide, _NoPeers(), now_ms)
-        self.replica = replica = Replica("sandbox", world, _SETTINGS)
-        starts, queries = Starts(replica), Queries(replica)
-        controls = Controls(replica, starts)
-        recovery = Recovery(controls, queries, cast(Any, self))
-        runs = (starts, queries, controls, Events(replica), Capabilities(SchedulerSettings()))
-        self._channel = LocalChannel((self._planner, *runs, recovery, replica.schedules))
+        local_planner = LocalPlanner(store)
+        self.replica, services = build_scheduler(
+            "sandbox",
+            _SETTINGS,
+            store=store,
+            bus=LocalBus(),
+            planner=local_planner,
+            decide=answer_all,
+            peers=_NoPeers(),
+            now_ms=now_ms,
+        )
+        capabilities = Capabilities(SchedulerSettings())  # those of a real scheduler, not of `_SETTINGS`
+        self._channel = LocalChannel(Joined(local_planner.service, capabilities, *services.values()))
 
     @classmethod
     async def open(cls, now_ms: Callable[[], int]) -> "InMemoryServices":
@@ -94,10 +92,6 @@ class InMemoryServices:
         client._connection.stubs = Stubs(cast(Any, self._channel))
         return client
 
-    async def node_types_json(self, tenant: str) -> list[str]:
-        response = await self._planner.list_node_types(ListNodeTypesRequest(), Caller(tenant))
-        return list(response.node_types_json)
-
     async def needs_only_time(self, run_id: str) -> bool:
         """Whether the run or a descendant will move by itself, and none of them waits for someone."""
         moves = False
@@ -112,13 +106,6 @@ class InMemoryServices:
         while run_id and run_id != ancestor_id:
             run_id = self.created[run_id].parent_id
         return run_id == ancestor_id
-
-    async def _get_plan(self, tenant: str, request: GetPlanRequest) -> GetPlanResponse:
-        return await self._planner.get_plan(request, Caller(tenant))
-
-
-async def _decide(questions: list[bytes]) -> list[bytes]:
-    return list(map(answer, questions))
 
 
 def _waits_for_someone(summary: SummaryColumns) -> bool:
