@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from cloudevents.core.formats.json import JSONFormat
 
-from flowkeel.engine import ending
+from flowkeel.engine.lifecycle import ending
 from flowkeel.model.values import decode
 from tests.cli.support import HOSTILE, NODES, SPELLED_OUT, external, gate, printed_command, step, write
 

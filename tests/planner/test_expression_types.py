@@ -9,9 +9,9 @@ from flowkeel.expressions.scope import Scope
 from flowkeel.expressions.templates import ExpressionError, compile_expression
 from flowkeel.expressions.value_types import ANY, Comparer, constant, object_of
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.planner.expression_types import Names, type_of_binding
 from flowkeel.planner.report import Report
-from flowkeel.planner.type_report import TypeReport
+from flowkeel.planner.types.expressions import Names, type_of_binding
+from flowkeel.planner.types.messages import TypeReport
 
 LINE = {"type": "object", "properties": {"n": {"type": "integer"}}, "additionalProperties": False}
 INPUTS = {

@@ -6,7 +6,7 @@ import pytest
 from flowkeel.model.bindings import Constant
 from flowkeel.model.plan import ALL_COMPENSATION_TRIGGERS, Retry, Schedule
 from flowkeel.planner.json_schema import definition_schema, schema_text
-from flowkeel.planner.reader import Document, read_document
+from flowkeel.planner.reading.documents import Document, read_document
 from tests.planner.definitions import (
     RICH,
     child_call,

@@ -10,7 +10,7 @@ from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.plan import encode_bundle
 from flowkeel.model.values import decode, native, to_text
 from flowkeel.planner.export import to_yaml
-from flowkeel.planner.reader import Document, definition_digest, read_document
+from flowkeel.planner.reading.documents import Document, definition_digest, read_document
 from tests.planner.definitions import RICH, bundle, compiled, only_issue
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from flowkeel.model.limits import Limits
 from flowkeel.model.plan import digest_of, encode_bundle
 from flowkeel.model.values import native
-from flowkeel.planner.reader import Document, read_document
+from flowkeel.planner.reading.documents import Document, read_document
 from flowkeel.planner.report import MAX_ISSUES
 from tests.planner.definitions import RICH, bundle, compiled, edge, faults, flow, node, parallel
 

@@ -9,7 +9,7 @@ from flowkeel.engine import views
 from flowkeel.engine.appliers.table import APPLIERS
 from flowkeel.engine.compensation import views as compensation_views
 from flowkeel.engine.compensation.records import REPORTED
-from flowkeel.engine.vocabulary import ITEM_COMPLETED
+from flowkeel.engine.record_types import ITEM_COMPLETED
 from flowkeel.hosting.embedded import embedded
 from flowkeel.model.ids import keyed_run_id
 from flowkeel.scheduler.runs import sliced_work

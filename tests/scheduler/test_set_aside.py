@@ -5,9 +5,10 @@ from hashlib import sha256
 
 import pytest
 
-from flowkeel.engine import ending, machine
+from flowkeel.engine import machine
 from flowkeel.engine.appliers.table import APPLIERS
 from flowkeel.engine.commands import Signal, Start, TaskSucceeded
+from flowkeel.engine.lifecycle import ending
 from flowkeel.model.attention import SET_ASIDE
 from flowkeel.model.compensation import Decision, encode_message
 from flowkeel.model.errors import Failure, FlowkeelError

@@ -106,7 +106,7 @@ def test_no_run_of_the_simulation_rests_without_a_reason(seed, monkeypatch):
         check_standing(history, run)
         state = run.state
         if (not run.ended or run.summary.attention & OWES_UNDO) and not state.has_unfinished_step():
-            of_nodes = (wait for vertex in state.program.vertices for wait in node_waits(state, vertex))
+            of_nodes = (wait for node in state.program.nodes for wait in node_waits(state, node))
             history._expect([*run_waits(state), *of_nodes], "a run says what it waits for", run.summary)
 
     monkeypatch.setattr(History, "_check_standing", check_waits)

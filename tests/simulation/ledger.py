@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from flowkeel.engine.compensation.keeping import KEPT
 from flowkeel.engine.compensation.state import NO_COMPENSATION
-from flowkeel.engine.ending import TRIGGERS
+from flowkeel.engine.lifecycle.ending import TRIGGERS
 
 _ENDS = ("node.completed", "node.failed", "node.cancelled", "flowkeel.item-completed")
 

@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from flowkeel.engine import control, machine, tasks
+from flowkeel.engine import machine
 from flowkeel.engine.commands import Cancel
+from flowkeel.engine.lifecycle import controls
+from flowkeel.engine.nodes import task
 from flowkeel.scheduler.jobs.publisher import Publisher
 from flowkeel.scheduler.replica import Replica
 from flowkeel.scheduler.runs.group_commit import GroupCommit
@@ -103,7 +105,7 @@ def with_an_id_for_each_delivery(original, *arguments):
 
 def changing_state_without_a_record(step, command):
     step.state.charged += 1
-    control.cancel(step, command)
+    controls.cancel(step, command)
 
 
 async def nothing(*_):
@@ -120,8 +122,8 @@ BREAKAGES = {
     "commit before answering": before_the_commit(answer),
     "commit before acknowledging": before_the_commit(acknowledge),
     "commit before publishing": before_the_commit(publish),
-    "an execution has one effect id": altered(tasks, "run_task", with_an_id_for_each_delivery),
-    "an effect is kept, undone or owed": (tasks, "OUTCOME_UNKNOWN", tasks.RELEASED),
+    "an execution has one effect id": altered(task, "run_task", with_an_id_for_each_delivery),
+    "an effect is kept, undone or owed": (task, "OUTCOME_UNKNOWN", task.RELEASED),
     "the log rebuilds the live state": (
         machine,
         "_HANDLERS",

@@ -163,7 +163,7 @@ class Run:
     def fail(self, node_id, item=None, *, code="boom", message="it broke", declared=True, **fields):
         """Unless told, a declared failure is retryable only where the definition has a retry for it."""
         task = self.task(node_id, item)
-        has_retry = task.forward_effect_id or self.state.program.by_id[node_id].node.retry
+        has_retry = task.forward_effect_id or self.state.program.by_id[node_id].spec.retry
         fields.setdefault("retryable", bool(has_retry) or not declared)
         return self.send(commands.TaskFailed(task.token, code, message, declared=declared, **fields))
 

@@ -199,7 +199,7 @@ class NoteRefusal(Command):
 class CompensationDecided(Command):
     """The compensation service's answer to a question asked at the log's current length."""
 
-    decision: bytes
+    decision: Any  # a compensation_decisions_pb2.Decision; it never travels between replicas
     action: OperatorAction | None = None  # of the `Consult` that it answers
 
 

@@ -4,16 +4,25 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Final, NamedTuple
 
-from flowkeel.engine import vocabulary as words
-from flowkeel.engine.edges import has_settled
-from flowkeel.engine.masking import shown
-from flowkeel.engine.program import Vertex
+from flowkeel.engine.graph.edges import has_settled
+from flowkeel.engine.program import ProgramNode
+from flowkeel.engine.secrets.masking import shown
 from flowkeel.engine.state import (
+    BRANCH_NOT_TAKEN,
     CANCELLED,
     COMPLETED,
+    CONDITION_FALSE,
+    DISABLED,
     FAILED,
+    NO_FAILURE,
+    PARAMETER_MISSING,
     PENDING,
+    READ_UNAVAILABLE,
+    RUN_ENDED,
+    RUN_STOPPING,
     RUNNING,
+    UPSTREAM_FAILED,
+    UPSTREAM_SKIPPED,
     Execution,
     MapRun,
     NodeRun,
@@ -23,14 +32,14 @@ from flowkeel.model import core_types
 
 _NAMES_SHOWN: Final = 5
 _CAUSES: Final = {
-    words.DISABLED: "it is disabled",
-    words.PARAMETER_MISSING: "nothing supplied a parameter that skips it when missing",
-    words.READ_UNAVAILABLE: "it reads {}, which did not complete",
-    words.UPSTREAM_FAILED: "{} failed",
-    words.UPSTREAM_SKIPPED: "{} was skipped",
-    words.BRANCH_NOT_TAKEN: "{} did not choose this branch",
-    words.CONDITION_FALSE: "the condition on its edge from {} did not hold",
-    words.NO_FAILURE: "it is the error route of {}, which left no failure to route",
+    DISABLED: "it is disabled",
+    PARAMETER_MISSING: "nothing supplied a parameter that skips it when missing",
+    READ_UNAVAILABLE: "it reads {}, which did not complete",
+    UPSTREAM_FAILED: "{} failed",
+    UPSTREAM_SKIPPED: "{} was skipped",
+    BRANCH_NOT_TAKEN: "{} did not choose this branch",
+    CONDITION_FALSE: "the condition on its edge from {} did not hold",
+    NO_FAILURE: "it is the error route of {}, which left no failure to route",
 }
 
 
@@ -43,9 +52,9 @@ class Wait(NamedTuple):
     child_id: str = ""
 
 
-def explain(state: RunState, vertex: Vertex) -> tuple[str, str]:
+def explain(state: RunState, node: ProgramNode) -> tuple[str, str]:
     """A node's status as users see it, and the reason for it."""
-    run = state.nodes[vertex.index]
+    run = state.nodes[node.index]
     if run.status == COMPLETED:
         return COMPLETED, ""
     if run.status == FAILED:
@@ -58,7 +67,7 @@ def explain(state: RunState, vertex: Vertex) -> tuple[str, str]:
         return _map_progress(run.map) if run.map else _progress(state, run.execution)
     if run.cause:
         return run.status, _why_dropped(state, run)
-    return PENDING, _why_pending(state, vertex, run)
+    return PENDING, _why_pending(state, node, run)
 
 
 def run_waits(state: RunState) -> Iterator[Wait]:
@@ -103,9 +112,9 @@ def run_waits(state: RunState) -> Iterator[Wait]:
         yield Wait("child", reason, compensation.undos[ordinal].node_id, child_id=child_id)
 
 
-def node_waits(state: RunState, vertex: Vertex) -> Iterator[Wait]:
+def node_waits(state: RunState, node: ProgramNode) -> Iterator[Wait]:
     """Of a map, only the oldest and the newest open item: the one most held up, and the last in line."""
-    run = state.nodes[vertex.index]
+    run = state.nodes[node.index]
     if run.status != RUNNING or run.execution is None:
         return
     executions = [run.execution]
@@ -115,7 +124,7 @@ def node_waits(state: RunState, vertex: Vertex) -> Iterator[Wait]:
     for execution in executions:
         reason = shown(state, _progress(state, execution)[1]) or "a worker is running it"
         due_at_ms, token, child_id = execution.due_at_ms, execution.token, execution.child_id
-        yield Wait(_kind_awaited(execution), reason, vertex.id, due_at_ms, token, child_id)
+        yield Wait(_kind_awaited(execution), reason, node.id, due_at_ms, token, child_id)
 
 
 def _kind_awaited(execution: Execution) -> str:
@@ -131,7 +140,7 @@ def _why_failed(run: NodeRun) -> str:
     reason = run.error.message or run.error.code
     if run.execution.attempts > 1:
         reason += f" (after {run.execution.attempts} attempts)"
-    if run.execution.uncertain and run.execution.vertex.has_effect:
+    if run.execution.uncertain and run.execution.node.has_effect:
         reason += "; it may have taken effect"
     if run.streamed:
         return f"{reason}; it had streamed, so it was neither retried nor routed"
@@ -139,9 +148,9 @@ def _why_failed(run: NodeRun) -> str:
 
 
 def _why_dropped(state: RunState, run: NodeRun) -> str:
-    if run.cause == words.RUN_ENDED:
+    if run.cause == RUN_ENDED:
         return f"{state.ended_by} ended the run"
-    if run.cause != words.RUN_STOPPING or state.stop is None:
+    if run.cause != RUN_STOPPING or state.stop is None:
         return _CAUSES.get(run.cause, run.cause).format(run.cause_detail)
     if state.stop.cause == "end":
         return "its parent ended the run"
@@ -152,15 +161,15 @@ def _why_dropped(state: RunState, run: NodeRun) -> str:
     return f"the run stopped with {state.stop.error.code}"
 
 
-def _why_pending(state: RunState, vertex: Vertex, run: NodeRun) -> str:
+def _why_pending(state: RunState, node: ProgramNode, run: NodeRun) -> str:
     if not state.admitted:
         return "the run waits for a concurrency slot"
     if run.status != PENDING:
         full = f"the run is at its maxParallel of {state.program.plan.max_parallel}"
         return "the run is paused" if state.paused else "it is about to start" if state.can_start() else full
     sources = dict.fromkeys(
-        state.program.vertices[link.source].id + ("" if link.held_by is None else " (in a loop)")
-        for link in vertex.incoming
+        state.program.nodes[link.source].id + ("" if link.held_by is None else " (in a loop)")
+        for link in node.incoming
         if not has_settled(state, link)
     )
     more = f" and {len(sources) - _NAMES_SHOWN} more" if len(sources) > _NAMES_SHOWN else ""
@@ -180,7 +189,7 @@ def _progress(state: RunState, execution: Execution) -> tuple[str, str]:
         return "waiting", _awaited_answer(execution)
     if execution.due_at_ms is None:
         return "waiting", "its next attempt starts when the run is resumed"
-    if execution.vertex.type_id == core_types.DELAY:
+    if execution.node.type_id == core_types.DELAY:
         return "waiting", f"waits out a delay of {execution.due_at_ms - execution.started_at_ms} ms"
     return "waiting", f"waits out a backoff before attempt {execution.attempts + 1}"
 

@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from typing import Any, Final
 
-from flowkeel.engine import answers, budgets, children, commands, control, start, tasks
-from flowkeel.engine.advance import advance
+from flowkeel.engine import commands
 from flowkeel.engine.appliers.table import APPLIERS, rebuild
 from flowkeel.engine.compensation import hooks
 from flowkeel.engine.effects import Effect, StopTask
 from flowkeel.engine.forks import forking
-from flowkeel.engine.slices import Sliced
+from flowkeel.engine.lifecycle import budgets, controls, start
+from flowkeel.engine.lifecycle.advance import advance
+from flowkeel.engine.lifecycle.status import status_of, summary
+from flowkeel.engine.nodes import child_workflow, gate_answers, task
 from flowkeel.engine.state import Delivery, RunState
-from flowkeel.engine.status import status_of, summary
-from flowkeel.engine.step import Deadline, Step
+from flowkeel.engine.step import Deadline, Sliced, Step
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.operator import OperatorAction
 
@@ -39,22 +40,22 @@ def _answered(step: Step, command: commands.Answered) -> None:
 _HANDLERS: Final[dict[type, Callable[[Step, Any], None]]] = {
     commands.Start: start.start,
     commands.ReserveResume: forking.reserve_resume,
-    commands.Admit: control.admit,
-    commands.Tick: control.tick,
-    commands.Cancel: control.cancel,
-    commands.Pause: control.pause,
-    commands.Resume: control.resume,
-    commands.TaskSucceeded: _report(tasks.succeeded),
-    commands.TaskFailed: _report(tasks.failed),
-    commands.TaskStreamed: _report(tasks.streamed),
-    commands.TaskInterrupted: _report(tasks.interrupted),
-    commands.ChildEnded: children.ended,
-    commands.ChildRefused: children.refused,
-    commands.ResolveInterrupt: answers.resolve,
-    commands.Signal: answers.signal,
+    commands.Admit: controls.admit,
+    commands.Tick: controls.tick,
+    commands.Cancel: controls.cancel,
+    commands.Pause: controls.pause,
+    commands.Resume: controls.resume,
+    commands.TaskSucceeded: _report(task.succeeded),
+    commands.TaskFailed: _report(task.failed),
+    commands.TaskStreamed: _report(task.streamed),
+    commands.TaskInterrupted: _report(task.interrupted),
+    commands.ChildEnded: child_workflow.ended,
+    commands.ChildRefused: child_workflow.refused,
+    commands.ResolveInterrupt: gate_answers.resolve,
+    commands.Signal: gate_answers.signal,
     commands.AskBudget: budgets.asked,
     commands.GrantBudget: budgets.granted,
-    commands.ParentEnded: control.parent_ended,
+    commands.ParentEnded: controls.parent_ended,
     commands.Answered: _answered,
     **hooks.COMMANDS,
 }
@@ -93,15 +94,15 @@ def outstanding(state: RunState) -> list[Effect]:
     """Every effect that has been asked for and not yet answered."""
     effects: list[Effect] = []
     for token, delivery in state.tasks.items():
-        effects.append(tasks.run_task(state, delivery.execution))
+        effects.append(task.run_task(state, delivery.execution))
         if delivery.execution.halted:
             effects.append(StopTask(token))
     for execution in (state.children or {}).values():
-        effects.append(children.start_child(state, execution))
+        effects.append(child_workflow.start_child(state, execution))
         if execution.halted:
-            effects.append(children.stop_child(state, execution))
+            effects.append(child_workflow.stop_child(state, execution))
     return effects if state.compensation is None else effects + hooks.outstanding(state)
 
 
-def question(state: RunState, action: OperatorAction | None, now_ms: int) -> bytes:
+def question(state: RunState, action: OperatorAction | None, now_ms: int) -> Any:
     return hooks.question(state, action, now_ms)

@@ -12,6 +12,7 @@ from flowkeel.expressions.evaluation import Evaluator, evaluator, needs_measurin
 from flowkeel.expressions.scope import Scope
 from flowkeel.model import core_types
 from flowkeel.model.bindings import Binding, Constant, ListOf, ObjectOf, Path, paths_of
+from flowkeel.model.gate_questions import gates_that_route_refine
 from flowkeel.model.integrity import child_of, children_of
 from flowkeel.model.limits import Limits, pinned
 from flowkeel.model.node_types import Throttle
@@ -28,7 +29,6 @@ from flowkeel.model.plan import (
     Transform,
     WorkerTask,
 )
-from flowkeel.model.questions import gates_that_route_refine
 from flowkeel.model.schemas import compile_schema
 
 # A link's rule is its edge's trigger rule, or one of these.
@@ -53,13 +53,13 @@ class Link(Struct):
     closes: int | None = None  # the loop whose loopback edge it is
 
 
-class Vertex(Struct):
+class ProgramNode(Struct):
     """A node, with all that can be worked out before a run."""
 
     index: int
     id: str
     type_id: str
-    node: Node
+    spec: Node  # as the plan has it
     inputs: tuple[tuple[str, Evaluator], ...]
     expression: Evaluator | None  # of a transform, conditional or merge; a map's items
     worker_type: str | None  # what its executions, or its items', hand to a worker
@@ -82,6 +82,13 @@ class Vertex(Struct):
     guards: list[list[Link]] = field(default_factory=list)  # one of each list must be live
     wires: list[Link] = field(default_factory=list)  # those of `incoming` that carry data
     histories: list[int] = field(default_factory=list)  # loops that hand it their earlier rounds
+
+    @property
+    def node(self) -> Node:  # old name
+        return self.spec
+
+
+Vertex = ProgramNode  # old name
 
 
 class Loop(Struct):
@@ -112,18 +119,19 @@ class Program:
         self.is_format_1 = plan.format == 1
 
         nodes = {node.id: node for node in plan.nodes}
-        self.vertices = [
+        self.nodes = [
             _vertex(index, nodes[node_id], bundle, limits) for index, node_id in enumerate(plan.order)
         ]
-        self.by_id = {vertex.id: vertex for vertex in self.vertices}
+        self.vertices = self.nodes  # old name
+        self.by_id = {node.id: node for node in self.nodes}
         self.loops: list[Loop] = []
         self._link_edges()
         self._link_reads()
         self._nest_loops()
-        for vertex in self.vertices:
-            vertex.many_inputs = needs_measuring(vertex.node.inputs.values(), len(vertex.wires))
+        for node in self.nodes:
+            node.many_inputs = needs_measuring(node.spec.inputs.values(), len(node.wires))
 
-        self.roots = [vertex for vertex in self.vertices if not vertex.incoming]
+        self.roots = [node for node in self.nodes if not node.incoming]
         self.terminals = [self.by_id[node_id] for node_id in plan.terminals]
         outputs = [self.by_id[node.id] for node in plan.nodes if node.type_id == core_types.OUTPUT]
         self.results = outputs or self.terminals
@@ -195,9 +203,9 @@ class Program:
                 target.edge_count += 1
         for edge, link in zip(self.plan.edges, links, strict=True):
             if edge.guard is not None:
-                self.vertices[link.target].guards.append([link, *(links[number] for number in edge.guard)])
+                self.nodes[link.target].guards.append([link, *(links[number] for number in edge.guard)])
 
-    def _add_loop(self, link: Link, declared: Loopback, target: Vertex) -> None:
+    def _add_loop(self, link: Link, declared: Loopback, target: ProgramNode) -> None:
         link.closes = len(self.loops)
         body = frozenset(self.by_id[node_id].index for node_id in declared.body)
         self.loops.append(Loop(link.closes, link, declared, body))
@@ -206,8 +214,8 @@ class Program:
             target.stable_inputs = False
 
     def _link_reads(self) -> None:
-        for target in self.vertices:
-            for read in target.node.reads:
+        for target in self.nodes:
+            for read in target.spec.reads:
                 source = self.by_id[read.node]
                 rule = REQUIRED_READ if read.required else READ
                 link = Link(source.index, target.index, rule, len(source.links))
@@ -218,21 +226,21 @@ class Program:
     def _nest_loops(self) -> None:
         # Outermost first, so each node ends up in its innermost loop and each link is held by its outermost.
         for loop in sorted(self.loops, key=lambda each: (len(each.body), each.index), reverse=True):
-            loop.parent = self.vertices[loop.link.target].loop
+            loop.parent = self.nodes[loop.link.target].loop
             if loop.parent is not None:
                 self.loops[loop.parent].inner.append(loop.index)
             for index in sorted(loop.body):
-                self.vertices[index].loop = loop.index
-                for link in self.vertices[index].links:
+                self.nodes[index].loop = loop.index
+                for link in self.nodes[index].links:
                     if link.closes is None and link.held_by is None and link.target not in loop.body:
                         link.held_by = loop.index
                         loop.exits.append(link)
-        for vertex in self.vertices:
-            if vertex.loop is not None:
-                self.loops[vertex.loop].nodes.append(vertex.index)
+        for node in self.nodes:
+            if node.loop is not None:
+                self.loops[node.loop].nodes.append(node.index)
 
 
-def _vertex(index: int, node: Node, bundle: Bundle, limits: Limits) -> Vertex:
+def _vertex(index: int, node: Node, bundle: Bundle, limits: Limits) -> ProgramNode:
     action = node.action
     worker_type = node.type_id if isinstance(action, WorkerTask) else None
     child_workflow = child_of(node)
@@ -246,7 +254,7 @@ def _vertex(index: int, node: Node, bundle: Bundle, limits: Limits) -> Vertex:
     else:
         parameters = node_type.parameters if node_type else {}
         secret_inputs = tuple(name for name, parameter in parameters.items() if parameter.sensitive)
-    return Vertex(
+    return ProgramNode(
         index,
         node.id,
         node.type_id,

@@ -13,7 +13,7 @@ from flowkeel.model.values import Json, JsonObject
 
 if TYPE_CHECKING:
     from flowkeel.engine.compensation.state import CompensationState
-    from flowkeel.engine.program import Program, Vertex
+    from flowkeel.engine.program import Program, ProgramNode
 
 # A node's status. A ready node is about to start and a doomed one about to be skipped.
 PENDING: Final = "pending"
@@ -29,6 +29,18 @@ SETTLED: Final = frozenset(
     {COMPLETED, FAILED, SKIPPED}
 )  # these settle its links; a cancelled node's never do
 
+# Why a node was skipped, as its event's `x-cause`. The last two are also a cancelled node's `reason`.
+DISABLED: Final = "disabled"
+PARAMETER_MISSING: Final = "parameter-missing"
+READ_UNAVAILABLE: Final = "read-unavailable"
+UPSTREAM_FAILED: Final = "upstream-failed"
+UPSTREAM_SKIPPED: Final = "upstream-skipped"
+BRANCH_NOT_TAKEN: Final = "branch-not-taken"
+CONDITION_FALSE: Final = "condition-false"
+NO_FAILURE: Final = "no-failure"
+RUN_STOPPING: Final = "run-stopping"
+RUN_ENDED: Final = "run-ended"
+
 # What is known of one delivery of a task, in the effect ledger's words.
 CLAIMED: Final = "claimed"
 RELEASED: Final = "released"
@@ -37,6 +49,10 @@ OUTCOME_UNKNOWN: Final = "escaped"
 PARENT: Final = "its parent"  # in place of a `core.end` node's id
 
 Parts = dict[str, list[Json]]  # by a sensitive value's name, the secrets that it was built from
+
+
+def execution_key(node_id: str, visit: int, item: int | None) -> str:
+    return f"{node_id}\0{visit}\0{item}"
 
 
 class Interrupt(Struct):
@@ -52,7 +68,7 @@ class Interrupt(Struct):
 class Execution(Struct):
     """One visit of a node, or one item of a map, through all its attempts."""
 
-    vertex: Vertex
+    node: ProgramNode
     visit: int
     item: int | None
     started_at_ms: int
@@ -70,6 +86,10 @@ class Execution(Struct):
     last_error: Failure | None = None
     interrupt: Interrupt | None = None
     secret_parts: Parts | None = None  # of its inputs, when it started
+
+    @property
+    def vertex(self) -> ProgramNode:  # old name
+        return self.node
 
 
 class Delivery(Struct):

@@ -1,10 +1,10 @@
 """What one command does to a run. A record is applied as it is written, so decisions see its result."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Final
+from collections.abc import Callable, Generator, Mapping
+from typing import Any, Final, TypeVar
 
 from flowkeel.engine.effects import Effect
-from flowkeel.engine.masking import mask_record
+from flowkeel.engine.secrets.masking import mask_record
 from flowkeel.engine.state import RunState
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.records import PRIVATE, Record
@@ -12,6 +12,11 @@ from flowkeel.model.values import Json, JsonObject, encode_within
 
 Applier = Callable[[RunState, Record], None]
 Deadline = Callable[[], bool]  # whether the step has had its share of time; the core has no clock
+
+# Work that grows with a run's size. It yields wherever the scheduler may pause it for other runs, and says
+# how much work comes next. Applying one record counts as 1.
+Result = TypeVar("Result")
+Sliced = Generator[int, None, Result]
 
 VALUES_AT_ONCE: Final = 16  # a bound on bytes, as a multiple of the limit on one value
 _RECORDS_AT_ONCE: Final = 8192

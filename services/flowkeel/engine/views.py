@@ -2,21 +2,20 @@
 
 from contextlib import suppress
 
-from flowkeel.engine import inputs
-from flowkeel.engine.builtin import masked_variables
 from flowkeel.engine.commands import ChildOutcome
 from flowkeel.engine.compensation import hooks
 from flowkeel.engine.compensation import views as compensation_views
+from flowkeel.engine.executions import inputs
 from flowkeel.engine.explain import explain
-from flowkeel.engine.masking import masked_payload, passed_on, shown
-from flowkeel.engine.program import Vertex
-from flowkeel.engine.slices import Sliced
+from flowkeel.engine.lifecycle.status import summary
+from flowkeel.engine.nodes.basic import masked_variables
+from flowkeel.engine.program import ProgramNode
+from flowkeel.engine.secrets.masking import masked_payload, passed_on, shown
 from flowkeel.engine.state import Execution, RunState
-from flowkeel.engine.status import summary
-from flowkeel.engine.vocabulary import error_payload, value_of
-from flowkeel.model.errors import Failure, FlowkeelError
+from flowkeel.engine.step import Sliced
+from flowkeel.model.errors import Failure, FlowkeelError, error_payload
 from flowkeel.model.masking import MASK, Secrets
-from flowkeel.model.values import decode, to_text
+from flowkeel.model.values import decode, to_text, value_of
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import COMPENSATION_STATUS, EFFECT_STATE, NODE_STATUS, RUN_STATUS
 from flowkeel.wire.errors import failure_message
@@ -39,20 +38,20 @@ def run_message(state: RunState, omit_values: bool = False, node_id: str = "") -
         metadata_json="" if state.metadata is None else to_text(state.metadata),
         configurable_json="" if state.options is None else to_text(state.options),
     )
-    for vertex in [program.by_id[node_id]] if node_id else program.vertices:
+    for node in [program.by_id[node_id]] if node_id else program.nodes:
         yield 4
-        message.nodes.append(_node_message(state, vertex, omit_values))
+        message.nodes.append(_node_message(state, node, omit_values))
     return message
 
 
-def _node_message(state: RunState, vertex: Vertex, omit_values: bool) -> run_pb2.NodeState:
-    run = state.nodes[vertex.index]
-    status, reason = explain(state, vertex)
+def _node_message(state: RunState, node: ProgramNode, omit_values: bool) -> run_pb2.NodeState:
+    run = state.nodes[node.index]
+    status, reason = explain(state, node)
     execution = run.execution
     error = run.error or (execution.last_error if execution and run.shown_outputs is None else None)
     message = run_pb2.NodeState(
-        node_id=vertex.id,
-        type_id=vertex.type_id,
+        node_id=node.id,
+        type_id=node.type_id,
         status=NODE_STATUS.number[status],
         reason=shown(state, reason),
         visit=run.visit,
@@ -76,21 +75,21 @@ def _node_message(state: RunState, vertex: Vertex, omit_values: bool) -> run_pb2
 
 def _shown_inputs(state: RunState, execution: Execution) -> str:
     """Those of a task or a child. The other core types show what they did in their outputs and events."""
-    vertex, text = execution.vertex, execution.inputs_json or ""
-    if not text and vertex.stable_inputs and not vertex.is_map:
+    node, text = execution.node, execution.inputs_json or ""
+    if not text and node.stable_inputs and not node.is_map:
         with suppress(FlowkeelError):  # the node failed for the same reason, and shows it
             text = inputs.inputs_json(state, execution)
-    if not text or not (vertex.secret_inputs or state.echoes):
+    if not text or not (node.secret_inputs or state.echoes):
         return text
     given = decode(text)
-    return to_text(shown(state, given | {name: MASK for name in vertex.secret_inputs if name in given}))
+    return to_text(shown(state, given | {name: MASK for name in node.secret_inputs if name in given}))
 
 
 def _open_interrupts(state: RunState) -> list[run_pb2.Interrupt]:
     forward = [
         run_pb2.Interrupt(
             interrupt_id=interrupt.id,
-            node_id=execution.vertex.id,
+            node_id=execution.node.id,
             kind=interrupt.payload["kind"],
             payload_json=to_text(masked_payload(state.echoes or Secrets(), interrupt.payload)),
             requested_at=timestamp(interrupt.requested_at_ms),
@@ -125,7 +124,7 @@ def child_outcome(state: RunState) -> ChildOutcome:
     terminal = state.terminal or {}
     error = state.stop.error if state.stop and "error" in terminal else None
     results = [each for each in state.program.results if each.id in terminal.get("outputs", ())]
-    outputs = {vertex.id: value_of(passed_on(state, vertex)) for vertex in results}
+    outputs = {node.id: value_of(passed_on(state, node)) for node in results}
     variables = state.variables if state.program.trusted else {}
     returned = [outputs, variables, error and error_payload(error)]
     return ChildOutcome(
@@ -152,7 +151,7 @@ def effects_message(state: RunState) -> Sliced[run_pb2.GetRunEffectsResponse]:
         yield 1
         message.effects.add(
             effect_id=delivery.execution.effect_id,
-            node_id=delivery.execution.vertex.id,
+            node_id=delivery.execution.node.id,
             attempt=delivery.attempt,
             state=EFFECT_STATE.number[delivery.state],
             at=timestamp(delivery.at_ms),

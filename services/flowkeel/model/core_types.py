@@ -4,6 +4,7 @@ from typing import Any, Final
 
 from msgspec import UNSET
 
+from flowkeel.model.limits import MAX_DURATION_MS
 from flowkeel.model.node_types import NodeType, Parameter
 
 NOOP: Final = "core.noop"
@@ -28,7 +29,6 @@ HTTP: Final = "core.http"  # a worker's type, though its declaration is built in
 
 GATES: Final = frozenset({APPROVAL_GATE, CLARIFICATION_GATE, INTERRUPT})
 APPROVAL_ACTIONS: Final = ("accept", "reject", "refine", "edit-accept", "ask")
-MAX_DURATION_MS: Final = 100 * 365 * 86_400_000  # keeps every due time inside a timestamp's range
 
 WORKER_SHORTHANDS: Final = frozenset({"next", "onError"})
 

@@ -26,6 +26,15 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     retryable: bool | None = None
 
 
+def error_payload(failure: Failure) -> dict[str, Any]:
+    error: dict[str, Any] = {"code": failure.code, "message": failure.message}
+    if failure.details is not None:
+        error["details"] = failure.details
+    if failure.retryable is not None:
+        error["retryable"] = failure.retryable
+    return error
+
+
 class FlowkeelError(Exception):
     """A refusal. `code` is an OpenWOP error code or `flowkeel.<snake_name>`."""
 

@@ -5,6 +5,7 @@ from msgspec import Struct
 from flowkeel.model.errors import FlowkeelError
 
 MIB = 1024 * 1024
+MAX_DURATION_MS = 100 * 365 * 86_400_000  # keeps every due time inside a timestamp's range
 
 
 class Limits(Struct, frozen=True):

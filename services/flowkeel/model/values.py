@@ -71,6 +71,11 @@ def _whole(value: Json) -> Json:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+def value_of(outputs: JsonObject) -> Json:
+    """A node's value: its `output` when that is its only output, and otherwise all its outputs."""
+    return outputs["output"] if len(outputs) == 1 and "output" in outputs else outputs
+
+
 def to_text(value: Json) -> str:
     return encode(value).decode()
 

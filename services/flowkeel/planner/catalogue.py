@@ -8,15 +8,14 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from flowkeel.model import core_types
+from flowkeel.model import core_types, shapes
 from flowkeel.model.errors import FlowkeelError, Issue
 from flowkeel.model.limits import Limits
 from flowkeel.model.node_types import NodeType
 from flowkeel.model.parameters import check_node_type
 from flowkeel.model.values import JsonObject, admit, exact_number
-from flowkeel.planner import shapes
-from flowkeel.planner.conform import conform
-from flowkeel.planner.parameters import check_schema
+from flowkeel.planner.checks.parameters import check_schema
+from flowkeel.planner.reading.fields import conform
 from flowkeel.planner.report import Report, path_text
 
 decode_node_type: Final = msgspec.json.Decoder(NodeType, float_hook=exact_number).decode

@@ -9,10 +9,10 @@ from flowkeel.model.limits import DEFAULT_LIMITS, Limits
 from flowkeel.model.plan import Plan
 from flowkeel.model.values import ABSENT, JsonObject, to_text
 from flowkeel.planner.catalogue import Catalogue
-from flowkeel.planner.conform import json_type
-from flowkeel.planner.draft import Draft, check_size
-from flowkeel.planner.linking import Linker
-from flowkeel.planner.reader import Document, Source
+from flowkeel.planner.checks.linking import Linker
+from flowkeel.planner.drafting.draft import Draft, check_size
+from flowkeel.planner.reading.documents import Document, Source
+from flowkeel.planner.reading.fields import json_type
 from flowkeel.planner.report import path_text
 
 __all__ = ["Catalogue", "Compiled", "Document", "compile_documents"]

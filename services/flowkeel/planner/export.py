@@ -7,7 +7,7 @@ import yaml
 from yaml.resolver import Resolver
 
 from flowkeel.model.values import Json, to_text
-from flowkeel.planner.scalars import reads_as_text
+from flowkeel.planner.reading.yaml_scalars import reads_as_text
 
 _OLD_BOOLEANS: Final = frozenset("yYnN")  # YAML 1.1 has these, though PyYAML's resolver leaves them out
 _OLD_LINE_BREAKS: Final = frozenset("\x85\u2028\u2029")

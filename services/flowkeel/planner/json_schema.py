@@ -4,9 +4,8 @@ import json
 
 import msgspec
 
-from flowkeel.model import core_types
+from flowkeel.model import core_types, shapes
 from flowkeel.model.values import Json, JsonObject
-from flowkeel.planner import shapes
 
 
 def definition_schema() -> JsonObject:

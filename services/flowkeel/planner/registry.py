@@ -13,7 +13,7 @@ from flowkeel.model.values import JsonObject, decode, encode
 from flowkeel.planner.bundles import bundle_of
 from flowkeel.planner.catalogue import Catalogue, decode_node_type, read_node_types
 from flowkeel.planner.compiler import compile_documents
-from flowkeel.planner.reader import Document
+from flowkeel.planner.reading.documents import Document
 from flowkeel.planner.report import Report, quoted, refusal
 from flowkeel.store.catalog import Catalog, NewVersion, Snapshot, Version
 

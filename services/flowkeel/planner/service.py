@@ -5,11 +5,11 @@ from typing import Final
 
 import msgspec
 
+from flowkeel.model import shapes
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.limits import DEFAULT_LIMITS, Limits
 from flowkeel.model.values import to_text
-from flowkeel.planner import shapes
-from flowkeel.planner.reader import Document
+from flowkeel.planner.reading.documents import Document
 from flowkeel.planner.registry import CurrentPlan, Registry, unknown_workflow
 from flowkeel.serving.auth import Caller
 from flowkeel.store.catalog import Version

@@ -2,10 +2,11 @@
 
 from heapq import heappop, heappush
 
-from flowkeel.engine import secret_parts
 from flowkeel.engine.appliers import budgets
 from flowkeel.engine.compensation import facts
-from flowkeel.engine.program import Vertex
+from flowkeel.engine.program import ProgramNode
+from flowkeel.engine.record_types import NOT_LAUNCHED
+from flowkeel.engine.secrets import secret_parts
 from flowkeel.engine.state import (
     COMPLETED,
     OUTCOME_UNKNOWN,
@@ -13,8 +14,8 @@ from flowkeel.engine.state import (
     Delivery,
     Execution,
     RunState,
+    execution_key,
 )
-from flowkeel.engine.vocabulary import NOT_LAUNCHED, execution_key
 from flowkeel.model import ids
 from flowkeel.model.errors import Failure
 from flowkeel.model.masking import Secrets
@@ -37,29 +38,29 @@ def execution_of(state: RunState, record: Record) -> Execution:
 
 
 def open_execution(
-    state: RunState, vertex: Vertex, visit: int, item: int | None, record: Record
+    state: RunState, node: ProgramNode, visit: int, item: int | None, record: Record
 ) -> Execution:
-    execution = Execution(vertex, visit, item, record.at_ms)
-    if vertex.is_map and item is None:
+    execution = Execution(node, visit, item, record.at_ms)
+    if node.is_map and item is None:
         return execution
-    if vertex.worker_type is not None or vertex.child_workflow is not None:
+    if node.worker_type is not None or node.child_workflow is not None:
         _identify(state, execution)
     if record.private is NOT_LAUNCHED:
         return execution
     execution.inputs_json = record.private
-    if vertex.secret_inputs:
-        execution.secret_parts = secret_parts.of_inputs(state, vertex, vertex.secret_inputs)
-    if vertex.worker_type is not None:
+    if node.secret_inputs:
+        execution.secret_parts = secret_parts.of_inputs(state, node, node.secret_inputs)
+    if node.worker_type is not None:
         _open_delivery(state, execution, record.at_ms)
-    elif vertex.child_workflow is not None:
-        execution.child_id = ids.child_run_id(state.author_id, vertex.id, visit, item)
+    elif node.child_workflow is not None:
+        execution.child_id = ids.child_run_id(state.author_id, node.id, visit, item)
         state.children = state.children or {}
         state.children[execution.child_id] = execution
     return execution
 
 
 def _identify(state: RunState, execution: Execution) -> None:
-    node_id, visit, item = execution.vertex.id, execution.visit, execution.item
+    node_id, visit, item = execution.node.id, execution.visit, execution.item
     if state.reused_effects and (reused := state.reused_effects.get(execution_key(node_id, visit, item))):
         execution.effect_id, execution.uncertain = reused, True
     else:
@@ -90,7 +91,7 @@ def close_execution(
         del state.children[execution.child_id]
         if not state.program.is_format_1:
             budgets.close_loan(state, execution.child_id, private.get("spent"))
-    if execution.effect_id and (execution.vertex.has_effect or "child" in private or state.parent_id):
+    if execution.effect_id and (execution.node.has_effect or "child" in private or state.parent_id):
         facts.add(state, execution, outputs, private.get("child"))
 
 
@@ -115,9 +116,7 @@ def set_timer(state: RunState, execution: Execution, due_at_ms: int | None) -> N
     execution.due_at_ms = due_at_ms
     timers = state.timers = state.timers or []
     if due_at_ms is not None:
-        heappush(
-            timers, (due_at_ms, execution.vertex.index, -1 if execution.item is None else execution.item)
-        )
+        heappush(timers, (due_at_ms, execution.node.index, -1 if execution.item is None else execution.item))
     while timers:
         owner = timer_owner(state, timers[0])
         if owner is not None and owner.due_at_ms == timers[0][0]:
@@ -132,7 +131,7 @@ def timer_owner(state: RunState, timer: tuple[int, int, int]) -> Execution | Non
 def _stop_waiting(state: RunState, execution: Execution) -> None:
     set_timer(state, execution, None)
     if state.parked:
-        state.parked.pop((execution.vertex.index, execution.item), None)
+        state.parked.pop((execution.node.index, execution.item), None)
 
 
 def close_interrupt(state: RunState, execution: Execution) -> None:
@@ -180,7 +179,7 @@ def parked(state: RunState, record: Record) -> None:
     _close_delivery(state, execution, record.private.get("effect", RELEASED), record.at_ms)
     set_timer(state, execution, None)
     state.parked = state.parked or {}
-    state.parked[execution.vertex.index, execution.item] = execution
+    state.parked[execution.node.index, execution.item] = execution
 
 
 def halted(state: RunState, record: Record) -> None:

@@ -1,6 +1,7 @@
 """Appliers of what concerns a whole run: its start, its control and its end."""
 
-from flowkeel.engine.appliers import budgets, graph
+from flowkeel.engine.appliers import budgets
+from flowkeel.engine.graph import readiness
 from flowkeel.engine.state import PARENT, RunState, StopCause
 from flowkeel.model.errors import Failure
 from flowkeel.model.limits import DEFAULT_LIMITS, pinned
@@ -27,7 +28,7 @@ def started(state: RunState, record: Record) -> None:
     if record.private is not None:
         _take_private_start(state, record.private)
     state.variables = state.inputs
-    graph.open_graph(state)
+    readiness.open_graph(state)
 
 
 def _take_private_start(state: RunState, private: JsonObject) -> None:

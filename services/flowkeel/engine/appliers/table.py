@@ -3,14 +3,13 @@
 from collections.abc import Iterable
 from typing import Final
 
-from flowkeel.engine import vocabulary as words
+from flowkeel.engine import record_types
 from flowkeel.engine.appliers import budgets, executions, loops, nodes, run, waits
 from flowkeel.engine.compensation import hooks
 from flowkeel.engine.forks import reopening
 from flowkeel.engine.program import Program
-from flowkeel.engine.slices import Sliced
 from flowkeel.engine.state import RunState
-from flowkeel.engine.step import Applier, count, no_change
+from flowkeel.engine.step import Applier, Sliced, count, no_change
 from flowkeel.model.records import TERMINAL_TYPES, Record
 
 
@@ -28,15 +27,15 @@ _PLANLESS: Final[dict[str, Applier]] = {
     "run.started": run.started,
     "run.dead-lettered": run.dead_lettered,
     **dict.fromkeys(TERMINAL_TYPES, run.ended),
-    words.ADMITTED: run.admitted,
-    words.STOPPING: run.stopping,
-    words.SWEPT: run.swept,
-    words.YIELDED: run.yielded,
-    words.CONTINUED: run.continued,
-    words.ENDING: run.ending,
-    words.FORKED: reopening.forked,
-    words.RESUME_RESERVED: run.resume_reserved,
-    words.RESUME_CONFIRMED: run.resume_confirmed,
+    record_types.ADMITTED: run.admitted,
+    record_types.STOPPING: run.stopping,
+    record_types.SWEPT: run.swept,
+    record_types.YIELDED: run.yielded,
+    record_types.CONTINUED: run.continued,
+    record_types.ENDING: run.ending,
+    record_types.FORKED: reopening.forked,
+    record_types.RESUME_RESERVED: run.resume_reserved,
+    record_types.RESUME_CONFIRMED: run.resume_confirmed,
 }
 
 APPLIERS: Final[dict[str, Applier]] = {
@@ -59,31 +58,31 @@ APPLIERS: Final[dict[str, Applier]] = {
     "node.resumed": no_change,
     "interrupt.requested": _shared(waits.interrupt_requested),
     "interrupt.resolved": _shared(waits.interrupt_resolved),
-    words.VOTED: waits.voted,
-    words.ANSWER_TAKEN: waits.answer_taken,
-    words.APPROVER_ASKED: no_change,
-    words.SIGNAL_RECEIVED: waits.signal_received,
-    words.ITEM_STARTED: nodes.item_started,
-    words.ITEM_RETRIED: executions.retried,
-    words.ITEM_COMPLETED: nodes.item_completed,
-    words.ITEM_FAILED: nodes.item_failed,
-    words.ITEM_SKIPPED: nodes.item_skipped,
-    words.ITEM_CANCELLED: nodes.item_cancelled,
-    words.ECHOED: executions.echoed,
-    words.LENT: budgets.lent,
-    words.GRANTS_SENT: budgets.grants_sent,
-    words.ASKED: budgets.asked,
-    words.GRANTED: budgets.granted,
-    words.PARENT_ENDED: run.parent_ended,
-    words.CHUNK: executions.chunk,
-    words.REDELIVERED: executions.redelivered,
-    words.NEVER_DELIVERED: executions.never_delivered,
-    words.DELAYED: executions.delayed,
-    words.PARKED: executions.parked,
-    words.HALTED: executions.halted,
-    words.LOOP_REPEATED: loops.repeated,
-    words.LOOP_ENDED: loops.ended,
-    words.COPIED_FROM: reopening.copied_from,
+    record_types.VOTED: waits.voted,
+    record_types.ANSWER_TAKEN: waits.answer_taken,
+    record_types.APPROVER_ASKED: no_change,
+    record_types.SIGNAL_RECEIVED: waits.signal_received,
+    record_types.ITEM_STARTED: nodes.item_started,
+    record_types.ITEM_RETRIED: executions.retried,
+    record_types.ITEM_COMPLETED: nodes.item_completed,
+    record_types.ITEM_FAILED: nodes.item_failed,
+    record_types.ITEM_SKIPPED: nodes.item_skipped,
+    record_types.ITEM_CANCELLED: nodes.item_cancelled,
+    record_types.ECHOED: executions.echoed,
+    record_types.LENT: budgets.lent,
+    record_types.GRANTS_SENT: budgets.grants_sent,
+    record_types.ASKED: budgets.asked,
+    record_types.GRANTED: budgets.granted,
+    record_types.PARENT_ENDED: run.parent_ended,
+    record_types.CHUNK: executions.chunk,
+    record_types.REDELIVERED: executions.redelivered,
+    record_types.NEVER_DELIVERED: executions.never_delivered,
+    record_types.DELAYED: executions.delayed,
+    record_types.PARKED: executions.parked,
+    record_types.HALTED: executions.halted,
+    record_types.LOOP_REPEATED: loops.repeated,
+    record_types.LOOP_ENDED: loops.ended,
+    record_types.COPIED_FROM: reopening.copied_from,
 }
 
 

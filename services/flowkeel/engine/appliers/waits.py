@@ -16,7 +16,7 @@ def interrupt_requested(state: RunState, record: Record) -> None:
     interrupt = execution.interrupt = Interrupt(record.private["id"], record.real_payload(), record.at_ms)
     gates = state.gates = state.gates or Gates()
     gates.open[interrupt.id] = execution
-    gates.asked[interrupt.id] = execution.vertex.id
+    gates.asked[interrupt.id] = execution.node.id
     status = waiting_status(record.payload["kind"])
     gates.open_by_status[status] = gates.open_by_status.get(status, 0) + 1
     if "timeoutMs" in record.payload:

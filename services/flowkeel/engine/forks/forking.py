@@ -4,16 +4,15 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from flowkeel.engine import vocabulary as words
+from flowkeel.engine import record_types
 from flowkeel.engine.appliers.table import APPLIERS, rebuild
 from flowkeel.engine.commands import Fork, ReserveResume
 from flowkeel.engine.compensation import hooks
 from flowkeel.engine.forks import replay
-from flowkeel.engine.slices import Sliced
-from flowkeel.engine.start import admit_object, checked_options
+from flowkeel.engine.lifecycle.start import admit_object, checked_options
+from flowkeel.engine.lifecycle.status import status_of
 from flowkeel.engine.state import COMPLETED, EffectFact, NodeRun, RunState
-from flowkeel.engine.status import status_of
-from flowkeel.engine.step import Step
+from flowkeel.engine.step import Sliced, Step
 from flowkeel.model import ids, limits
 from flowkeel.model.errors import FlowkeelError, conflict
 from flowkeel.model.records import PRIVATE, TERMINAL_TYPES, Record
@@ -22,11 +21,11 @@ from flowkeel.model.values import JsonObject, to_text
 # How the source stopped is its own affair: a branch or a resume decides that again.
 _NOT_COPIED: Final = TERMINAL_TYPES | {
     "run.dead-lettered",
-    words.STOPPING,
-    words.SWEPT,
-    words.ENDING,
-    words.RESUME_RESERVED,
-    words.RESUME_CONFIRMED,
+    record_types.STOPPING,
+    record_types.SWEPT,
+    record_types.ENDING,
+    record_types.RESUME_RESERVED,
+    record_types.RESUME_CONFIRMED,
 }
 
 
@@ -104,14 +103,14 @@ def _prefix(command: Fork) -> list[Record]:
 
 
 def _copy(step: Step, records: list[Record], seam: JsonObject) -> Sliced[None]:
-    left_out = _NOT_COPIED - {words.STOPPING} if seam["mode"] == "replay" else _NOT_COPIED
-    step.note(words.COPIED_FROM, {"run": seam["source"]})
+    left_out = _NOT_COPIED - {record_types.STOPPING} if seam["mode"] == "replay" else _NOT_COPIED
+    step.note(record_types.COPIED_FROM, {"run": seam["source"]})
     for record in records:
         yield 1
         if record.type not in left_out and not hooks.owns(record):
             sequence = PRIVATE if record.sequence == PRIVATE else step.state.next_sequence
             step.append(replace(record, sequence=sequence))
-    step.note(words.FORKED, seam)
+    step.note(record_types.FORKED, seam)
 
 
 def _replay(step: Step, source: RunState, records: list[Record], cut: int, seam: JsonObject) -> Sliced[None]:
@@ -153,20 +152,20 @@ def _failures_to_retry(source: RunState, fork_id: str) -> list[str]:
         run = again.get(fact.node_id)
         if run and fact.visit == run.visit and fact.outputs is None and fact.child_has_effects:
             raise refusal(f"that the child of {fact.node_id} would repeat effects that still stand")
-    failed = (source.program.vertices[index].id for index in source.failed or ())
+    failed = (source.program.nodes[index].id for index in source.failed or ())
     return [node_id for node_id in failed if node_id in again]
 
 
 def _started_again(source: RunState) -> dict[str, NodeRun]:
     """The nodes whose outcome a resume does not keep."""
-    failed = {source.program.vertices[index].id: source.nodes[index] for index in source.failed or ()}
+    failed = {source.program.nodes[index].id: source.nodes[index] for index in source.failed or ()}
     # When a handled failure left no terminal to complete, it is the handled ones that must be tried again.
     cause = failed.get(source.stop.node_id or "") if source.stop else None
     every = cause is not None and cause.handled
     return {
-        vertex.id: run
-        for vertex, run in zip(source.program.vertices, source.nodes, strict=True)
-        if run.status != COMPLETED and (every or vertex.id not in failed or not run.handled)
+        node.id: run
+        for node, run in zip(source.program.nodes, source.nodes, strict=True)
+        if run.status != COMPLETED and (every or node.id not in failed or not run.handled)
     }
 
 
@@ -199,8 +198,8 @@ def reserve_resume(step: Step, command: ReserveResume) -> None:
         if was_refused:
             raise conflict("the run could not be resumed a moment ago, and now can: ask again")
         hooks.audit(step, command.principal, "run.resume", state.run_id, True)
-        step.note(words.RESUME_RESERVED, {"fork": fork_id})
+        step.note(record_types.RESUME_RESERVED, {"fork": fork_id})
         hooks.hand_over(step, fork_id)
     elif not state.dead_letter:
         return
-    step.note(words.RESUME_CONFIRMED)
+    step.note(record_types.RESUME_CONFIRMED)

@@ -1,22 +1,24 @@
 """The seam in a fork's log. Before it stand the source's records; at it, unfinished work is opened again."""
 
-from flowkeel.engine.appliers import graph
 from flowkeel.engine.appliers.run import take_request
 from flowkeel.engine.compensation import hooks
+from flowkeel.engine.graph import readiness
 from flowkeel.engine.state import (
     CANCELLED,
     COMPLETED,
     FAILED,
     OUTCOME_UNKNOWN,
     READY,
+    RUN_ENDED,
+    RUN_STOPPING,
     RUNNING,
     SETTLED,
     SKIPPED,
     MapRun,
     NodeRun,
     RunState,
+    execution_key,
 )
-from flowkeel.engine.vocabulary import RUN_ENDED, RUN_STOPPING, execution_key
 from flowkeel.model.ids import effect_id
 from flowkeel.model.records import Record
 from flowkeel.model.values import encode
@@ -46,29 +48,29 @@ def _reopen(state: RunState, retried: set[str], resuming: bool) -> None:
     _drop_open_work(state, reopened, maps, resuming)
     _recount_loops(state, reopened)
     state.ready, state.to_skip, state.unhandled, state.running = [], [], None, 0
-    graph.reopen(state, sorted(reopened), next_visit=False)
+    readiness.reopen(state, sorted(reopened), next_visit=False)
     for index, items in maps.items():
         state.nodes[index].map = items
     for index in state.failed or ():
         if not state.nodes[index].handled:
-            graph.find_routes(state, state.program.vertices[index], state.nodes[index])
+            readiness.find_routes(state, state.program.nodes[index], state.nodes[index])
 
 
 def _unfinished(state: RunState, retried: set[str]) -> set[int]:
     """Nodes with no outcome, failures to be tried again, and the skips that followed from either."""
     reopened: set[int] = set()
-    for vertex, run in zip(state.program.vertices, state.nodes, strict=True):
+    for node, run in zip(state.program.nodes, state.nodes, strict=True):
         if run.status == SKIPPED:
             again = run.cause == RUN_STOPPING or any(
-                link.source in reopened and state.program.vertices[link.source].id in retried
-                for link in vertex.incoming
+                link.source in reopened and state.program.nodes[link.source].id in retried
+                for link in node.incoming
             )
             if again:
-                retried.add(vertex.id)
+                retried.add(node.id)
         else:
-            again = vertex.id in retried or (run.status not in SETTLED and run.cause != RUN_ENDED)
+            again = node.id in retried or (run.status not in SETTLED and run.cause != RUN_ENDED)
         if again:
-            reopened.add(vertex.index)
+            reopened.add(node.index)
     return reopened
 
 
@@ -98,7 +100,7 @@ def _drop_open_work(state: RunState, reopened: set[int], maps: dict[int, MapRun]
     reused = dict(state.reused_effects or {}) if resuming else {}
     for delivery in state.ledger if resuming else ():
         execution = delivery.execution
-        place = execution.vertex.id, execution.visit, execution.item
+        place = execution.node.id, execution.visit, execution.item
         is_unknown = execution.uncertain and (delivery.state != COMPLETED or execution.effect_id in findings)
         # A branch's ledger also holds deliveries of the run before it, which may yet use or undo their ids.
         if is_unknown and runs_again(*place) and execution.effect_id == effect_id(state.source_id, *place):

@@ -8,15 +8,16 @@ from collections import deque
 from heapq import heappop, heappush
 from typing import Any, Final
 
-from flowkeel.engine import builtin, ending, outcomes
-from flowkeel.engine import vocabulary as words
-from flowkeel.engine.advance import advance
+from flowkeel.engine import record_types
 from flowkeel.engine.appliers.nodes import real_outputs
 from flowkeel.engine.appliers.table import APPLIERS
 from flowkeel.engine.compensation import hooks
-from flowkeel.engine.slices import Sliced
+from flowkeel.engine.executions import outcomes
+from flowkeel.engine.lifecycle import ending
+from flowkeel.engine.lifecycle.advance import advance
+from flowkeel.engine.nodes import basic
 from flowkeel.engine.state import RUNNING, Execution
-from flowkeel.engine.step import Step
+from flowkeel.engine.step import Sliced, Step
 from flowkeel.model import core_types
 from flowkeel.model.errors import Failure
 from flowkeel.model.records import PRIVATE, TERMINAL_TYPES, Record, event_id
@@ -24,10 +25,10 @@ from flowkeel.model.values import JsonObject, json_equal
 
 Key = tuple[str, int, int | None]  # node, visit, item
 
-_STARTS: Final = frozenset({"node.started", words.ITEM_STARTED})
-_COMPLETIONS: Final = frozenset({"node.completed", words.ITEM_COMPLETED})
-_FAILURES: Final = frozenset({"node.failed", words.ITEM_FAILED})
-_CANCELLATIONS: Final = frozenset({"node.cancelled", words.ITEM_CANCELLED})
+_STARTS: Final = frozenset({"node.started", record_types.ITEM_STARTED})
+_COMPLETIONS: Final = frozenset({"node.completed", record_types.ITEM_COMPLETED})
+_FAILURES: Final = frozenset({"node.failed", record_types.ITEM_FAILED})
+_CANCELLATIONS: Final = frozenset({"node.cancelled", record_types.ITEM_CANCELLED})
 _FED: Final = {
     *_STARTS,
     *_COMPLETIONS,
@@ -37,13 +38,13 @@ _FED: Final = {
     "node.resumed",
     "interrupt.resolved",
     "variable.changed",
-    words.ITEM_RETRIED,
-    words.CHUNK,
-    words.REDELIVERED,
-    words.PARKED,
-    words.ECHOED,
-    words.VOTED,
-    words.APPROVER_ASKED,
+    record_types.ITEM_RETRIED,
+    record_types.CHUNK,
+    record_types.REDELIVERED,
+    record_types.PARKED,
+    record_types.ECHOED,
+    record_types.VOTED,
+    record_types.APPROVER_ASKED,
 }
 _COMPARED: Final = TERMINAL_TYPES | {"node.completed", "node.failed", "node.skipped", "node.cancelled"}
 _RECORDS_IN_A_SLICE: Final = 32
@@ -69,7 +70,7 @@ class _Recording:
             if hooks.owns(record):
                 continue
             key = _key(record.node_id, record.payload)
-            if record.type in (words.PARKED, words.ECHOED):
+            if record.type in (record_types.PARKED, record_types.ECHOED):
                 key = (key[0], visits[key[0]], record.private["item"])
             if record.type in _STARTS and not record.payload["attempt"]:
                 visits[key[0]], self.scripts[key] = key[1], deque()
@@ -158,7 +159,7 @@ def clean_cut(records: list[Record], cut: int) -> int:
         record = records[place]
         goes_on = node_id is not None and record.node_id == node_id and record.at_ms == records[cut - 1].at_ms
         # A map that the copy showed as halted would never pass that on to its items.
-        begins_something = record.sequence != PRIVATE or record.type == words.HALTED
+        begins_something = record.sequence != PRIVATE or record.type == record_types.HALTED
         if begins_something and (record.type in _STARTS or not goes_on):
             return place
     return len(records)
@@ -173,16 +174,16 @@ def play(outer: Step, source_id: str, source_records: list[Record], cut: int) ->
     for index, run in enumerate(state.nodes):
         if run.status == RUNNING and run.execution is not None:
             for each in run.map.open.values() if run.map else [run.execution]:
-                step.expect((each.vertex.id, each.visit, each.item))
+                step.expect((each.node.id, each.visit, each.item))
             step.dirty_maps.append(index)
     yield from step.advance()
     while not state.ending:
         yield 4
         recorded = bool(step.opened)
         key = heappop(step.opened)[1] if recorded else step.unrecorded.popleft()
-        vertex = state.program.by_id[key[0]]
-        execution = state.execution_at(vertex.index, key[2])
-        if execution is None or execution.visit != key[1] or (vertex.is_map and key[2] is None):
+        node = state.program.by_id[key[0]]
+        execution = state.execution_at(node.index, key[2])
+        if execution is None or execution.visit != key[1] or (node.is_map and key[2] is None):
             continue
         if recorded:
             _feed(step, execution, recording.scripts[key].popleft()[1])
@@ -218,8 +219,8 @@ def _without_routing(end: Record) -> JsonObject | None:
 def _end_unrecorded(step: Step, execution: Execution) -> None:
     if execution.halted:
         outcomes.cancel(step, execution)
-    elif execution.vertex.type_id == core_types.DELAY:
-        builtin.end_delay(step, execution)
+    elif execution.node.type_id == core_types.DELAY:
+        basic.end_delay(step, execution)
     else:
-        message = f"expected an outcome of {execution.vertex.id} in the source's log, found none"
+        message = f"expected an outcome of {execution.node.id} in the source's log, found none"
         outcomes.fail(step, execution, Failure("replay_source_missing", message, retryable=False))

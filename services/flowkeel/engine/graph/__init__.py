@@ -1,0 +1,1 @@
+"""Which node runs next: edges, joins and loops."""

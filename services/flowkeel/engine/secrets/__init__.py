@@ -1,0 +1,1 @@
+"""Keeps sensitive values out of all that a run shows."""

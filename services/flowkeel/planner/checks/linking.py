@@ -1,0 +1,85 @@
+"""Checks a draft against what it calls: node types, compensators and child workflows."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from flowkeel.model import core_types
+from flowkeel.model.node_types import NodeType
+from flowkeel.planner.catalogue import is_reserved
+from flowkeel.planner.checks.compensation_choices import UndoChoices
+from flowkeel.planner.checks.ignored_fields import check_ignored
+from flowkeel.planner.checks.parameters import ParameterChecker
+from flowkeel.planner.checks.secret_leaks import check_secrets
+from flowkeel.planner.drafting.bindings import Call
+from flowkeel.planner.drafting.draft import Draft
+from flowkeel.planner.report import Report, quoted
+from flowkeel.planner.types.workflows import TypeChecker
+
+
+class Linker:
+    """Where `node_types` or `workflow_ids` is None, the checks that need it are deferred."""
+
+    def __init__(
+        self,
+        drafts: Mapping[str, Draft],
+        node_types: Mapping[str, NodeType] | None,
+        workflow_ids: Collection[str] | None,
+    ) -> None:
+        self._drafts = drafts
+        self._knows_types = node_types is not None
+        self._node_types = {**(node_types or {}), **core_types.DECLARATIONS}
+        self._type_ids = {*self._node_types, *core_types.CORE_TYPES}
+        self._workflow_ids = workflow_ids
+        self._checkers: dict[str, ParameterChecker] = {}
+        self._undo_choices = UndoChoices(drafts)
+
+    def link(self, drafts: Sequence[Draft]) -> None:
+        for draft in drafts:
+            self._link(draft)
+        TypeChecker(self._drafts, self._node_types).check(drafts)
+
+    def _link(self, draft: Draft) -> None:
+        for call in draft.calls:
+            if draft.report.full:
+                return
+            if call.type_id:
+                self._check_typed(call, call.type_id, draft)
+            elif call.workflow_id:
+                self._check_child(call, call.workflow_id, draft.report)
+        check_secrets(draft, self._drafts, self._node_types)
+        check_ignored(draft, self._node_types)
+        self._undo_choices.check(draft)
+
+    def _check_typed(self, call: Call, type_id: str, draft: Draft) -> None:
+        report = draft.report
+        if node_type := self._node_types.get(type_id):
+            if type_id not in self._checkers:
+                self._checkers[type_id] = ParameterChecker(node_type)
+            self._checkers[type_id].check(call, report)
+        elif self._knows_types or is_reserved(type_id):
+            hint = report.suggest(type_id, self._type_ids)
+            if not hint and not is_reserved(type_id):
+                hint = "start a worker that serves it, or register its file with --nodes"
+            report.add(
+                "dangling_ref", call.place, f"expected a known node type, found {quoted(type_id)}", hint
+            )
+        else:
+            report.defer(call.place, f"the node type {type_id} and its parameters")
+
+    def _check_child(self, call: Call, workflow_id: str, report: Report) -> None:
+        if child := self._drafts.get(workflow_id):
+            child.input_checker.check(call.inputs, call.inputs_place, report)
+            for parent_name, name in call.output_mapping.items():
+                if not child.has_variable(name):
+                    place = (*call.place[:-1], "outputMapping", parent_name)
+                    message = f"expected a variable of {workflow_id}, found {quoted(name)}"
+                    report.add("dangling_ref", place, message, report.suggest(name, child.variables))
+        elif self._workflow_ids is None:
+            report.defer(call.place, f"the workflow {workflow_id} and its variables")
+        elif workflow_id not in self._workflow_ids:
+            hint = (
+                report.suggest(workflow_id, self._workflow_ids)
+                or "register it first, or together with this one"
+            )
+            report.add(
+                "dangling_ref", call.place, f"expected a known workflow, found {quoted(workflow_id)}", hint
+            )

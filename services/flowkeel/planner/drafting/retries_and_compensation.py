@@ -1,0 +1,111 @@
+"""Retries, timeouts and compensation, with the workflow's defaults folded into each node."""
+
+from typing import Final
+
+from msgspec.structs import asdict, replace
+
+from flowkeel.model import core_types, plan, shapes
+from flowkeel.planner.drafting.bindings import MAPPING_ROOTS, PER_ITEM, Binder, Call
+from flowkeel.planner.drafting.nodes import DraftNode
+from flowkeel.planner.report import Report
+
+_COMPENSATION_TIMEOUT_MS: Final = 60_000
+_DEFAULT_POLICY: Final = shapes.CompensationPolicy(list(plan.ALL_COMPENSATION_TRIGGERS))
+
+
+def attempts_of(
+    step: DraftNode, settings: shapes.Settings, report: Report
+) -> tuple[plan.Retry | None, int | None]:
+    """A node's retry and its timeout for each attempt."""
+    own = step.node.settings
+    retries = settings.max_retries if step.runs_on_worker else None
+    retry = None if retries is None else plan.Retry(retries + 1)
+    if own is None:
+        return retry, None
+    place = (*step.place, "settings")
+    if not step.runs_on_worker:
+        for name, value in (("retry", own.retry), ("timeoutMs", own.timeout_ms)):
+            if value is not None:
+                message = (
+                    f"expected {name} only where a worker runs the node, found it on {step.node.type_id}"
+                )
+                report.add("invalid_field", (*place, name), message, _instead(step), at_key=True)
+        return None, None
+    if own.retry and not retries and own.retry.max_attempts is None:
+        message = "expected maxAttempts, since the workflow sets no maxRetries"
+        report.add("invalid_field", (*place, "retry", "maxAttempts"), message)
+    return _overlaid(retry or plan.Retry(), own.retry) if own.retry else retry, own.timeout_ms
+
+
+def _instead(step: DraftNode) -> str | None:
+    if step.node.type_id in core_types.GATES:
+        return "a gate's time limit is config.timeoutMs"
+    if step.call and step.call.workflow_id:
+        return "set settings.timeout or settings.maxRetries in the child workflow"
+    return None
+
+
+def _overlaid(base: plan.Retry, written: shapes.Retry | None) -> plan.Retry:
+    if written is None:
+        return base
+    retry = replace(base, **{name: value for name, value in asdict(written).items() if value is not None})
+    if written.max_backoff_ms is None:  # the default ceiling must not shorten a wait that was asked for
+        return replace(retry, max_backoff_ms=max(retry.max_backoff_ms, retry.backoff_ms))
+    return retry
+
+
+def compensates_unknown(step: DraftNode, report: Report) -> bool:
+    node = step.node
+    wanted = node.settings is not None and node.settings.on_unknown_outcome == "compensate"
+    if wanted and not node.compensation and not report.is_unreadable((*step.place, "compensation")):
+        message = "expected the node to declare the compensation that this would run"
+        report.add("invalid_compensation", (*step.place, "settings", "onUnknownOutcome"), message)
+    return wanted
+
+
+def compensation_of(step: DraftNode, settings: shapes.Settings, binder: Binder) -> plan.Compensation | None:
+    written, report = step.node.compensation, binder.report
+    if written is None:
+        return None
+    place = (*step.place, "compensation")
+    if step.node.irreversible_effect:
+        message = "expected either compensation or irreversibleEffect, found both"
+        report.add("invalid_compensation", place, message, at_key=True)
+    type_id = written.node_type_id
+    call = Call((*place, "nodeTypeId"), inputs_place=(*place, "inputMapping"), undoes=True)
+    if type_id in (core_types.SUB_WORKFLOW, core_types.MAP):
+        message = f"expected no compensation cycle, but {type_id} starts work that may need undoing in turn"
+        report.add("cycle", call.place, message, "undo it with a worker's type")
+    elif type_id in core_types.CORE_TYPES:
+        report.add("invalid_compensation", call.place, f"expected a worker's type, found {type_id}")
+    else:
+        call.type_id = type_id
+    binder.calls.append(call)
+    policy = settings.compensation or _DEFAULT_POLICY
+    roots = MAPPING_ROOTS | PER_ITEM if isinstance(step.action, plan.Map) else MAPPING_ROOTS
+    always = policy.approval_scope == "all"
+    waiver = written.waive_requires_approval
+    return plan.Compensation(
+        type_id,
+        binder.mapping(written.input_mapping or {}, call, roots),
+        _overlaid(_overlaid(plan.DEFAULT_RETRY, policy.retry), written.retry),
+        policy.timeout_ms or _COMPENSATION_TIMEOUT_MS,
+        always or written.requires_approval,
+        always or (written.requires_approval if waiver is None else waiver),
+    )
+
+
+def compensation_policy(settings: shapes.Settings, report: Report) -> plan.CompensationPolicy:
+    policy = settings.compensation or _DEFAULT_POLICY
+    triggers = [trigger for trigger in policy.triggers if trigger]
+    if len(set(triggers)) < len(triggers):
+        report.add(
+            "invalid_compensation", ("settings", "compensation", "triggers"), "expected each trigger once"
+        )
+    return plan.CompensationPolicy(
+        tuple(trigger for trigger in plan.ALL_COMPENSATION_TRIGGERS if trigger in triggers),
+        policy.ordering_model,
+        policy.exhausted_disposition,
+        policy.approval_scope,
+        policy.on_parent_cancel,
+    )

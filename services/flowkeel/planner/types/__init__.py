@@ -1,0 +1,1 @@
+"""The last stage: works out the type of each value, and checks it wherever the value is used."""
