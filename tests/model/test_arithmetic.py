@@ -2,10 +2,12 @@
 
 import operator
 import random
+from datetime import UTC, datetime, timedelta, timezone
 from decimal import ROUND_HALF_UP, Context, Decimal, localcontext
 from fractions import Fraction
 
 import pytest
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from flowkeel.expressions.evaluation import evaluator
@@ -123,3 +125,21 @@ def test_the_threads_own_decimal_context_changes_nothing():
             to_text(compute("[-(19.95), 19.95 * 3, 1.0 / 8, round(19.955, 2)]"))
             == "[-19.95,59.85,0.125,19.96]"
         )
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_times_that_travel_as_text_are_ordered_and_added_by_value(seed):
+    chance = random.Random(seed)
+    spans = [
+        timedelta(seconds=chance.randint(-(10**6), 10**6), milliseconds=chance.choice([0, 500])) for _ in "ab"
+    ]
+    noon = datetime(2030, 1, 1, 12, tzinfo=UTC)
+    moments = [
+        (noon + span / 50).astimezone(timezone(timedelta(hours=chance.randint(-11, 11)))) for span in spans
+    ]
+    for a, b in (spans, moments):
+        assert compute("inputs.a < inputs.b", **to_builtins({"a": a, "b": b})) == (a < b)
+    later = compute(
+        "string(timestamp(inputs.a) + duration(inputs.b))", **to_builtins({"a": noon, "b": spans[0]})
+    )
+    assert datetime.fromisoformat(later) == noon + spans[0]

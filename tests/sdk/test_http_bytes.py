@@ -152,3 +152,11 @@ async def test_an_answer_that_cannot_be_read_says_so(wire, method, given, declar
     wire.answers = [given]
     assert await failure_of(wire.call(method=method)) == ("flowkeel.http_bad_response", declared, retryable)
     assert len(wire.requests) == 1
+
+
+async def test_a_redirect_is_followed_on_a_new_connection(wire):
+    """This server closes each connection without saying that it will."""
+    wire.answers = ["HTTP/1.1 307 X\r\nLocation: /there\r\nContent-Length: 0\r\n\r\n"]
+    assert (await wire.call(method="POST"))["status"] == 200
+    assert wire.requests == ["POST /", "POST /there"]
+    assert "Connection: close" in wire.heads[0]

@@ -56,7 +56,7 @@ def _ordering(symbol: str, holds: Callable[[Any, Any], bool]) -> Operation:
             return holds(to_decimal(meter, left), to_decimal(meter, right))
         if kind is str and type(right) is str:
             meter.spend(1 + min(len(left), len(right)) // 16)
-            return holds(left, right)
+            return holds(*times.as_times(meter, left, right))
         raise mismatch(symbol, left, right)
 
     return compare

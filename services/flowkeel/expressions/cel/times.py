@@ -25,6 +25,11 @@ _TIMESTAMP: Final = re.compile(
 )
 _DURATION_PART: Final = re.compile(r"(?=\.?\d)(\d*+)(?:\.(\d*+))?(ns|us|ms|s|m|h)", re.ASCII)
 _DURATION: Final = re.compile(rf"[+-]?(?:0|(?:{_DURATION_PART.pattern})+)", re.ASCII)
+# As a timedelta travels. Years and months have no fixed length, so they are left out.
+_ISO_DURATION: Final = re.compile(
+    r"[+-]?P(?=.)(?:(\d+)W)?(?:(\d+)D)?(?:T(?=.)(?:(\d+)H)?(?:(\d+)M)?(?:(\d+)(?:\.(\d+))?S)?)?", re.ASCII
+)
+_ISO_SECONDS: Final = (7 * 86_400, 86_400, 3600, 60, 1)
 _OFFSET: Final = re.compile(r"([+-]?)(\d\d?):([0-5]\d)", re.ASCII)
 
 TIMESTAMP_PARTS: Final[dict[str, Callable[[datetime], int]]] = {
@@ -98,14 +103,30 @@ def parse_timestamp(meter: Meter, text: str) -> Timestamp:
 
 
 def parse_duration(meter: Meter, text: str) -> Duration:
-    if len(text) > _MAX_TEXT_CHARS or not _DURATION.fullmatch(text):
-        raise Fault("expected a duration such as 90s or 1h30m, found other text")
+    if len(text) > _MAX_TEXT_CHARS or not (
+        match := _ISO_DURATION.fullmatch(text) or _DURATION.fullmatch(text)
+    ):
+        raise Fault("expected a duration such as 90s, 1h30m or P3D, found other text")
     meter.spend(_TIME_STEPS // 2 + 4 * len(text))
-    nanos = sum(
-        int(whole or 0) * _UNITS[unit] + _scaled(fraction, _UNITS[unit])
-        for whole, fraction, unit in _DURATION_PART.findall(text)
-    )
+    if match.re is _ISO_DURATION:
+        *counts, fraction = match.groups()
+        seconds = sum(int(count or 0) * unit for count, unit in zip(counts, _ISO_SECONDS, strict=True))
+        nanos = seconds * SECOND + _scaled(fraction, SECOND)
+    else:
+        parts = _DURATION_PART.findall(text)
+        nanos = sum(
+            int(whole or 0) * _UNITS[unit] + _scaled(part, _UNITS[unit]) for whole, part, unit in parts
+        )
     return _duration_of(-nanos if text[0] == "-" else nanos)
+
+
+def as_times(meter: Meter, left: str, right: str) -> tuple[Any, Any]:
+    """What to order two texts by. Times travel as text, in which P10D would come before P3D."""
+    if len(left) <= _MAX_TEXT_CHARS >= len(right):
+        for pattern, parse in ((_TIMESTAMP, parse_timestamp), (_ISO_DURATION, parse_duration)):
+            if pattern.fullmatch(left) and pattern.fullmatch(right):
+                return parse(meter, left).nanos, parse(meter, right).nanos
+    return left, right
 
 
 def _fraction_text(nanos: int) -> str:

@@ -73,8 +73,9 @@ class Exchange:
         """With `timeout_ms` the engine stops the attempt, so only an attempt without one is timed here."""
         watch = aiohttp.TraceConfig()
         watch.on_request_headers_sent.append(self._on_sent)
-        # A new session: a kept connection that the server had just closed would leave the outcome unknown.
+        # No connection is used twice: one that the server had just closed would leave the outcome unknown.
         session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(force_close=True),
             trust_env=False,
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(),
