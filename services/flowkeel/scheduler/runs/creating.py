@@ -6,9 +6,8 @@ import structlog
 
 from flowkeel.engine import machine
 from flowkeel.engine.commands import Fork
-from flowkeel.engine.slices import Sliced
 from flowkeel.engine.state import RunState
-from flowkeel.engine.step import Step
+from flowkeel.engine.step import Sliced, Step
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import tenant_of
 from flowkeel.scheduler.background import Background

@@ -8,8 +8,8 @@ from typing import Final, NamedTuple
 from flowkeel.engine import machine
 from flowkeel.engine.appliers.table import APPLIERS
 from flowkeel.engine.program import Program
-from flowkeel.engine.slices import Result, Sliced
 from flowkeel.engine.state import RunState
+from flowkeel.engine.step import Result, Sliced
 from flowkeel.model.errors import FlowkeelError, conflict
 from flowkeel.model.records import Record, decode_records
 from flowkeel.scheduler.runs.log_reader import Logs

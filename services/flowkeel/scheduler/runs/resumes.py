@@ -1,7 +1,7 @@
 """A failed run is resumed once, although retention purges its fork before it."""
 
 from flowkeel.engine.compensation import hooks
-from flowkeel.engine.vocabulary import RESUME_CONFIRMED, RESUME_RESERVED
+from flowkeel.engine.record_types import RESUME_CONFIRMED, RESUME_RESERVED
 from flowkeel.model.errors import conflict
 from flowkeel.model.ids import resumed_run_id
 from flowkeel.scheduler.cluster.requests import Progress

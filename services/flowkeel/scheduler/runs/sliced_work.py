@@ -3,7 +3,7 @@
 import asyncio
 from typing import Final, cast
 
-from flowkeel.engine.slices import Result, Sliced
+from flowkeel.engine.step import Result, Sliced
 
 _SLICE: Final = 128
 _LARGE: Final = 4096

@@ -15,7 +15,7 @@ TERMINATED: Final = "flowkeel.terminated"  # a log's last record, which holds on
 
 def loses_nothing(program: Program) -> bool:
     """Whether ending a run of this plan at once comes to the same as cancelling it."""
-    return program.trusted and not any(each.has_effect or each.child_workflow for each in program.vertices)
+    return program.trusted and not any(each.has_effect or each.child_workflow for each in program.nodes)
 
 
 def terminate(
@@ -56,11 +56,11 @@ def _kept_effects(state: RunState, program: Program) -> list[str] | None:
         return None
     knows_progress = state.program.trusted
     return [
-        vertex.id
-        for vertex in program.vertices
-        if vertex.has_effect
-        or (vertex.child_workflow and hooks.declares_effects(program.bundle, vertex.child_workflow))
-        if not knows_progress or (run := state.nodes[vertex.index]).execution or run.visit
+        node.id
+        for node in program.nodes
+        if node.has_effect
+        or (node.child_workflow and hooks.declares_effects(program.bundle, node.child_workflow))
+        if not knows_progress or (run := state.nodes[node.index]).execution or run.visit
     ]
 
 

@@ -8,7 +8,7 @@ from typing import Final, Literal, Protocol
 
 from flowkeel.engine.commands import AnyCommand
 from flowkeel.engine.effects import RunTask
-from flowkeel.engine.tasks import MAX_REDELIVERIES
+from flowkeel.engine.nodes.task import MAX_REDELIVERIES
 from flowkeel.scheduler.tasks.throttles import ThrottleState
 from flowkeel.wire.outbox import SendQueue
 
