@@ -6,12 +6,13 @@ from typing import Final
 from msgspec import Struct
 
 from flowkeel.model.plan import Schedule
-from flowkeel.store.database import Database, Row, Script
-from flowkeel.store.errors import RevisionConflict
+from flowkeel.store.database import Database, Script
+from flowkeel.store.errors import DataDamaged, RevisionConflict
 from flowkeel.store.paging import key_in, page_of
+from flowkeel.store.rows import Version as Version
 from flowkeel.store.schedules import replace_schedules
+from flowkeel.store.tables import VERSIONS
 
-_VERSION: Final = "workflow_id, digest, name, label, registered_at_ms, revision"
 _SNAPSHOT: Final = """
 SELECT 'workflow', workflow_id, definition, 0 FROM versions
 WHERE tenant = $1 AND latest AND revision > $2
@@ -26,23 +27,26 @@ UNION ALL SELECT type_id, NULL, declaration, NULL FROM node_types WHERE tenant =
 UNION ALL SELECT NULL, NULL, NULL, revision FROM catalogues WHERE tenant = $1
 """
 _LOCK: Final = """
-INSERT INTO catalogues VALUES ($1, 0) ON CONFLICT (tenant) DO UPDATE SET revision = catalogues.revision
-RETURNING revision
+INSERT INTO catalogues (tenant, revision) VALUES ($1, 0)
+ON CONFLICT (tenant) DO UPDATE SET revision = catalogues.revision RETURNING revision
 """
 _PUT_VERSION: Final = f"""
-INSERT INTO versions VALUES ($1, $2, $3, $4, $5, now_ms(), $6, true, $7)
+INSERT INTO versions (
+    tenant, workflow_id, digest, name, label, registered_at_ms, revision, latest, definition)
+VALUES ($1, $2, $3, $4, $5, now_ms(), $6, true, $7)
 ON CONFLICT (tenant, workflow_id, digest) DO UPDATE
 SET registered_at_ms = excluded.registered_at_ms, revision = excluded.revision, latest = true
-RETURNING {_VERSION}
+RETURNING {VERSIONS.names}
 """
 _PUT_NODE_TYPE: Final = """
-INSERT INTO node_types VALUES ($1, $2, $3)
+INSERT INTO node_types (tenant, type_id, declaration) VALUES ($1, $2, $3)
 ON CONFLICT (tenant, type_id) DO UPDATE SET declaration = excluded.declaration
 WHERE node_types.declaration <> excluded.declaration RETURNING 1
 """
 # Unlike DO NOTHING, this locks a row that is already there, and so waits until a standby has that row.
 _PUT_BUNDLE: Final = """
-INSERT INTO bundles VALUES ($1, $2, $3) ON CONFLICT (tenant, digest) DO UPDATE SET tenant = $1 WHERE false
+INSERT INTO bundles (tenant, digest, data) VALUES ($1, $2, $3)
+ON CONFLICT (tenant, digest) DO UPDATE SET tenant = $1 WHERE false
 """
 
 
@@ -55,15 +59,6 @@ class NewVersion(Struct, frozen=True):
     schedules: tuple[Schedule, ...] = ()
 
 
-class Version(Struct, frozen=True):
-    workflow_id: str
-    digest: str
-    name: str
-    label: str
-    registered_at_ms: int  # when it last became the latest
-    revision: int  # the catalogue's, at that moment
-
-
 class Snapshot(Struct):
     """A tenant's whole catalogue at one revision."""
 
@@ -73,7 +68,7 @@ class Snapshot(Struct):
 
 
 class Contents(Struct):
-    """Enough of a catalogue, at one revision, to tell whether a plan is of it."""
+    """Enough of a catalogue, at one revision, to tell whether a compiled plan is still current."""
 
     revision: int
     digests: dict[str, str]  # of workflows' latest versions
@@ -131,45 +126,47 @@ class Catalog:
 
     async def version(self, tenant: str, workflow_id: str, digest: str = "") -> tuple[Version, bytes] | None:
         """A version with its definition: the latest, when `digest` is empty."""
-        sql = f"SELECT {_VERSION}, definition FROM versions WHERE tenant = $1 AND workflow_id = $2 AND "
+        sql = f"SELECT {VERSIONS.names}, definition FROM versions WHERE tenant = $1 AND workflow_id = $2 AND "
         if digest:
             found = await self._fetch(sql + "digest = $3", tenant, workflow_id, digest)
         else:
             found = await self._fetch(sql + "latest", tenant, workflow_id)
-        return (_version(found[0]), found[0][-1]) if found else None
+        return (VERSIONS.read(found[0]), found[0][-1]) if found else None
 
     async def latest(self, tenant: str, page_token: str, limit: int) -> tuple[list[Version], str]:
         """A page of each workflow's latest version, by id."""
         found = await self._fetch(
-            f"""SELECT {_VERSION} FROM versions WHERE tenant = $1 AND latest AND workflow_id > $2
+            f"""SELECT {VERSIONS.names} FROM versions WHERE tenant = $1 AND latest AND workflow_id > $2
                 ORDER BY workflow_id LIMIT $3""",
             tenant,
             key_in(page_token, str) if page_token else "",
             limit + 1,
         )
-        return page_of(list(map(_version, found)), limit, lambda version: version.workflow_id)
+        return page_of(list(map(VERSIONS.read, found)), limit, lambda version: version.workflow_id)
 
     async def history(
         self, tenant: str, workflow_id: str, page_token: str, limit: int
     ) -> tuple[list[Version], str]:
         """A page of one workflow's versions, newest first."""
         found = await self._fetch(
-            f"""SELECT {_VERSION} FROM versions WHERE tenant = $1 AND workflow_id = $2 AND revision < $3
+            f"""SELECT {VERSIONS.names} FROM versions WHERE tenant = $1 AND workflow_id = $2 AND revision < $3
                 ORDER BY revision DESC LIMIT $4""",
             tenant,
             workflow_id,
             key_in(page_token, int) if page_token else 2**63 - 1,
             limit + 1,
         )
-        return page_of(list(map(_version, found)), limit, lambda version: version.revision)
+        return page_of(list(map(VERSIONS.read, found)), limit, lambda version: version.revision)
 
     async def put_bundle(self, tenant: str, digest: str, data: bytes) -> None:
         await self._fetch(_PUT_BUNDLE, tenant, digest, data)
 
     async def bundle(self, tenant: str, digest: str) -> bytes | None:
-        found = await self._fetch(
-            "SELECT data FROM bundles WHERE tenant = $1 AND digest = $2", tenant, digest
-        )
+        sql = "SELECT data FROM bundles WHERE tenant = $1 AND digest = $2"
+        try:
+            found = await self._fetch(sql, tenant, digest)
+        except DataDamaged:
+            return b""  # this does not match the digest, so it is treated like any other damaged plan
         return found[0][0] if found else None
 
 
@@ -189,20 +186,19 @@ def _register(
     for new in versions:
         current = "tenant = $1 AND workflow_id = $2 AND latest"
         key = tenant, new.workflow_id
-        found = yield f"SELECT {_VERSION} FROM versions WHERE {current} AND digest = $3", *key, new.digest
+        found = yield (
+            f"SELECT {VERSIONS.names} FROM versions WHERE {current} AND digest = $3",
+            *key,
+            new.digest,
+        )
         if not found:
             changed = True
             yield f"UPDATE versions SET latest = false WHERE {current}", *key
-            names = new.name.encode(), new.label.encode()  # as bytes, since they may hold NUL
+            names = new.name.encode(), new.label.encode()
             found = yield _PUT_VERSION, *key, new.digest, *names, revision + 1, new.definition
             yield from replace_schedules(*key, new.schedules)
-        stored.append(_version(found[0]))
+        stored.append(VERSIONS.read(found[0]))
     if changed:
         revision += 1
         yield "UPDATE catalogues SET revision = $2 WHERE tenant = $1", tenant, revision
     return revision, stored
-
-
-def _version(row: Row) -> Version:
-    workflow_id, digest, name, label, registered_at_ms, revision, *_ = row
-    return Version(workflow_id, digest, name.decode(), label.decode(), registered_at_ms, revision)

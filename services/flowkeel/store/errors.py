@@ -10,6 +10,10 @@ class StoreUnavailable(FlowkeelError):
         super().__init__("service_unavailable", message, retry_after_ms=500)
 
 
+class DataDamaged(StoreUnavailable):
+    """The database answered that something which the statement reads is damaged on its disk."""
+
+
 class Unstorable(FlowkeelError):
     """A value does not fit its column, so nothing was written."""
 

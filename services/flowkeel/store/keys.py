@@ -3,21 +3,11 @@
 from collections.abc import Iterable
 from typing import Any, Final
 
-from msgspec import Struct
-
 from flowkeel.store.database import Database
+from flowkeel.store.rows import StoredKey as StoredKey
+from flowkeel.store.tables import API_KEYS
 
-_COLUMNS: Final = "key_id, secret_hash, tenant, principal, scopes, created_at_ms, revoked_at_ms"
-
-
-class StoredKey(Struct, frozen=True):
-    key_id: str
-    secret_hash: bytes
-    tenant: str
-    principal: str
-    scopes: tuple[str, ...]
-    created_at_ms: int
-    revoked_at_ms: int | None
+_COLUMNS: Final = API_KEYS.names
 
 
 class Keys:
@@ -27,7 +17,8 @@ class Keys:
     async def create(
         self, key_id: str, secret_hash: bytes, tenant: str, principal: str, scopes: Iterable[str]
     ) -> StoredKey:
-        sql = f"INSERT INTO api_keys VALUES ($1, $2, $3, $4, $5, now_ms(), NULL) RETURNING {_COLUMNS}"
+        sql = f"""INSERT INTO api_keys (key_id, secret_hash, tenant, principal, scopes, created_at_ms)
+                  VALUES ($1, $2, $3, $4, $5, now_ms()) RETURNING {_COLUMNS}"""
         [key] = await self._keys(sql, key_id, secret_hash, tenant, principal, " ".join(scopes))
         return key
 
@@ -45,11 +36,7 @@ class Keys:
         return revoked[0] if revoked else None
 
     async def _keys(self, sql: str, *arguments: Any) -> list[StoredKey]:
-        found = await self._session.fetch(sql, *arguments)
-        return [
-            StoredKey(key_id, secret_hash, tenant, principal, tuple(scopes.split()), created, revoked)
-            for key_id, secret_hash, tenant, principal, scopes, created, revoked in found
-        ]
+        return list(map(API_KEYS.read, await self._session.fetch(sql, *arguments)))
 
     async def list(self, tenant: str = "") -> list[StoredKey]:
         """One tenant's keys, or everyone's, oldest first."""

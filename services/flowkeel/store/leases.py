@@ -16,7 +16,8 @@ from flowkeel.store.rows import Lease, Owner
 _FORGET_AFTER_MS: Final = 3_600_000
 
 _RENEW: Final = """
-INSERT INTO replicas VALUES ($1, $2, now_ms() + $3, $4, $5)
+INSERT INTO replicas (replica_id, address, expires_at_ms, leaving, report)
+VALUES ($1, $2, now_ms() + $3, $4, $5)
 ON CONFLICT (replica_id) DO UPDATE
 SET expires_at_ms = excluded.expires_at_ms, leaving = excluded.leaving, report = excluded.report
 """

@@ -1,10 +1,15 @@
-"""The schema, as the steps that build it. A released step is never edited: add another."""
+"""The schema, as the steps that build it. A released step is never edited: add another.
 
+A column that is added to an existing table needs no step here: `AddedIn` on its field supplies one.
+"""
+
+from collections.abc import Iterator
 from typing import Final
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import PARTITIONS
 from flowkeel.store.database import Script
+from flowkeel.store.tables import TABLES
 
 _EVERY_PARTITION = ", ".join(f"({partition})" for partition in range(PARTITIONS))
 
@@ -77,22 +82,31 @@ CREATE TABLE api_keys (
 
 # A NULL `state` says that tasks were handed out with no record kept, so any of them may have been seen.
 _SECOND = """
-ALTER TABLE replicas ADD COLUMN report text NOT NULL DEFAULT '';
 CREATE TABLE task_queues (
     tenant text PRIMARY KEY, epoch bigint NOT NULL, edition bigint NOT NULL, saved_at_ms bigint NOT NULL,
     state bytea);
 INSERT INTO task_queues SELECT tenant, 0, 0, 0, NULL FROM catalogues
 """
 
-_STEPS: Final = (_FIRST, _SECOND)
-FORMAT_VERSION: Final = len(_STEPS)  # also rises, with an empty step, when stored records change shape
+_STEPS: Final = {1: _FIRST, 2: _SECOND}  # by stored format; a step is empty if only records changed shape
+_ADDED: Final = [(each.added, table, each) for table in TABLES for each in table.all_columns if each.added]
+FORMAT_VERSION: Final = max(*_STEPS, *(added.stored_format for added, _, _ in _ADDED))
 
-# Whatever an older release still running holds is void: its leases, and the plans that it has compiled.
-_DEPOSE: Final = (
+# An older release that still runs loses its leases, and may no longer start runs of the plans it compiled.
+_REVOKE_OLDER_RELEASE: Final = (
     "DELETE FROM replicas",
     "UPDATE partitions SET owner = NULL, epoch = epoch + 1",
     "UPDATE catalogues SET revision = revision + 1",
 )
+
+
+def step_to(version: int) -> Iterator[str]:
+    """The statements that lead to a stored format from the one before it."""
+    for added, table, column in _ADDED:
+        if added.stored_format == version:
+            kind = column.stored.sql_type + ("" if column.stored.nullable else " NOT NULL")
+            yield f"ALTER TABLE {table.name} ADD COLUMN {column.name} {kind} DEFAULT {added.default_sql}"
+    yield from filter(None, _STEPS.get(version, "").split(";"))
 
 
 def stored_format(place: str) -> Script[int]:
@@ -112,17 +126,17 @@ def migrate(place: str) -> Script[None]:
     yield ("CREATE TABLE IF NOT EXISTS stored_format (version integer PRIMARY KEY)",)
     found = yield from stored_format(place)
     if 0 < found < FORMAT_VERSION:
-        for statement in _DEPOSE:
+        for statement in _REVOKE_OLDER_RELEASE:
             yield (statement,)
-    for version, step in enumerate(_STEPS[found:], found + 1):
-        for statement in filter(None, step.split(";")):
+    for version in range(found + 1, FORMAT_VERSION + 1):
+        for statement in step_to(version):
             # Byte order is the cheapest to index, and is the same in both databases.
             yield (statement.replace(" text", ' text COLLATE "C"'),)
         yield "INSERT INTO stored_format VALUES ($1)", version
 
 
 def require_same_format(callers: int) -> None:
-    """Services exchange plans' and records' parts, so one of another format would misread the answer."""
+    """Services exchange parts of plans and records, which a caller of another format would misread."""
     if callers != FORMAT_VERSION:
         raise FlowkeelError(
             "service_unavailable",

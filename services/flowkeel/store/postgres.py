@@ -16,7 +16,7 @@ import asyncpg
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.store import postgres_commit
 from flowkeel.store.database import Row, Script, T
-from flowkeel.store.errors import StoreUnavailable, Unstorable
+from flowkeel.store.errors import DataDamaged, StoreUnavailable, Unstorable
 from flowkeel.store.migrations import FORMAT_VERSION
 from flowkeel.store.postgres_hosts import FAILURES, Connection, Hosts, cause_of
 from flowkeel.store.postgres_schema import prepare
@@ -248,4 +248,5 @@ async def _transact(connection: Connection, script: Script[T]) -> T:
 
 
 def _unavailable(hosts: Hosts, error: BaseException) -> StoreUnavailable:
-    return StoreUnavailable(f"cannot use {hosts.place}: {cause_of(error)}")
+    is_damage = isinstance(error, asyncpg.DataCorruptedError | asyncpg.IndexCorruptedError)
+    return (DataDamaged if is_damage else StoreUnavailable)(f"cannot use {hosts.place}: {cause_of(error)}")

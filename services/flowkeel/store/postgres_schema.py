@@ -7,7 +7,7 @@ import structlog
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.store.database import Script
 from flowkeel.store.migrations import FORMAT_VERSION, migrate, stored_format
-from flowkeel.store.postgres_commit import ROW_TYPES
+from flowkeel.store.postgres_commit import row_types
 
 log = structlog.get_logger()
 
@@ -24,14 +24,14 @@ _REFUSE: Final = """
 CREATE OR REPLACE FUNCTION refuse_older_release() RETURNS trigger LANGUAGE plpgsql
 AS $$BEGIN RAISE 'a newer Flowkeel has upgraded the database: replace this process'; END$$
 """
-# People and their tools have another application name, and are let through.
+# Only Flowkeel's own connections are refused. psql and backup tools have other application names.
 _FENCE: Final = f"""
 CREATE OR REPLACE TRIGGER older_releases BEFORE {{writes}} ON {{table}}
 WHEN (current_setting('application_name') LIKE 'flowkeel%'
       AND current_setting('flowkeel.format', true) IS DISTINCT FROM '{FORMAT_VERSION}')
 EXECUTE FUNCTION refuse_older_release()
 """
-# A commit is fenced by its epochs, which a migration ends, so the tables that it writes need no trigger.
+# A migration raises every epoch, which refuses an older release's commits. These cover its other writes.
 _FENCED: Final = {"runs": "DELETE"} | dict.fromkeys(
     ("replicas", "partitions", "catalogues", "bundles", "schedules", "api_keys"), "INSERT OR UPDATE OR DELETE"
 )
@@ -55,25 +55,21 @@ def prepare(place: str) -> Script[None]:
         )
     if not fsync:  # unlike synchronous_commit, no session can turn it on
         log.warning("the server has fsync off, so a power cut can lose runs", database=place)
-    yield ("SET LOCAL search_path = flowkeel",)  # whatever became of the session's, nothing goes elsewhere
+    yield ("SET LOCAL search_path = flowkeel",)  # in case a pooler has reset the session's
     yield ("SELECT pg_advisory_xact_lock(hashtextextended('flowkeel migrations', 0))",)
     if not (yield ("SELECT FROM pg_namespace WHERE nspname = 'flowkeel'",)):
         yield ("CREATE SCHEMA flowkeel",)
     yield from _check_rights(place)
-    if (yield ("SELECT FROM pg_tables WHERE schemaname = 'flowkeel' AND tablename = 'stored_format'",)):
-        if (yield from stored_format(place)) == FORMAT_VERSION:
-            return
-    else:
+    if not (yield ("SELECT FROM pg_tables WHERE schemaname = 'flowkeel' AND tablename = 'stored_format'",)):
         for function in _FUNCTIONS:
             yield (function,)
-    found = yield ("SELECT typname FROM pg_type WHERE typnamespace = 'flowkeel'::regnamespace",)
-    existing = {name for (name,) in found}
-    for name, fields in ROW_TYPES.items():
-        if name not in existing:
-            yield (f"CREATE TYPE {name} AS ({fields})",)
-    if "runs" in existing:
+    elif (yield from stored_format(place)) == FORMAT_VERSION:
+        return
+    else:
         # Running replicas lock these in this order, so taking them first makes a deadlock unlikely.
         yield ("LOCK TABLE partitions, replicas",)
+    for row_type in row_types():
+        yield (row_type,)
     yield from migrate(place)
     yield (_REFUSE,)
     for table, writes in _FENCED.items():

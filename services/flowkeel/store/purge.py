@@ -5,8 +5,8 @@ from typing import Final
 
 from flowkeel.model.attention import DEAD_LETTER
 from flowkeel.store.database import Database, Script
-from flowkeel.store.runs import run_row
-from flowkeel.store.writes import RUN_COLUMNS, tag_rows
+from flowkeel.store.tables import RUNS
+from flowkeel.store.writes import tag_rows
 
 # While a parent exists, it or a run above it may yet undo its child, and a fork may yet undo what it
 # inherited from its source. So parents go before their children, and forks before their sources.
@@ -18,8 +18,9 @@ WHERE run_id = ANY($1) AND ended_at_ms < $2 AND wake_at_ms IS NULL
   AND (SELECT 1 FROM runs AS fork WHERE fork.source_id = runs.run_id LIMIT 1) IS NULL
   AND (SELECT position FROM log WHERE log.run_id = runs.run_id ORDER BY first_record DESC LIMIT 1)
       <= (SELECT position FROM cursors WHERE cursors.partition = runs.partition)
-RETURNING {RUN_COLUMNS}
+RETURNING {RUNS.names}
 """
+_DELETE_TAG: Final = "DELETE FROM run_tags WHERE tag = $1 AND created_at_ms = $2 AND run_id = $3"
 
 
 class Purge:
@@ -37,10 +38,10 @@ class Purge:
 
 
 def _delete(run_ids: list[str], ended_before_ms: int) -> Script[list[str]]:
-    runs = list(map(run_row, (yield _DELETE_RUNS, run_ids, ended_before_ms)))
+    runs = list(map(RUNS.read, (yield _DELETE_RUNS, run_ids, ended_before_ms)))
     deleted = [run.run_id for run in runs]
     if deleted:
         yield "DELETE FROM log WHERE run_id = ANY($1)", deleted
-    for tag in tag_rows(runs):
-        yield "DELETE FROM run_tags WHERE tag = $1 AND created_at_ms = $2 AND run_id = $3", *tag
+    for row in tag_rows(runs):
+        yield _DELETE_TAG, row.tag, row.created_at_ms, row.run_id
     return deleted

@@ -1,10 +1,31 @@
-"""What goes into the store and what comes out."""
+"""What goes into the store and what comes out. In a class that tables.py names, each field is a column."""
 
-from typing import Final
+from typing import Annotated, Final
 
+import msgspec
 from msgspec import Struct, field
 
+from flowkeel.model.plan import Schedule
+from flowkeel.model.values import encode, exact_number
+from flowkeel.store.columns import StoredAs
+
 BUSY: Final = 0  # the `wake_at_ms` of a run that belongs in its owner's memory
+
+_decode_tags: Final = msgspec.json.Decoder(tuple[str, ...]).decode
+_decode_schedule: Final = msgspec.json.Decoder(Schedule, float_hook=exact_number).decode
+
+
+def _read_tags(data: bytes | None) -> tuple[str, ...]:
+    """The log has the tags too, so a corrupt copy is left out, and does not fail a whole page of runs."""
+    try:
+        return _decode_tags(data) if data else ()
+    except ValueError:
+        return ()
+
+
+SmallInt = Annotated[int, StoredAs("smallint")]
+AnyText = Annotated[str, StoredAs("bytea", str.encode, bytes.decode)]  # a text column cannot hold NUL
+_TAGS: Final = StoredAs("bytea", lambda tags: encode(tags) if tags else None, _read_tags, nullable=True)
 
 
 class SummaryColumns(Struct, array_like=True, gc=False):
@@ -12,24 +33,30 @@ class SummaryColumns(Struct, array_like=True, gc=False):
 
     status: str
     compensation_status: str
-    attention: int
+    attention: SmallInt
     wake_at_ms: int | None  # BUSY, the next timer, or None when only a command can move it
     ended_at_ms: int | None
 
 
 class RunRow(Struct, gc=False):
-    """A run as listings see it. The log is the record; this is its index."""
+    """What listings show of a run. All of it is also in the run's log."""
 
     run_id: str
     tenant: str
-    partition: int
+    partition: SmallInt
     workflow_id: str
     plan_digest: str
     created_at_ms: int
     summary: SummaryColumns
     parent_id: str | None = None
     source_id: str | None = None
-    tags: tuple[str, ...] = ()
+    tags: Annotated[tuple[str, ...], _TAGS] = ()
+
+
+class TagRow(Struct, gc=False):
+    tag: bytes  # see `writes.tag_key`
+    created_at_ms: int
+    run_id: str
 
 
 class LogRow(Struct, gc=False):
@@ -38,7 +65,7 @@ class LogRow(Struct, gc=False):
     run_id: str
     first_record: int  # how many records the run had before these; unique with `run_id`
     next_sequence: int  # how many events it has after them
-    partition: int
+    partition: SmallInt
     position: int  # rises within the partition, perhaps with gaps: the publisher's cursor
     workflow_id: str
     published: bool  # false for a replay, whose events never leave
@@ -46,9 +73,11 @@ class LogRow(Struct, gc=False):
 
 
 class ChildWait(Struct, gc=False):
+    """A parent that waits for its child to end."""
+
     child_id: str
     parent_id: str
-    partition: int  # the parent's
+    partition: SmallInt  # the parent's
     workflow_id: str  # the child's
 
 
@@ -56,16 +85,50 @@ class Slot(Struct, gc=False):
     """A run's place in the queue for a concurrency key."""
 
     run_id: str
-    partition: int
+    partition: SmallInt
     key: str  # a digest that covers the tenant and workflow too
-    limit: int
+    limit: int = field(name="slot_limit")
+
+
+class Version(Struct, frozen=True):
+    workflow_id: str
+    digest: str
+    name: AnyText
+    label: AnyText
+    registered_at_ms: int  # when it last became the latest
+    revision: int  # the catalogue's, at that moment
+
+
+class StoredSchedule(Struct, frozen=True):
+    tenant: str
+    workflow_id: str
+    # NULL once a new version has dropped the trigger. Such rows are never read.
+    declared: Annotated[Schedule, StoredAs("bytea", encode, _decode_schedule, nullable=True)] = field(
+        name="declaration"
+    )
+    paused: bool
+    settled_until_ms: int  # every slot up to here has been claimed or passed over
+    look_at_ms: int | None  # when its owner must next look at it; None for never
+    last_run_id: str
+    starting: bool  # `last_run_id` is claimed, and may not exist yet
+    edition: int  # rises with every change
+
+
+class StoredKey(Struct, frozen=True):
+    key_id: str
+    secret_hash: bytes
+    tenant: str
+    principal: str
+    scopes: Annotated[tuple[str, ...], StoredAs("text", " ".join, lambda text: tuple(text.split()))]
+    created_at_ms: int
+    revoked_at_ms: int | None
 
 
 class Commit(Struct):
     """Written whole or not at all."""
 
     epochs: dict[int, int] = field(default_factory=dict)  # of every partition that it touches
-    revisions: dict[str, int] = field(default_factory=dict)  # tenants' catalogues, as its new runs saw them
+    revisions: dict[str, int] = field(default_factory=dict)  # by tenant: the catalogue that new runs used
     created: list[RunRow] = field(default_factory=list)
     changed: list[tuple[str, SummaryColumns]] = field(default_factory=list)
     log: list[LogRow] = field(default_factory=list)

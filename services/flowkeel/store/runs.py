@@ -2,37 +2,37 @@
 
 import builtins
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Final
 
-import msgspec
 from msgspec import Struct
 
-from flowkeel.store.database import Database, Row
+from flowkeel.store.damaged_rows import fetch_log
+from flowkeel.store.database import Database
 from flowkeel.store.errors import CommitRefused, StoreUnavailable
 from flowkeel.store.paging import key_in, page_of
-from flowkeel.store.rows import BUSY, ChildWait, Commit, RunFilter, RunRow, SummaryColumns
-from flowkeel.store.writes import RUN_COLUMNS, tag_key
+from flowkeel.store.rows import BUSY, ChildWait, Commit, RunFilter, RunRow
+from flowkeel.store.tables import RUNS, WAITS
+from flowkeel.store.writes import tag_key
 
 SHORT_LOG_RECORDS: Final = 48
 _SHORT_CHUNK_BYTES: Final = 4096
 _HEAD_RECORDS: Final = 256
 _HEAD_BYTES: Final = 32 * 1024
 _ROWS_PER_READ: Final = 1000
-_decode_tags: Final = msgspec.json.Decoder(tuple[str, ...]).decode
 
 _LAST_ROW: Final = "FROM log WHERE log.run_id = runs.run_id ORDER BY first_record DESC LIMIT 1"
+# For each run: its own row, marked by -1, and then the first rows of its log.
 _LOAD: Final = f"""
-SELECT run_id, -1, (SELECT first_record {_LAST_ROW}), (SELECT next_sequence {_LAST_ROW}),
-       tenant, partition, workflow_id, plan_digest, created_at_ms, parent_id, source_id, tags,
-       status, compensation_status, attention, wake_at_ms, ended_at_ms
+SELECT -1, NULL, (SELECT first_record {_LAST_ROW}), (SELECT next_sequence {_LAST_ROW}), {RUNS.names}
 FROM runs WHERE run_id = ANY($1)
 UNION ALL
-SELECT run_id, first_record, {"NULL, " * 9} data {", NULL" * 5} FROM (
+SELECT first_record, data, NULL, NULL, run_id {", NULL" * (len(RUNS.columns) - 1)} FROM (
     SELECT run_id, first_record, data,
            sum(length(data)) OVER (PARTITION BY run_id ORDER BY first_record) AS size
     FROM log WHERE run_id = ANY($1) AND first_record < {_HEAD_RECORDS}) AS head
 WHERE size <= {_HEAD_BYTES}
-ORDER BY 1, 2
+ORDER BY 5, 1
 """
 _SHORT_LOGS: Final = f"""
 SELECT run_id, -1, status, NULL FROM runs WHERE run_id = ANY($1)
@@ -60,7 +60,7 @@ CROSS JOIN LATERAL (SELECT * FROM runs WHERE run_id = tagged_id OFFSET 0) AS run
 # Not EXISTS, which PostgreSQL would plan as one more join for each tag.
 _HAS_TAG: Final = """(SELECT true FROM run_tags AS other
 WHERE other.tag = {key} AND other.created_at_ms = runs.created_at_ms AND other.run_id = runs.run_id)"""
-_WAITS: Final = "SELECT child_id, parent_id, partition, workflow_id FROM waits WHERE partition = ANY($1)"
+_WAITS: Final = f"SELECT {WAITS.names} FROM waits WHERE partition = ANY($1)"
 _UNSETTLED_WAITS: Final = f"""
 SELECT *, EXISTS (SELECT 1 FROM runs WHERE run_id = child_id) FROM ({_WAITS}) AS waiting
 WHERE coalesce((SELECT ended_at_ms IS NOT NULL FROM runs WHERE run_id = child_id), true)
@@ -90,6 +90,7 @@ class Runs:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._fetch = database.general.fetch
+        self._fetch_log = partial(fetch_log, database.general)
 
     async def commit(self, commit: Commit) -> None:
         """Write all of it durably, or raise CommitRefused. Safe to repeat after StoreUnavailable."""
@@ -99,23 +100,28 @@ class Runs:
     async def load(self, run_ids: Iterable[str]) -> dict[str, StoredRun]:
         """Each with the head of its log, which for most runs is all of it."""
         runs: dict[str, StoredRun] = {}
-        for run_id, first_record, last, sequence, *columns in await self._fetch(_LOAD, list(run_ids)):
+        found = await self._fetch_log(_LOAD, list(run_ids), data_at=1)
+        for first_record, data, last, sequence, *columns in found:
+            run_id = columns[0]
             if first_record < 0:
-                row = run_row((run_id, *columns))
-                runs[run_id] = StoredRun(row, -1 if last is None else last, sequence or 0, [], [])
+                runs[run_id] = StoredRun(
+                    RUNS.read(columns), -1 if last is None else last, sequence or 0, [], []
+                )
             elif run_id in runs:
                 runs[run_id].starts.append(first_record)
-                runs[run_id].chunks.append(columns[7])
+                runs[run_id].chunks.append(data)
         return runs
 
     async def rows(self, run_ids: Iterable[str]) -> dict[str, RunRow]:
-        found = await self._fetch(f"SELECT {RUN_COLUMNS} FROM runs WHERE run_id = ANY($1)", list(run_ids))
-        return {row[0]: run_row(row) for row in found}
+        found = await self._fetch(f"SELECT {RUNS.names} FROM runs WHERE run_id = ANY($1)", list(run_ids))
+        return {run.run_id: run for run in map(RUNS.read, found)}
 
     async def short_logs(self, run_ids: Iterable[str]) -> dict[str, ShortLog]:
         """The whole logs of those runs that have few and small chunks, as most do."""
         logs: dict[str, ShortLog] = {}
-        for run_id, first_record, status, data in await self._fetch(_SHORT_LOGS, list(run_ids)):
+        for run_id, first_record, status, data in await self._fetch_log(
+            _SHORT_LOGS, list(run_ids), data_at=3
+        ):
             if first_record < 0:
                 logs[run_id] = ShortLog(status, [])
             elif data is None:
@@ -129,7 +135,7 @@ class Runs:
 
         It stops with the chunk that reaches `max_bytes`.
         """
-        found = await self._fetch(_READ_LOG, run_id, from_sequence, max(max_bytes, 1))
+        found = await self._fetch_log(_READ_LOG, run_id, from_sequence, max(max_bytes, 1), data_at=0)
         chunks = [data for (data,) in found if data is not None]
         return chunks, len(chunks) < len(found) or len(found) == _ROWS_PER_READ
 
@@ -153,15 +159,15 @@ class Runs:
         return [run_id for _, run_id in found]
 
     async def waits(self, partitions: Iterable[int]) -> list[ChildWait]:
-        return [ChildWait(*row) for row in await self._fetch(_WAITS, list(partitions))]
+        return list(map(WAITS.read, await self._fetch(_WAITS, list(partitions))))
 
     async def unsettled_waits(self, partitions: Iterable[int]) -> list[tuple[ChildWait, bool]]:
         """Waits whose child has ended (True) or does not exist (False)."""
         found = await self._fetch(_UNSETTLED_WAITS, list(partitions))
-        return [(ChildWait(*wait), bool(exists)) for *wait, exists in found]
+        return [(WAITS.read(wait), bool(exists)) for *wait, exists in found]
 
     async def _explain(self, commit: Commit) -> None:
-        """Raise why the commit was not written, unless it is because an earlier attempt was."""
+        """Raise the reason why the commit was not written. Return if an earlier attempt already wrote it."""
         logged = await self._logged(commit)
         if commit.log and all(
             logged.get((row.run_id, row.first_record)) == (row.position, row.data) for row in commit.log
@@ -183,11 +189,12 @@ class Runs:
     async def _logged(self, commit: Commit) -> dict[tuple[str, int], tuple[int, bytes]]:
         """What the log already holds where the commit would write."""
         wanted = {(row.run_id, row.first_record) for row in commit.log}
-        found = await self._fetch(
+        found = await self._fetch_log(
             """SELECT run_id, first_record, position, data FROM log
                WHERE run_id = ANY($1) AND first_record = ANY($2)""",
             [run_id for run_id, _ in wanted],
             list({first_record for _, first_record in wanted}),
+            data_at=3,
         )
         return {(row[0], row[1]): (row[2], row[3]) for row in found if (row[0], row[1]) in wanted}
 
@@ -196,7 +203,7 @@ class Runs:
     ) -> tuple[builtins.list[RunRow], str]:
         """A page of runs, newest first unless told otherwise, and the token for the next."""
         found = await self._fetch(*listing(wanted, page_token, limit + 1, oldest_first))
-        return page_of([run_row(row) for row in found], limit, lambda run: (run.created_at_ms, run.run_id))
+        return page_of(list(map(RUNS.read, found)), limit, lambda run: (run.created_at_ms, run.run_id))
 
 
 def listing(wanted: RunFilter, page_token: str, limit: int, oldest_first: bool = False) -> tuple[Any, ...]:
@@ -235,7 +242,7 @@ def listing(wanted: RunFilter, page_token: str, limit: int, oldest_first: bool =
         at_ms, run_id = map(bound, key_in(page_token, tuple[int, str]))
         conditions.append(f"{time} {past}= {at_ms} AND ({time} <> {at_ms} OR {identity} {past} {run_id})")
     return (
-        f"""SELECT {RUN_COLUMNS} FROM {source} WHERE {" AND ".join(conditions)}
+        f"""SELECT {RUNS.names} FROM {source} WHERE {" AND ".join(conditions)}
             ORDER BY {time} {order}, {identity} {order} LIMIT {bound(limit)}""",
         *arguments,
     )
@@ -245,27 +252,3 @@ def _has_index_of_its_own(wanted: RunFilter) -> bool:
     """Whether a filter may pick out fewer runs than a tag does, so the database should choose."""
     unusual = wanted.status not in (None, "completed") or wanted.compensation_status not in (None, "none")
     return unusual or bool(wanted.attention or wanted.parent_id or wanted.source_id)
-
-
-def run_row(columns: Row) -> RunRow:
-    run_id, tenant, partition, workflow_id, digest, created_at_ms, parent, source, tags, *summary = columns
-    return RunRow(
-        run_id,
-        tenant,
-        partition,
-        workflow_id,
-        digest,
-        created_at_ms,
-        SummaryColumns(*summary),
-        parent,
-        source,
-        _tags(tags) if tags else (),
-    )
-
-
-def _tags(data: bytes) -> tuple[str, ...]:
-    """They are a copy of those in the log, so corrupt ones need not cost a whole page of runs."""
-    try:
-        return _decode_tags(data)
-    except ValueError:
-        return ()

@@ -3,19 +3,13 @@
 from collections.abc import Iterable
 from typing import Final
 
-import msgspec
-from msgspec import Struct
-
 from flowkeel.model.ids import partition_of
 from flowkeel.model.plan import Schedule
-from flowkeel.model.values import encode, exact_number
-from flowkeel.store.database import Database, Row, Script
+from flowkeel.model.values import encode
+from flowkeel.store.database import Database, Script
+from flowkeel.store.rows import StoredSchedule as StoredSchedule
+from flowkeel.store.tables import SCHEDULES
 
-_decode: Final = msgspec.json.Decoder(Schedule, float_hook=exact_number).decode
-
-_COLUMNS: Final = (
-    "tenant, workflow_id, declaration, paused, settled_until_ms, look_at_ms, last_run_id, starting, edition"
-)
 _ONE: Final = "tenant = $1 AND workflow_id = $2 AND trigger_id = $3"
 _DECLARE: Final = """
 INSERT INTO schedules (
@@ -34,48 +28,36 @@ WHERE tenant = $1 AND workflow_id = $2 AND NOT (trigger_id = ANY($3))
 """
 
 
-class StoredSchedule(Struct, frozen=True):
-    tenant: str
-    workflow_id: str
-    declared: Schedule
-    paused: bool
-    settled_until_ms: int  # every slot up to here has been claimed or passed over
-    look_at_ms: int | None  # when it next needs its owner; None if it never will
-    last_run_id: str
-    starting: bool  # `last_run_id` is claimed, and may not exist yet
-    edition: int  # rises with every change
-
-
 class Schedules:
     def __init__(self, database: Database) -> None:
         self._fetch = database.general.fetch
 
     async def of(self, tenant: str, workflow_id: str = "") -> list[StoredSchedule]:
         found = await self._fetch(
-            f"""SELECT {_COLUMNS} FROM schedules
+            f"""SELECT {SCHEDULES.names} FROM schedules
                 WHERE tenant = $1 AND ($2 = '' OR workflow_id = $2) AND declaration IS NOT NULL
                 ORDER BY workflow_id, trigger_id""",
             tenant,
             workflow_id,
         )
-        return list(map(_stored, found))
+        return list(map(SCHEDULES.read, found))
 
     async def due(self, partitions: Iterable[int], until_ms: int, limit: int) -> list[StoredSchedule]:
         found = await self._fetch(
-            f"""SELECT {_COLUMNS} FROM schedules WHERE look_at_ms <= $2 AND partition = ANY($1)
+            f"""SELECT {SCHEDULES.names} FROM schedules WHERE look_at_ms <= $2 AND partition = ANY($1)
                 ORDER BY look_at_ms LIMIT $3""",
             list(partitions),
             until_ms,
             limit,
         )
-        return list(map(_stored, found))
+        return list(map(SCHEDULES.read, found))
 
     async def save(self, schedule: StoredSchedule) -> StoredSchedule | None:
         """Store its progress and pause, unless someone else has changed it since it was read."""
         found = await self._fetch(
             f"""UPDATE schedules SET paused = $5, settled_until_ms = $6, look_at_ms = $7, last_run_id = $8,
                                      starting = $9, edition = edition + 1
-                WHERE {_ONE} AND edition = $4 RETURNING {_COLUMNS}""",
+                WHERE {_ONE} AND edition = $4 RETURNING {SCHEDULES.names}""",
             schedule.tenant,
             schedule.workflow_id,
             schedule.declared.trigger_id,
@@ -86,7 +68,7 @@ class Schedules:
             schedule.last_run_id,
             schedule.starting,
         )
-        return _stored(found[0]) if found else None
+        return SCHEDULES.read(found[0]) if found else None
 
 
 def replace_schedules(tenant: str, workflow_id: str, schedules: tuple[Schedule, ...]) -> Script[None]:
@@ -96,18 +78,3 @@ def replace_schedules(tenant: str, workflow_id: str, schedules: tuple[Schedule, 
         key = tenant, workflow_id, schedule.trigger_id
         timing = f"{schedule.cron} {schedule.timezone}"
         yield _DECLARE, *key, partition_of("/".join(key)), encode(schedule), timing
-
-
-def _stored(row: Row) -> StoredSchedule:
-    tenant, workflow_id, declaration, paused, settled_until_ms, look_at_ms, run_id, starting, edition = row
-    return StoredSchedule(
-        tenant,
-        workflow_id,
-        _decode(declaration),
-        bool(paused),
-        settled_until_ms,
-        look_at_ms,
-        run_id,
-        bool(starting),
-        edition,
-    )

@@ -12,17 +12,10 @@ from typing import Any, Final, cast
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.values import to_text
 from flowkeel.store.database import Row, Script, T
-from flowkeel.store.errors import StoreUnavailable, Unstorable
+from flowkeel.store.errors import DataDamaged, StoreUnavailable, Unstorable
 from flowkeel.store.migrations import migrate
 from flowkeel.store.rows import Commit
-from flowkeel.store.writes import (
-    LOG_COLUMNS,
-    RUN_COLUMNS,
-    SLOT_COLUMNS,
-    SUMMARY_COLUMNS,
-    Rows,
-    writes_of,
-)
+from flowkeel.store.writes import WRITES, Write, rows_of
 
 MEMORY: Final = ":memory:"
 
@@ -38,16 +31,20 @@ _REWRITES: Final = (
 )
 # An exclusive lock, which the system drops when the process dies, is what refuses a second process.
 _PRAGMAS: Final = ("locking_mode = EXCLUSIVE", "journal_mode = WAL", "synchronous = FULL", "fullfsync = ON")
-_WRITES: Final = (  # in the order of `Writes`
-    f"INSERT INTO runs ({RUN_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-    "INSERT INTO run_tags VALUES (?, ?, ?)",
-    f"UPDATE runs SET ({SUMMARY_COLUMNS}) = (?2, ?3, ?4, ?5, ?6) WHERE run_id = ?1",
-    f"INSERT INTO log ({LOG_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-    "INSERT OR IGNORE INTO waits VALUES (?, ?, ?, ?)",
-    "DELETE FROM waits WHERE child_id = ?",
-    f"INSERT OR IGNORE INTO slots ({SLOT_COLUMNS}) VALUES (?, ?, ?, ?)",
-    "DELETE FROM slots WHERE run_id = ?",
-)
+
+
+def _statement(write: Write) -> str:
+    key, *others = names = [column.name for column in write.columns]
+    if write.verb == "insert":
+        places = ", ".join("?" * len(names))
+        return f"INSERT INTO {write.table} ({', '.join(names)}) VALUES ({places}) {write.on_conflict}"
+    if write.verb == "delete":
+        return f"DELETE FROM {write.table} WHERE {key} = ?"
+    changes = ", ".join(f"{name} = ?{place}" for place, name in enumerate(others, 2))
+    return f"UPDATE {write.table} SET {changes} WHERE {key} = ?1"
+
+
+_STATEMENTS: Final = [(_statement(write), write.verb == "update") for write in WRITES]
 
 
 @lru_cache(maxsize=512)
@@ -81,7 +78,7 @@ class Sqlite:
         return await self._call(self._transact, script)
 
     async def write(self, commit: Commit) -> bool:
-        return await self._call(self._write, commit, writes_of(commit))
+        return await self._call(self._write, commit, rows_of(commit))
 
     async def evict_frozen_writers(self) -> None:
         """There is no other writer."""
@@ -103,19 +100,21 @@ class Sqlite:
         except OverflowError:
             raise Unstorable from None
         except (sqlite3.DatabaseError, OSError) as error:
-            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+            code = getattr(error, "sqlite_errorcode", None)
+            if code == sqlite3.SQLITE_BUSY:
                 raise FlowkeelError(
                     "flowkeel.store_in_use",
                     f"{self.place} is in use by another process. Stop that one, or use PostgreSQL to "
                     "share a database.",
                 ) from None
-            raise StoreUnavailable(f"cannot use {self.place}: {error}") from None
+            kind = DataDamaged if code == sqlite3.SQLITE_CORRUPT else StoreUnavailable
+            raise kind(f"cannot use {self.place}: {error}") from None
 
     def _connect(self, now_ms: Callable[[], int]) -> None:
         if self._thread and not (path := Path(self._path)).exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch(mode=0o600)  # logs hold sensitive inputs
-        # One in memory has no thread of its own: it goes wherever its event loop is run.
+        # A database in memory has no thread of its own, and is used from whichever runs its event loop.
         self._connection = sqlite3.connect(
             self._path, timeout=0.5, isolation_level=None, check_same_thread=self._thread is not None
         )
@@ -124,7 +123,7 @@ class Sqlite:
         self._connection.create_function("now_ms", 0, now_ms)
         self._connection.create_function("lock_key", 1, lambda key: None)
         self._transact(migrate(self.place))
-        self._execute("DELETE FROM replicas")  # holding the file proves that they are gone
+        self._execute("DELETE FROM replicas")  # we hold the file's lock, so no other replica is running
 
     def _execute(self, sql: str, *arguments: Any) -> Sequence[Row]:
         return self._connection.execute(translate(sql), list(map(_bindable, arguments))).fetchall()
@@ -139,15 +138,15 @@ class Sqlite:
             except StopIteration as end:
                 return cast(T, end.value)
 
-    def _write(self, commit: Commit, writes: Sequence[Rows]) -> bool:
+    def _write(self, commit: Commit, writes: list[list[Row]]) -> bool:
         connection = self._connection
         try:
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
                 if not self._is_current(commit):
                     return False
-                for sql, rows in zip(_WRITES, writes, strict=True):
-                    if rows and connection.executemany(sql, rows).rowcount < len(rows) and sql[0] == "U":
+                for (sql, must_exist), rows in zip(_STATEMENTS, writes, strict=True):
+                    if rows and connection.executemany(sql, rows).rowcount < len(rows) and must_exist:
                         raise sqlite3.IntegrityError("a run to update is missing")
         except sqlite3.IntegrityError:
             return False

@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 from flowkeel.store.database import Database
 
 _CLAIM: Final = """
-INSERT INTO task_queues VALUES ($1, $2, 0, now_ms(), $3)
+INSERT INTO task_queues (tenant, epoch, edition, saved_at_ms, state) VALUES ($1, $2, 0, now_ms(), $3)
 ON CONFLICT (tenant) DO UPDATE SET epoch = excluded.epoch WHERE task_queues.epoch <= excluded.epoch
 RETURNING edition, now_ms() - saved_at_ms, state
 """

@@ -1,66 +1,59 @@
-"""A commit as rows for each table, which is the part of writing it that both databases share."""
+"""What a commit writes to each table. Each database builds its statements from this."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
-from msgspec.structs import astuple
+from flowkeel.store.columns import Column, Table
+from flowkeel.store.rows import Commit, RunRow, SummaryColumns, TagRow
+from flowkeel.store.tables import LOG, RUN_TAGS, RUNS, SLOTS, WAITS
 
-from flowkeel.model.values import encode
-from flowkeel.store.rows import Commit, RunRow
+_SUMMARY: Final = Table("runs", SummaryColumns)
 
-SUMMARY_COLUMNS = "status, compensation_status, attention, wake_at_ms, ended_at_ms"
-RUN_COLUMNS = (
-    "run_id, tenant, partition, workflow_id, plan_digest, created_at_ms, parent_id, source_id, tags, "
-    + SUMMARY_COLUMNS
+
+class Write(NamedTuple):
+    verb: Literal["insert", "update", "delete"]
+    table: str
+    columns: list[Column]  # an update or a delete finds its row by the first
+    items: Callable[[Commit], list[Any]]
+    values: Callable[[Any], tuple[Any, ...]]  # of one item, for `columns`
+    on_conflict: str = ""
+
+
+def _insert(table: Table[Any], items: Callable[[Commit], list[Any]], on_conflict: str = "") -> Write:
+    return Write("insert", table.name, table.columns, items, table.values, on_conflict)
+
+
+def _delete(table: Table[Any], keys: Callable[[Commit], list[str]]) -> Write:
+    return Write("delete", table.name, table.columns[:1], keys, lambda key: (key,))
+
+
+WRITES: Final = (
+    _insert(RUNS, lambda commit: commit.created),
+    _insert(RUN_TAGS, lambda commit: tag_rows(commit.created)),
+    Write(
+        "update",
+        RUNS.name,
+        RUNS.columns[:1] + _SUMMARY.columns,
+        lambda commit: commit.changed,
+        lambda change: (change[0], *_SUMMARY.values(change[1])),
+    ),
+    _insert(LOG, lambda commit: commit.log),
+    _insert(WAITS, lambda commit: commit.waits_begun, "ON CONFLICT DO NOTHING"),
+    _delete(WAITS, lambda commit: commit.waits_ended),
+    _insert(SLOTS, lambda commit: commit.slots_joined, "ON CONFLICT DO NOTHING"),
+    _delete(SLOTS, lambda commit: commit.slots_left),
 )
-LOG_COLUMNS = "run_id, first_record, next_sequence, partition, position, workflow_id, published, data"
-SLOT_COLUMNS = "run_id, partition, key, slot_limit"
-
-Rows = list[tuple[Any, ...]]
 
 
-class Writes(NamedTuple):
-    created: Rows
-    tags: Rows
-    changed: Rows
-    log: Rows
-    waits_begun: Rows
-    waits_ended: Rows
-    slots_joined: Rows
-    slots_left: Rows
+def rows_of(commit: Commit) -> list[list[tuple[Any, ...]]]:
+    """The rows for each of `WRITES`."""
+    return [(items := write.items(commit)) and list(map(write.values, items)) for write in WRITES]
 
 
-def writes_of(commit: Commit) -> Writes:
-    return Writes(
-        created=[
-            (
-                run.run_id,
-                run.tenant,
-                run.partition,
-                run.workflow_id,
-                run.plan_digest,
-                run.created_at_ms,
-                run.parent_id,
-                run.source_id,
-                encode(run.tags) if run.tags else None,
-                *astuple(run.summary),
-            )
-            for run in commit.created
-        ],
-        tags=tag_rows(commit.created),
-        changed=[(run_id, *astuple(summary)) for run_id, summary in commit.changed],
-        log=list(map(astuple, commit.log)),
-        waits_begun=list(map(astuple, commit.waits_begun)),
-        waits_ended=list(zip(commit.waits_ended)),
-        slots_joined=list(map(astuple, commit.slots_joined)),
-        slots_left=list(zip(commit.slots_left)),
-    )
-
-
-def tag_rows(runs: Iterable[RunRow]) -> Rows:
+def tag_rows(runs: Iterable[RunRow]) -> list[TagRow]:
     return [
-        (tag_key(run.tenant, tag), run.created_at_ms, run.run_id)
+        TagRow(tag_key(run.tenant, tag), run.created_at_ms, run.run_id)
         for run in runs
         if run.tags
         for tag in set(run.tags)
