@@ -32,6 +32,10 @@ def each_block(found):
     return pytest.mark.parametrize("block", found, ids=[block.place for block in found])
 
 
+def is_a_test(block):
+    return block.file_name and "def test_" in block.text
+
+
 def as_definition(part):
     """A definition around a list of nodes, some edges or one node's inputs. None for other YAML."""
     node = {"id": "any", "typeId": "core.identity"}
@@ -58,6 +62,8 @@ def test_yaml_is_valid(block):
 @each_block(blocks("python"))
 def test_python_compiles_and_its_imports_exist(block):
     compile(block.text, block.place, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    if is_a_test(block):
+        return  # it is run whole below, beside the files of its page that it imports
     for statement in ast.parse(block.text).body:
         if isinstance(statement, ast.Import | ast.ImportFrom):
             exec(ast.unparse(statement), {})
@@ -80,12 +86,7 @@ def test_a_whole_program_completes_its_run(block, engine, tmp_path):
 
 @pytest.mark.parametrize(
     "page",
-    [
-        page
-        for page in PAGES
-        if page.name != "tutorial.md"
-        and any("def test_" in each.text for each in blocks_of(page) if each.file_name)
-    ],
+    [page for page in PAGES if page.name != "tutorial.md" and any(map(is_a_test, blocks_of(page)))],
     ids=lambda page: page.name,
 )
 def test_a_pages_own_tests_pass(page, tmp_path):
