@@ -47,7 +47,7 @@ channels:
                 data: {properties: {payload: {$ref: "#/components/schemas/RunCompleted"}}}
       run.failed:
         name: run.failed
-        summary: The run failed, after any unwind had stopped.
+        summary: The run failed, after any undoing had stopped.
         payload:
           allOf:
             - {$ref: "#/components/schemas/CloudEvent"}
@@ -83,7 +83,7 @@ channels:
                 data: {properties: {payload: {$ref: "#/components/schemas/RunResumed"}}}
       run.dead-lettered:
         name: run.dead-lettered
-        summary: The run, or an inverse in its unwind, failed for good.
+        summary: The run, or one of its undos, failed for good.
         payload:
           allOf:
             - {$ref: "#/components/schemas/CloudEvent"}
@@ -218,31 +218,31 @@ channels:
                 data: {properties: {payload: {$ref: "#/components/schemas/Answer"}}}
       compensation.requested:
         name: compensation.requested
-        summary: The plan of an unwind is stored.
+        summary: The undo plan is stored.
         payload:
           allOf:
             - {$ref: "#/components/schemas/CloudEvent"}
             - properties:
                 type: {const: dev.openwop.event.compensation.requested}
-                data: {properties: {payload: {$ref: "#/components/schemas/Unwind"}}}
+                data: {properties: {payload: {$ref: "#/components/schemas/Compensation"}}}
       compensation.started:
         name: compensation.started
-        summary: An attempt at an inverse began, or a held plan goes on.
+        summary: An attempt at an undo began, or a held plan goes on.
         payload:
           allOf:
             - {$ref: "#/components/schemas/CloudEvent"}
             - properties:
                 type: {const: dev.openwop.event.compensation.started}
-                data: {properties: {payload: {$ref: "#/components/schemas/Unwind"}}}
+                data: {properties: {payload: {$ref: "#/components/schemas/Compensation"}}}
       compensation.paused:
         name: compensation.paused
-        summary: An inverse awaits approval, or a cancel paused the plan.
+        summary: An undo awaits approval, or a cancel paused the plan.
         payload:
           allOf:
             - {$ref: "#/components/schemas/CloudEvent"}
             - properties:
                 type: {const: dev.openwop.event.compensation.paused}
-                data: {properties: {payload: {$ref: "#/components/schemas/Unwind"}}}
+                data: {properties: {payload: {$ref: "#/components/schemas/Compensation"}}}
       compensation.failed:
         name: compensation.failed
         summary: An entry gave up or was waived. With no effectId, the plan stopped short.
@@ -251,16 +251,16 @@ channels:
             - {$ref: "#/components/schemas/CloudEvent"}
             - properties:
                 type: {const: dev.openwop.event.compensation.failed}
-                data: {properties: {payload: {$ref: "#/components/schemas/Unwind"}}}
+                data: {properties: {payload: {$ref: "#/components/schemas/Compensation"}}}
       compensation.manual-intervention-required:
         name: compensation.manual-intervention-required
-        summary: The unwind is held for an operator.
+        summary: The undo plan is held for an operator.
         payload:
           allOf:
             - {$ref: "#/components/schemas/CloudEvent"}
             - properties:
                 type: {const: dev.openwop.event.compensation.manual-intervention-required}
-                data: {properties: {payload: {$ref: "#/components/schemas/Unwind"}}}
+                data: {properties: {payload: {$ref: "#/components/schemas/Compensation"}}}
       compensation.completed:
         name: compensation.completed
         summary: Every effect is undone.
@@ -269,7 +269,7 @@ channels:
             - {$ref: "#/components/schemas/CloudEvent"}
             - properties:
                 type: {const: dev.openwop.event.compensation.completed}
-                data: {properties: {payload: {$ref: "#/components/schemas/Unwind"}}}
+                data: {properties: {payload: {$ref: "#/components/schemas/Compensation"}}}
       authorization.decided:
         name: authorization.decided
         summary: An operator's action was allowed or refused.
@@ -398,7 +398,7 @@ channels:
                 data: {properties: {payload: {$ref: "#/components/schemas/Vote"}}}
       flowkeel.approval-requested:
         name: flowkeel.approval-requested
-        summary: As interrupt.requested, for an unwind after the run's end.
+        summary: As interrupt.requested, for an undo after the run's end.
         payload:
           allOf:
             - {$ref: "#/components/schemas/CloudEvent"}
@@ -407,7 +407,7 @@ channels:
                 data: {properties: {payload: {$ref: "#/components/schemas/Question"}}}
       flowkeel.approval-resolved:
         name: flowkeel.approval-resolved
-        summary: As interrupt.resolved, for an unwind after the run's end.
+        summary: As interrupt.resolved, for an undo after the run's end.
         payload:
           allOf:
             - {$ref: "#/components/schemas/CloudEvent"}
@@ -416,7 +416,7 @@ channels:
                 data: {properties: {payload: {$ref: "#/components/schemas/Answer"}}}
       flowkeel.approval-voided:
         name: flowkeel.approval-voided
-        summary: An unwind's open approval no longer applies.
+        summary: An undo's open approval no longer applies.
         payload:
           allOf:
             - {$ref: "#/components/schemas/CloudEvent"}
@@ -676,7 +676,7 @@ components:
       properties:
         name: {type: string}
         signalId: {type: string}
-    Unwind:
+    Compensation:
       required: [compensationId, orderingModel]
       properties:
         compensationId: {type: string}
