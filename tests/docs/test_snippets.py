@@ -12,8 +12,7 @@ import yaml
 
 from flowkeel.cli.main import COMMANDS, load_command
 from flowkeel.model.values import to_text
-from flowkeel.planner.compiler import compile_documents
-from flowkeel.planner.reader import Document
+from flowkeel.planner.compiler import Document, compile_documents
 from tests.docs.pages import PAGES, ROOT, blocks_of, save_files
 from tests.support.cluster import FLOWKEEL, Process, clean_environment
 from tests.support.servers import free_port
