@@ -107,7 +107,10 @@ class TypeQueue:
             del self.waiting[key]
 
     def take_turn(self, task: RunTask) -> None:
-        self.waiting.move_to_end(_line_of(task))
+        # Suspects keep their turn until a worker has its share of them. If they gave way after one, a task
+        # that is to run alone would reserve the worker, and each suspect would run alone too.
+        if task.losses != SUSPECT_LOSSES:
+            self.waiting.move_to_end(_line_of(task))
         self.remove(task)
         self.pace += 1
 
