@@ -134,7 +134,7 @@ class History:
         status, rollup, attention, busy, due_at_ms, ended_at_ms = astuple(machine.summary(run.state))
         folded = type(run.summary)(status, rollup, attention, BUSY if busy else due_at_ms, ended_at_ms)
         self._expect(run.summary == folded, "a run's row agrees with its log", run.summary, folded)
-        waits = status not in ("running", "cancelling") or due_at_ms or machine.outstanding(run.state)
+        waits = status not in ("running", "cancelling") or due_at_ms or list(machine.outstanding(run.state))
         self._expect(waits, "an unfinished run waits for something", run.run_id)
 
     def _check_against_memory(self, run, writer):

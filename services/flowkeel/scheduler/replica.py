@@ -11,7 +11,7 @@ import structlog
 
 from flowkeel.bus.bus import Bus
 from flowkeel.engine import effects
-from flowkeel.engine.commands import AnyCommand, Cancel, Start, TaskInterrupted
+from flowkeel.engine.commands import AnyCommand, Cancel, Start, TaskInterrupted, Tick
 from flowkeel.model.ids import partition_of, run_of_token
 from flowkeel.scheduler.background import Background, persist
 from flowkeel.scheduler.cluster.leases import Membership
@@ -236,7 +236,7 @@ class Replica:
         elif type(effect) is effects.CompensateChild:
             self._messenger.compensate_child(run.run_id, effect, again=again)
         elif type(effect) is effects.Send:
-            if type(effect.command) is Cancel:
+            if type(effect.command) in (Cancel, Tick):
                 self._children.note_cancel(effect.run_id)
             self._messenger.send(run.run_id, effect, again=again)
 

@@ -1,6 +1,7 @@
 """A run in its owner's memory."""
 
 import asyncio
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,6 +43,7 @@ class LiveRun:
         "tenant",
         "timer",
         "timer_due_ms",
+        "to_reissue",
     )
 
     def __init__(
@@ -60,6 +62,7 @@ class LiveRun:
         self.consults: list[tuple[OperatorAction | None, Reply]] | None = None
         self.timer: asyncio.TimerHandle | None = None
         self.timer_due_ms: int | None = None
+        self.to_reissue: Iterator[Effect] | None = None  # what did not fit into the last commit
 
 
 class RunChange:

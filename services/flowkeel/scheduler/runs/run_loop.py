@@ -128,14 +128,20 @@ class RunLoop:
         if run.consults and not change.effects:
             self.group_commit.defer(run)  # until the unwind's next decision
 
-    def reissue(self, run: LiveRun) -> None:
+    def _reissue(self, run: LiveRun, *, from_start: bool = True) -> None:
+        """Perform again what the run is waiting on. A large map's tasks take several commits."""
         change = self.group_commit.change_of(run, run.state.next_sequence)
         try:
-            change.reissued = machine.outstanding(run.state)
+            if from_start or not run.to_reissue:
+                run.to_reissue = iter(machine.outstanding(run.state))
+            effects, has_more = self._slicer.take(run.to_reissue)
         except Exception as error:
             self.asides.crashed(run, "taking up its work", error)
             return
-        if any(type(effect) is AskCompensationService for effect in change.reissued):
+        change.reissued = effects if from_start else (change.reissued or []) + effects
+        if not has_more:
+            run.to_reissue = None
+        if any(type(effect) is AskCompensationService for effect in effects):
             self.compensation_client.ask(run, None, ignore)
 
     def _handle_live(self, run: LiveRun, request: RunRequest, reply: Reply) -> None:
@@ -154,7 +160,7 @@ class RunLoop:
         elif type(request) is Begin:
             self._begin_again(run, request, reply)
         elif type(request) is Reissue:
-            self.reissue(run)
+            self._reissue(run)
             reply(None)
         elif type(request) is IsWanted:
             state = run.state
@@ -206,7 +212,7 @@ class RunLoop:
             self.run_cache.add(run)
             self.asides.arrived(run, rebuilt)
             if not run.aside:
-                self.reissue(run)
+                self._reissue(run)
         self._take_queued(run_id, partition, queued)
 
     def _take_queued(self, run_id: str, partition: int, queued: Queued) -> None:
@@ -253,6 +259,8 @@ class RunLoop:
                 reply(Redo.MAYBE_TAKEN)
             else:
                 self.waiters.answer_or_add(change, request, reply, existed)
+        if run.to_reissue and change.reissued and not run.discarded:
+            self._reissue(run, from_start=False)
         if not run.changes and not run.discarded:
             self.run_cache.rest(change, now_ms)
 

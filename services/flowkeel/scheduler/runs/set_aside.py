@@ -39,7 +39,7 @@ from flowkeel.store.rows import BUSY
 _FIRST_PAUSE_MS: Final = 1000
 _LONGEST_PAUSE_MS: Final = 60_000
 _TICK: Final = Tell([Tick()])
-_REPEATED: Final = (_TICK, Tell([Admit()]), Reissue())  # rounds send these, so one of each is enough
+_REPEATED: Final = (Tell([Admit()]), Reissue())  # rounds send these, so one of each is enough
 
 log = structlog.get_logger()
 
@@ -199,7 +199,8 @@ def not_set_aside() -> FlowkeelError:
 
 def _hold(aside: Aside, request: RunRequest, reply: Reply) -> None:
     may_repeat = request in _REPEATED or (type(request) is Tell and type(request.commands[0]) is Cancel)
-    if may_repeat and any(request == held for held, _ in aside.held):
+    # A retry brings its own tick, and a parent that lets go of this run waits for the answer to one.
+    if request == _TICK or (may_repeat and any(request == held for held, _ in aside.held)):
         reply(None)
     else:
         aside.held.append((request, reply))

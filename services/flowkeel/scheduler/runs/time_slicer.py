@@ -1,12 +1,13 @@
 """Bounds the time that runs' steps take in one turn of the event loop, so commits and the lease go on."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Final
 
 from flowkeel.engine import machine
 from flowkeel.engine.commands import AnyCommand
+from flowkeel.engine.effects import Effect
 from flowkeel.engine.state import RunState
 from flowkeel.engine.step import Step
 from flowkeel.model.ids import partition_of, tenant_of
@@ -14,6 +15,7 @@ from flowkeel.scheduler.cluster.requests import Redo, Reply, RunRequest
 from flowkeel.scheduler.runs.fair_queue import FairQueue
 
 SLICE_MS: Final = 5  # for one step, and for all the steps of one turn
+EFFECTS_PER_SLICE: Final = 512  # performing them takes time too, after the commit
 _PAUSE_S: Final = 0.001  # a commit or an answer takes several turns, which must not each meet a slice
 # One expression cannot be cut short. A run whose step took this long then rests for as long again.
 _LONG_STEP_MS: Final = 4 * SLICE_MS
@@ -48,6 +50,16 @@ class TimeSlicer:
         """A step that outlasts its slice stops, and the run goes on after its commit."""
         self._step_began_ms = now_ms = self._now_ms()
         return machine.decide(state, command, now_ms, self._is_late)
+
+    def take(self, effects: Iterator[Effect]) -> tuple[list[Effect], bool]:
+        """As many effects as fit one slice, and whether there may be more."""
+        self._step_began_ms = self._now_ms()
+        taken = []
+        for effect in effects:
+            taken.append(effect)
+            if len(taken) == EFFECTS_PER_SLICE or self._is_late():
+                return taken, True
+        return taken, False
 
     def drop(self, partitions: set[int]) -> None:
         run_ids = [*self._resting, *(run_id for each in self._backlogs.values() for run_id in each.lines)]
