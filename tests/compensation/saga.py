@@ -139,9 +139,11 @@ class Run:
         runs = self.world.runs
         match effect:
             case effects.AskCompensationService(action):
+                if not hooks.needs_decision(self.state, action):
+                    return True
                 if not self.service_up:
                     return False
-                self.questions.append(machine.question(self.state, action, self.world.now_ms))
+                self.questions.append(hooks.question(self.state, action, self.world.now_ms))
                 self.decisions.append(answer(self.questions[-1]))
                 self.take(commands.CompensationDecided(self.decisions[-1], action))
             case effects.StartChild(child_id, start):
@@ -220,7 +222,7 @@ class Run:
             self.succeed(self.tasks[0].node_id, item=self.tasks[0].item)
 
     def finish(self):
-        """Let every task succeed, and return the inverses among them."""
+        """Let every task succeed, and return the undos among them."""
         done = []
         while self.tasks:
             done.append(self.succeed(self.tasks[0].node_id, item=self.tasks[0].item))

@@ -2,48 +2,69 @@
 
 import random
 
-import msgspec
+import pytest
+from msgspec import inspect
 
 from flowkeel.compensation.decide import answer
 from flowkeel.compensation.service import Decider
-from flowkeel.model.compensation import (
-    Entry,
-    Graph,
-    Question,
-    Tally,
-    Unplanned,
-    decode_decision,
-    encode_message,
-)
-from flowkeel.model.plan import CompensationPolicy, Retry
-from flowkeel.model.turns import MAX_AT_ONCE, Turns
+from flowkeel.model import compensation
+from flowkeel.model.compensation import GraphNode, Question, Tally, Unplanned
+from flowkeel.model.plan import CompensationPolicy
+from flowkeel.model.turns import Turns
 from flowkeel.store.migrations import FORMAT_VERSION
+from flowkeel.v1 import compensation_decisions_pb2 as pb
 from flowkeel.v1 import internal_pb2
+from flowkeel.wire.compensation import from_message, to_message
 
 
-def planning(nodes, graph=None):
-    """The first question of an unwind whose effects, in order of completion, are those of `nodes`."""
-    entries = [Entry(0, "inverse", Retry()) for _ in nodes]
-    unplanned = Unplanned(entries, list(range(len(nodes))), nodes, graph)
-    return encode_message(Question(7, 0, CompensationPolicy(), "none", 0, Tally(), [], [], unplanned))
+def planning(nodes, followers=(), width=1):
+    """The first question about a run whose effects, in order of completion, are those of `nodes`."""
+    unplanned = Unplanned(list(range(len(nodes))), nodes, [GraphNode(each, width) for each in followers])
+    tally = Tally(pending=len(nodes), owed=len(nodes), total=len(nodes))
+    return to_message(Question(7, 0, CompensationPolicy(), "none", 0, tally, [], [], unplanned))
 
 
 async def test_a_bad_question_harms_neither_the_stream_nor_its_neighbours():
     good = planning([0])
-    inconsistent = encode_message(Question(1, 0, CompensationPolicy(), "running", 1, Tally(), [], [3]))
+    inconsistent = to_message(Question(1, 0, CompensationPolicy(), "running", 1, Tally(), [], [3]))
 
     async def requests():
         yield internal_pb2.DecideRequest(
-            questions=[b"\xc1", good, msgspec.msgpack.encode([1]), inconsistent], format=FORMAT_VERSION
+            questions=[pb.Question(), good, pb.Question(status=99), inconsistent], format=FORMAT_VERSION
         )
         yield internal_pb2.DecideRequest(questions=[good], format=FORMAT_VERSION)
 
     first, second = [response.decisions async for response in Decider().decide(requests(), None)]
 
     assert first[1] == second[0] == answer(good)
-    for data in (first[0], first[2], first[3]):
-        decision = decode_decision(data)
+    for decision in map(from_message, (first[0], first[2], first[3])):
         assert (decision.change, decision.refusal.code) == (None, "internal_error")
+
+
+@pytest.mark.parametrize("name", pb.DESCRIPTOR.message_types_by_name)
+def test_each_message_has_the_fields_and_words_of_its_class(name):
+    not_sent = {"triggers", "ordering_model", "details", "retryable"}
+    fields = pb.DESCRIPTOR.message_types_by_name[name].fields_by_name
+    members = {each.name: each.type for each in inspect.type_info(getattr(compensation, name)).fields}
+    assert set(fields) == members.keys() - not_sent
+    for field in fields.values():
+        assert field.type != field.TYPE_BYTES
+        if isinstance(members[field.name], inspect.LiteralType):
+            values = field.enum_type.values
+            prefix = values[0].name.removesuffix("UNSPECIFIED")
+            words = {prefix + word.upper().replace("-", "_") for word in members[field.name].values if word}
+            assert words == {value.name for value in values[1:]}
+
+
+def test_the_first_answer_has_the_entries_their_order_and_the_ending():
+    change = from_message(answer(planning([0, 1, 2]))).change
+    assert (change.planned.order, change.planned.stages[0].ordinals) == ([2, 1, 0], [0, 1, 2])
+    assert change.course.ending.type == "compensation.completed"
+
+
+def test_planning_the_largest_map_takes_a_few_bytes_an_entry():
+    question = planning([0] * 50_000, [[]], 64)
+    assert max(question.ByteSize(), answer(question).ByteSize()) < 6 * 50_000
 
 
 def test_dependency_order_holds_on_random_graphs_however_entries_finish():
@@ -57,7 +78,7 @@ def test_dependency_order_holds_on_random_graphs_however_entries_finish():
         for node in reversed(range(size)):
             downstream[node] = set(followers[node]).union(*(downstream[each] for each in followers[node]))
         nodes = [node for node in range(size) for _ in range(rng.choice([0, 1, 1, 3]))]
-        planned = decode_decision(answer(planning(nodes, Graph(followers, [3] * size, [])))).change.planned
+        planned = from_message(answer(planning(nodes, followers, 3))).change.planned
         node_of = [nodes[place] for place in planned.order]
         turns = Turns()
         turns.add(planned.stages)
@@ -72,13 +93,7 @@ def test_dependency_order_holds_on_random_graphs_however_entries_finish():
             turns.release(finished)
 
 
-def test_a_wide_plan_starts_a_bounded_number_of_entries():
-    graph = Graph([[] for _ in range(500)], [1] * 500, [])
-    change = decode_decision(answer(planning(list(range(500)), graph))).change
-    assert [entry.state for entry in change.entries] == ["running"] * MAX_AT_ONCE
-
-
 def test_a_graph_that_is_no_dag_is_undone_in_reverse_completion():
-    planned = decode_decision(answer(planning([0, 1], Graph([[1], [0]], [1, 1], [])))).change.planned
+    planned = from_message(answer(planning([0, 1], [[1], [0]]))).change.planned
     assert planned.order == [1, 0]
     assert [(stage.ordinals, stage.width) for stage in planned.stages] == [([0, 1], 1)]

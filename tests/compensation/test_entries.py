@@ -60,7 +60,7 @@ def test_a_sensitive_value_reaches_the_inverse_and_nothing_else():
     assert "sensitive" in saga.substitute("shop.other").message
     saga.operate("skip", justification="a-private-note")
     unwinding = encode([each for each in saga.records if each.type.startswith(("unwind.", "compensation."))])
-    travelled = b"".join(saga.questions + saga.decisions)
+    travelled = b"".join(each.SerializeToString() for each in saga.questions + saga.decisions)
     assert b"4111" not in unwinding + travelled + saga.plan.SerializeToString()
     assert b"raw" not in unwinding
     assert b"plain-value" not in travelled and b"a-private-note" not in travelled
@@ -190,7 +190,7 @@ def test_questions_after_planning_do_not_grow_with_the_plan(model):
         while saga.tasks:
             saga.fail("each", item=saga.tasks[0].item, retryable=False)
         assert saga.rollup == "failed"
-        largest.append(max(map(len, saga.questions[1:])))
+        largest.append(max(each.ByteSize() for each in saga.questions[1:]))
     assert largest[1] < 1.2 * largest[0] < 400
 
 

@@ -143,7 +143,7 @@ def test_a_finding_must_name_one_unknown_outcome_and_fit_its_undo(flowkeel):
     assert [allowed for _, allowed in audited(flowkeel, failed)] == [False] * 4
 
     failed.dismiss_effect(node_id="a").confirm_effect(outputs={"id": "x"})
-    with pytest.raises(FlowkeelError, match="found none"):
+    with pytest.raises(FlowkeelError, match="no outcome is unknown"):
         failed.confirm_effect(node_id="a", outputs={"id": "x"})
 
 

@@ -155,7 +155,7 @@ def test_a_request_unwinds_a_completed_run_if_the_workflow_allows_it():
     allowed, barred = Saga(chain(step("a"))), Saga(chain(step("a"), triggers=["node-failure"]))
     for saga in (allowed, barred):
         saga.finish()
-        assert "found none" in saga.operate("retry").message
+        assert "has no compensation plan" in saga.operate("retry").message
     assert "triggers" in barred.operate("request").message
     assert "triggers" in barred.operate("request", principal="run:default/not-its-parent").message
 

@@ -242,7 +242,7 @@ def test_an_unwind_waits_for_the_compensation_service(cluster, client, downstrea
     downstream.script("ship", "declined")
     cluster.compensation.kill()
     run_id = client.start("order").run_id
-    cluster.scheduler.wait_for("the compensation service is away")
+    cluster.scheduler.wait_for("the compensation service is unreachable")
     assert downstream.actions() == ["reserve", "charge"]
 
     cluster.compensation.start()

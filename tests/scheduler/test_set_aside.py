@@ -10,11 +10,12 @@ from flowkeel.engine.appliers.table import APPLIERS
 from flowkeel.engine.commands import Signal, Start, TaskSucceeded
 from flowkeel.engine.lifecycle import ending
 from flowkeel.model.attention import SET_ASIDE
-from flowkeel.model.compensation import Decision, encode_message
+from flowkeel.model.compensation import Decision
 from flowkeel.model.errors import Failure, FlowkeelError
 from flowkeel.model.records import decode_records
-from flowkeel.scheduler.runs import plan_cache
+from flowkeel.scheduler.runs import compensation_client, plan_cache
 from flowkeel.v1 import run_pb2
+from flowkeel.wire.compensation import to_message
 from flowkeel.wire.enums import COMPENSATION_STATUS, RUN_STATUS, WAITS_FOR
 from tests.scheduler.test_plans import restart
 from tests.simulation import surroundings
@@ -350,10 +351,10 @@ async def test_a_compensation_that_cannot_be_decided_is_set_aside(desk, monkeypa
     worker, run = await stopped_at_its_second_task(desk)
     with monkeypatch.context() as faulty:
         if fault == "question":
-            faulty.setattr(machine, "question", lambda *_: 1 / 0)
+            faulty.setattr(compensation_client, "question", lambda *_: 1 / 0)
         else:
             refusal = Decision(0, None, [], Failure("internal_error", "it could not decide"))
-            faulty.setattr(surroundings, "answer", lambda _: encode_message(refusal))
+            faulty.setattr(surroundings, "answer", lambda _: to_message(refusal))
         await desk.call("cancel_run", run)
         worker.begin = worker.succeed
         worker.succeed(worker.taken[1])

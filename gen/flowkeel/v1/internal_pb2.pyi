@@ -4,6 +4,7 @@ isort:skip_file
 Calls between Flowkeel's own services. They need the service token and are no part of the public API."""
 
 from collections import abc as _abc
+from flowkeel.v1 import compensation_decisions_pb2 as _compensation_decisions_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -29,13 +30,13 @@ class DecideRequest(_message.Message):
     format: _builtins.int
     """The sender's stored format. Releases of different formats do not understand each other's questions."""
     @_builtins.property
-    def questions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """Each an encoded unwind question."""
+    def questions(self) -> _containers.RepeatedCompositeFieldContainer[_compensation_decisions_pb2.Question]:
+        """Each is decided by itself."""
 
     def __init__(
         self,
         *,
-        questions: _abc.Iterable[_builtins.bytes] | None = ...,
+        questions: _abc.Iterable[_compensation_decisions_pb2.Question] | None = ...,
         format: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
@@ -57,13 +58,13 @@ class DecideResponse(_message.Message):
     format: _builtins.int
     """The sender's stored format. Releases of different formats do not understand each other's decisions."""
     @_builtins.property
-    def decisions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+    def decisions(self) -> _containers.RepeatedCompositeFieldContainer[_compensation_decisions_pb2.Decision]:
         """One for each question, in order."""
 
     def __init__(
         self,
         *,
-        decisions: _abc.Iterable[_builtins.bytes] | None = ...,
+        decisions: _abc.Iterable[_compensation_decisions_pb2.Decision] | None = ...,
         format: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015

@@ -1,1 +1,1 @@
-"""The compensation service: it decides how each unwind goes on, and stores nothing."""
+"""The compensation service: it plans each compensation and decides when one goes wrong. It stores nothing."""

@@ -1,217 +1,206 @@
-"""What operators and approvers may do to an unwind. Each action checks all before it changes anything."""
+"""What operators and approvers may do to a plan. Each action checks all before it changes anything.
+
+A refusal gives only the cause. The scheduler, which knows the names, says which undo and who acted on it.
+"""
 
 from collections.abc import Callable
 from typing import Final
 
 from flowkeel.compensation.attempts import abandon, complete, give_up
-from flowkeel.compensation.draft import DecisionBuilder
-from flowkeel.model.compensation import (
-    ACTIVE,
-    DISCHARGED,
-    FAILED,
-    MANUAL,
-    STUCK,
-    UNDO_UNKNOWN,
-    Entry,
-    Request,
-    Waiver,
-)
+from flowkeel.compensation.builder import DecisionBuilder
+from flowkeel.model.compensation import ACTIVE, FAILED, MANUAL, STUCK, UNDO_UNKNOWN, Action, Entry, Waiver
 from flowkeel.model.errors import FlowkeelError, conflict
 
 MAX_OPEN_WAIVERS: Final = 100
 
+_TOO_LATE: Final = {  # the states in which no action can reach an entry
+    "completed": "it has already succeeded",
+    "skipped": "it was already skipped",
+    "terminated": "it was waived when the plan was terminated",
+    "dismissed": "it is not needed, since its effect was found never to have happened",
+    "running": "an attempt is under way; wait for its outcome",
+}
+_NOT_STUCK: Final = {
+    "pending": "its turn has not come yet",
+    "waiting": "it is between attempts, and will be tried again by itself",
+    "awaiting-approval": "it awaits an approval; answer that instead",
+}
 
-def act(draft: DecisionBuilder, request: Request) -> None:
+
+def act(builder: DecisionBuilder, action: Action) -> None:
     """Take the action, or raise its refusal."""
-    version = draft.change.plan_version
-    if request.plan_version not in (None, version):
-        raise FlowkeelError(
-            "version_conflict",
-            f"expected plan version {request.plan_version}, found {version}: look at the plan again",
-            details={"planVersion": version},
-        )
-    settles_a_doubt = draft.tally.held and request.kind in ("confirm", "dismiss", "skip")
-    if draft.change.terminated and request.approval is None and not settles_a_doubt:
-        raise conflict("expected an open plan, found one that an operator terminated")
-    _ACTIONS[request.kind](draft, request)
+    settles_a_doubt = builder.tally.held and action.kind in ("confirm", "dismiss", "skip")
+    if builder.change.terminated and action.approval is None and not settles_a_doubt:
+        raise conflict("the plan was terminated, which is final")
+    _ACTIONS[action.kind](builder, action)
 
 
-def _retry(draft: DecisionBuilder, request: Request) -> None:
-    if request.ordinal is None and draft.change.hold:
-        draft.change.hold = ""
+def _retry(builder: DecisionBuilder, action: Action) -> None:
+    if action.ordinal is None and builder.change.hold:
+        builder.change.hold = ""
         return
-    entry = _named(draft, request)
+    entry = _named(builder, action)
     if entry.kind == "irreversible":
-        raise conflict(f"entry {entry.ordinal} is irreversible, so it can only be skipped")
+        raise conflict("the effect is irreversible; skip it to acknowledge that")
     if entry.doubt == "child-committed":
-        raise conflict(
-            f"entry {entry.ordinal} would undo what its child kept for good: substitute or skip it"
-        )
+        raise conflict("it would undo what the child run kept for good; substitute or skip it")
     if entry.unresolved:
-        raise conflict(f"the inputs of entry {entry.ordinal} did not resolve: substitute or skip it")
+        raise conflict("its inputs did not resolve; substitute or skip it")
     if entry.state in STUCK:
-        _reopen(draft, entry)
-    elif not draft.change.hold:
-        raise conflict(f"expected entry {entry.ordinal} to be held or failed, found it {_word(entry)}")
-    draft.change.hold = ""
+        _reopen(builder, entry)
+    elif not builder.change.hold:
+        raise conflict(_NOT_STUCK[entry.state])
+    builder.change.hold = ""
 
 
-def _substitute(draft: DecisionBuilder, request: Request) -> None:
-    entry = _named(draft, request)
-    if entry.kind != "inverse":
-        found = "is irreversible" if entry.kind == "irreversible" else "unwinds a child run: act on that run"
-        raise conflict(f"expected an entry with an inverse, but entry {entry.ordinal} {found}")
-    draft.raise_version()
-    draft.change.hold = ""
+def _substitute(builder: DecisionBuilder, action: Action) -> None:
+    entry = _named(builder, action)
+    if entry.kind == "irreversible":
+        raise conflict("the effect is irreversible; skip it to acknowledge that")
+    if entry.kind == "child":
+        raise conflict("the child run undoes its own effects; act on that run")
+    builder.raise_version()
+    builder.change.hold = ""
     entry.unresolved = False
     entry.failures = entry.losses = 0
     if entry.state == "pending":  # it keeps its place in the order
         entry.doubt = ""
-        draft.move(entry, "pending")
+        builder.move(entry, "pending")
     else:
-        _reopen(draft, entry)
+        _reopen(builder, entry)
 
 
-def _reopen(draft: DecisionBuilder, entry: Entry) -> None:
+def _reopen(builder: DecisionBuilder, entry: Entry) -> None:
     entry.doubt = ""
-    draft.make_due(entry)
+    builder.make_due(entry)
 
 
-def _skip(draft: DecisionBuilder, request: Request) -> None:
-    if not request.justified:
-        raise FlowkeelError("validation_error", "expected a justification for the skip, found none")
-    _waive_or_ask(draft, _named(draft, request), "skip")
+def _skip(builder: DecisionBuilder, action: Action) -> None:
+    if not action.justified:
+        raise FlowkeelError("validation_error", "a justification is required")
+    _waive_or_ask(builder, _named(builder, action), "skip")
 
 
-def _confirm(draft: DecisionBuilder, request: Request) -> None:
+def _confirm(builder: DecisionBuilder, action: Action) -> None:
     """The effect happened. In a terminated plan, only an undo's outcome can be in question."""
-    entry = _named(draft, request)
-    if draft.change.terminated:
-        complete(draft, entry)
+    entry = _named(builder, action)
+    if builder.change.terminated:
+        complete(builder, entry)
         return
-    if request.hold:
-        draft.change.hold = "manual"
+    if action.hold:
+        builder.change.hold = "manual"
     entry.doubt, entry.unresolved = "", False
     entry.approved_version = 0  # its inputs may have changed
     if entry.kind == "irreversible":
-        draft.move(entry, "irreversible")
+        builder.move(entry, "irreversible")
     elif entry.state == "pending":
-        draft.move(entry, "pending")
-    elif request.hold:
-        draft.move(entry, "held", "confirmed")
+        builder.move(entry, "pending")
+    elif action.hold:
+        builder.move(entry, "held", "confirmed")
     else:
-        draft.make_due(entry)
+        builder.make_due(entry)
 
 
-def _dismiss(draft: DecisionBuilder, request: Request) -> None:
+def _dismiss(builder: DecisionBuilder, action: Action) -> None:
     """The effect did not happen. Saying so leaves it unrefunded, so it is guarded as a skip is."""
-    entry = _named(draft, request)
-    if draft.change.terminated:
+    entry = _named(builder, action)
+    if builder.change.terminated:
         entry.maybe_undone = False
-        abandon(draft, entry)
+        abandon(builder, entry)
         return
-    if request.hold:
-        draft.change.hold = "manual"
-    _waive_or_ask(draft, entry, "dismiss")
+    if action.hold:
+        builder.change.hold = "manual"
+    _waive_or_ask(builder, entry, "dismiss")
 
 
-def _waive_or_ask(draft: DecisionBuilder, entry: Entry, waiver: Waiver) -> None:
-    if entry.guards_waiver or draft.approves_all:
-        _ask_waiver(draft, waiver, entry.ordinal)
+def _waive_or_ask(builder: DecisionBuilder, entry: Entry, waiver: Waiver) -> None:
+    if entry.guards_waiver or builder.approves_all:
+        _ask_waiver(builder, waiver, entry.ordinal)
     else:
-        _waive(draft, entry, waiver)
+        _waive(builder, entry, waiver)
 
 
-def _waive(draft: DecisionBuilder, entry: Entry, waiver: Waiver) -> None:
+def _waive(builder: DecisionBuilder, entry: Entry, waiver: Waiver) -> None:
     if waiver == "dismiss":
-        if entry.attempts and entry.state not in STUCK:  # or the rollup would count it as undone
-            draft.announce(FAILED, entry.ordinal, "operator-terminated")
-        draft.move(entry, "dismissed", "did-not-happen")
+        if entry.attempts and entry.state not in STUCK:  # otherwise the status would count it as undone
+            builder.announce(FAILED, entry.ordinal, "operator-terminated")
+        builder.move(entry, "dismissed", "did-not-happen")
         return
-    draft.move(entry, "skipped", entry.reason)
+    builder.move(entry, "skipped", entry.reason)
     if entry.kind != "irreversible":
-        draft.announce(FAILED, entry.ordinal, "operator-terminated")
+        builder.announce(FAILED, entry.ordinal, "operator-terminated")
 
 
-def _terminate(draft: DecisionBuilder, _request: Request) -> None:
-    if not draft.tally.owed:
-        raise conflict("expected a plan with something still owed, found nothing left to terminate")
-    if draft.tally.guarded or draft.approves_all:
-        _ask_waiver(draft, "terminate", None)
+def _terminate(builder: DecisionBuilder, _action: Action) -> None:
+    if not builder.tally.owed:
+        raise conflict("nothing is owed any more")
+    if builder.tally.guarded or builder.approves_all:
+        _ask_waiver(builder, "terminate", None)
     else:
-        _close_plan(draft)
+        _close_plan(builder)
 
 
-def _close_plan(draft: DecisionBuilder) -> None:
-    for entry in draft.entries.values():
+def _close_plan(builder: DecisionBuilder) -> None:
+    for entry in builder.entries.values():
         if entry.state in ACTIVE:
-            abandon(draft, entry)
-    draft.close(draft.approvals)
-    draft.change.terminated = True
-    draft.change.hold = ""
-    if unknown := [entry for entry in draft.changed.values() if entry.reason == UNDO_UNKNOWN]:
-        draft.announce(MANUAL, unknown[0].ordinal, "operator-terminated")
+            abandon(builder, entry)
+    builder.close(builder.approvals)
+    builder.change.terminated = True
+    builder.change.hold = ""
+    if unknown := [entry for entry in builder.changed.values() if entry.reason == UNDO_UNKNOWN]:
+        builder.announce(MANUAL, unknown[0].ordinal, "operator-terminated")
     else:
-        draft.announce(FAILED, None, "operator-terminated")
+        builder.announce(FAILED, None, "operator-terminated")
 
 
-def _ask_waiver(draft: DecisionBuilder, subject: Waiver, ordinal: int | None) -> None:
-    waivers = [(other.subject, other.ordinal) for other in draft.approvals if other.subject != "inverse"]
+def _ask_waiver(builder: DecisionBuilder, subject: Waiver, ordinal: int | None) -> None:
+    waivers = [(other.subject, other.ordinal) for other in builder.approvals if other.subject != "inverse"]
     if (subject, ordinal) in waivers:
-        raise conflict(f"this {subject} already awaits approval")
+        raise conflict(f"an earlier request to {subject} already awaits approval")
     if subject != "terminate" and len(waivers) >= MAX_OPEN_WAIVERS:
-        raise conflict(f"at most {MAX_OPEN_WAIVERS} waivers may await approval: answer some first")
-    draft.ask(subject, ordinal)
+        raise conflict(f"{MAX_OPEN_WAIVERS} waivers await approval, which is the limit; answer some first")
+    builder.ask(subject, ordinal)
 
 
-def _answer(draft: DecisionBuilder, request: Request) -> None:
-    approval = next((each for each in draft.approvals if each.number == request.approval), None)
+def _answer(builder: DecisionBuilder, action: Action) -> None:
+    approval = next((each for each in builder.approvals if each.number == action.approval), None)
     if approval is None:
-        raise FlowkeelError(
-            "interrupt_already_resolved", "expected an open approval, found one that is answered or void"
-        )
-    draft.close([approval])
-    granted = request.kind == "approve"
+        raise FlowkeelError("interrupt_already_resolved", "the approval is already answered, or void")
+    builder.close([approval])
+    granted = action.kind == "approve"
     if approval.ordinal is None:
         if granted:
-            _close_plan(draft)
+            _close_plan(builder)
         return
-    entry = draft.entries[approval.ordinal]
+    entry = builder.entries[approval.ordinal]
     if approval.subject != "inverse":
         if granted:
-            _waive(draft, entry, approval.subject)
+            _waive(builder, entry, approval.subject)
     elif granted:
         entry.approved_version = approval.plan_version
-        draft.make_due(entry)
+        builder.make_due(entry)
     else:
-        give_up(draft, entry, "approval-denied")
+        give_up(builder, entry, "approval-denied")
 
 
-def _named(draft: DecisionBuilder, request: Request) -> Entry:
+def _named(builder: DecisionBuilder, action: Action) -> Entry:
     """The entry that the action is about, provided that it is still owed and no attempt is out."""
-    if request.ordinal is None:
-        stuck = draft.tally.held + draft.tally.failed
-        raise FlowkeelError(
-            "validation_error" if stuck else "run_state_conflict",
-            f"expected an ordinal or exactly one held or failed entry, found {stuck} such entries",
-        )
-    entry = draft.entries.get(request.ordinal)
+    if action.ordinal is None:
+        if stuck := builder.tally.held + builder.tally.failed:
+            raise FlowkeelError("validation_error", f"{stuck} entries are held or failed; name one of them")
+        raise conflict("no entry is held or failed")
+    entry = builder.entries.get(action.ordinal)
     if entry is None:
-        raise FlowkeelError(
-            "not_found", f"expected an ordinal below {draft.tally.total}, found {request.ordinal}"
-        )
-    if entry.state in DISCHARGED:
-        raise conflict(f"expected entry {entry.ordinal} to be still owed, found it {entry.state}")
-    if entry.state == "running":
-        raise conflict(f"an attempt at entry {entry.ordinal} is out: wait for its outcome")
+        last = builder.tally.total - 1
+        raise FlowkeelError("not_found", f"the plan has no entry {action.ordinal}, only 0 to {last}")
+    if entry.reason == "ceded":
+        raise conflict("its effect was handed to a fork; act on that run")
+    if entry.state in _TOO_LATE:
+        raise conflict(_TOO_LATE[entry.state])
     return entry
 
 
-def _word(entry: Entry) -> str:
-    return "between attempts" if entry.state == "waiting" else entry.state
-
-
-_ACTIONS: Final[dict[str, Callable[[DecisionBuilder, Request], None]]] = {
+_ACTIONS: Final[dict[str, Callable[[DecisionBuilder, Action], None]]] = {
     "retry": _retry,
     "skip": _skip,
     "substitute": _substitute,

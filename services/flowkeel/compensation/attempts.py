@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from flowkeel.compensation.draft import DecisionBuilder
+from flowkeel.compensation.builder import DecisionBuilder
 from flowkeel.model.compensation import ACTIVE, FAILED, STARTED, UNDO_UNKNOWN, Entry
 
 MAX_REDELIVERIES: Final = 3
@@ -11,82 +11,86 @@ EVENT_REASONS: Final = frozenset(
 )
 
 
-def judge(draft: DecisionBuilder, entry: Entry) -> None:
+def judge(builder: DecisionBuilder, entry: Entry) -> None:
     """Deal with an attempt that did not succeed, or did so after it was given up on."""
     failure_kind = entry.failure_kind
     if entry.succeeded_late:
-        complete(draft, entry)
-    elif draft.change.terminated:
-        abandon(draft, entry)
+        complete(builder, entry)
+    elif builder.change.terminated:
+        abandon(builder, entry)
     elif failure_kind == "orphaned":
-        draft.make_due(entry)
+        builder.make_due(entry)
     elif failure_kind == "lost" and entry.losses < MAX_REDELIVERIES:
         entry.losses += 1
-        draft.make_due(entry)
+        builder.make_due(entry)
     elif failure_kind == "claimed":
-        give_up(draft, entry, "authority-denied")
+        give_up(builder, entry, "authority-denied")
     elif failure_kind in ("child-held", "child-incomplete"):
-        give_up(draft, entry, failure_kind)
+        give_up(builder, entry, failure_kind)
     else:
         entry.failures += 1
         entry.losses = 0
         if failure_kind == "fatal" or entry.failures >= entry.retry.max_attempts:
-            give_up(draft, entry, "retries-exhausted")
+            give_up(builder, entry, "retries-exhausted")
         else:
-            draft.make_due(entry, entry.retry.delay_ms(entry.failures))
+            builder.make_due(entry, entry.retry.delay_ms(entry.failures))
 
 
-def complete(draft: DecisionBuilder, entry: Entry) -> None:
+def complete(builder: DecisionBuilder, entry: Entry) -> None:
     if entry.state not in ACTIVE and entry.reason != UNDO_UNKNOWN:
-        draft.announce(STARTED, entry.ordinal)  # the rollup counts it only if this is its latest event
+        builder.announce(
+            STARTED, entry.ordinal
+        )  # the status counts it as undone only if this is its last event
     entry.succeeded_late = False
-    draft.move(entry, "completed")
+    builder.move(entry, "completed")
 
 
-def abandon(draft: DecisionBuilder, entry: Entry) -> None:
+def abandon(builder: DecisionBuilder, entry: Entry) -> None:
     """No attempt follows in a terminated plan. One that may have undone the effect leaves it held."""
     if entry.maybe_undone or (entry.state == "running" and not entry.failure_kind):
-        draft.move(entry, "held", UNDO_UNKNOWN)
+        builder.move(entry, "held", UNDO_UNKNOWN)
     else:
-        draft.move(entry, "terminated", "operator-terminated")
-        draft.announce(FAILED, entry.ordinal, "operator-terminated")
+        builder.move(entry, "terminated", "operator-terminated")
+        builder.announce(FAILED, entry.ordinal, "operator-terminated")
 
 
-def give_up(draft: DecisionBuilder, entry: Entry, reason: str) -> None:
-    holds = draft.question.policy.exhausted_disposition == "manual-intervention" or reason == "child-held"
-    draft.move(entry, "held" if holds else "failed", reason)
-    draft.announce(FAILED, entry.ordinal, reason if reason in EVENT_REASONS else "dead-lettered")
-    if draft.change.dead_letter is None:
-        draft.change.dead_letter = draft.decision.events[-1]
+def give_up(builder: DecisionBuilder, entry: Entry, reason: str) -> None:
+    holds = builder.question.policy.exhausted_disposition == "manual-intervention" or reason == "child-held"
+    builder.move(entry, "held" if holds else "failed", reason)
+    builder.announce(FAILED, entry.ordinal, reason if reason in EVENT_REASONS else "dead-lettered")
+    if builder.change.dead_letter is None:
+        builder.change.dead_letter = builder.decision.events[-1]
 
 
-def advance(draft: DecisionBuilder) -> None:
+def advance(builder: DecisionBuilder) -> None:
     """Start all that is due, and all whose turn has come."""
-    if draft.change.hold:
+    if builder.change.hold:
         return
-    now_ms = draft.question.now_ms
-    for entry in draft.entries.values():
+    now_ms = builder.question.now_ms
+    for entry in builder.entries.values():
         if entry.state == "waiting" and entry.due_at_ms <= now_ms:
-            _attempt(draft, entry)
-    for ordinal in draft.question.ready:
+            _attempt(builder, entry)
+    for ordinal in builder.question.ready:
         # An entry that an operator reopened has no outcome again, so those after it wait for it again.
-        if draft.is_blocked or draft.tally.out_of_turn:
+        if builder.is_blocked or builder.tally.out_of_turn:
             return
-        entry = draft.entries[ordinal]
+        entry = builder.entries[ordinal]
         if entry.state != "pending":
             continue
         if entry.doubt or entry.unresolved:
-            draft.move(entry, "held", entry.doubt or "unresolved-input")
+            builder.move(entry, "held", entry.doubt or "unresolved-input")
         else:
-            _attempt(draft, entry)
+            _attempt(builder, entry)
 
 
-def _attempt(draft: DecisionBuilder, entry: Entry) -> None:
-    if (entry.needs_approval or draft.approves_all) and entry.approved_version != draft.change.plan_version:
-        draft.move(entry, "awaiting-approval")
-        draft.ask("inverse", entry.ordinal)
+def _attempt(builder: DecisionBuilder, entry: Entry) -> None:
+    if (
+        entry.needs_approval or builder.approves_all
+    ) and entry.approved_version != builder.change.plan_version:
+        builder.move(entry, "awaiting-approval")
+        builder.ask("inverse", entry.ordinal)
         return
     entry.attempts += 1
     entry.due_at_ms = 0
-    draft.move(entry, "running")
-    draft.announce(STARTED, entry.ordinal)
+    builder.move(entry, "running")
+    builder.announce(STARTED, entry.ordinal)

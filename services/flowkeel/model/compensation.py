@@ -1,12 +1,11 @@
-"""What the scheduler asks the compensation service about an unwind, and what it answers.
+"""A compensation's entries, and the questions and decisions about them.
 
-Neither holds a user's value, a justification or a node type. Decisions are stored in the run's log,
-so these shapes are part of the stored format: add fields only at the end, with a default.
+`Entry` and `PlanChange`, with their parts, are stored in runs' logs: add fields only at the end, with a
+default. The messages in compensation_decisions.proto have the same names, and describe each field.
 """
 
 from typing import Final, Literal
 
-import msgspec
 from msgspec import Struct, field
 
 from flowkeel.model.errors import Failure
@@ -47,7 +46,7 @@ MANUAL: Final = "compensation.manual-intervention-required"
 
 
 class Shape(Struct, array_like=True, omit_defaults=True, gc=False):
-    """The encoding that questions and decisions share."""
+    """Stored as an array, without the defaults at its end."""
 
 
 class Entry(Shape):
@@ -67,7 +66,7 @@ class Entry(Shape):
     guards_waiver: bool = False
     approved_version: int = 0
     doubt: str = ""  # why it is held when its turn comes, until an operator says otherwise
-    unresolved: bool = False  # its inverse has no inputs to run with
+    unresolved: bool = False  # its undo has no inputs to run with
     out_of_turn: bool = False  # an operator reopened it
     maybe_undone: bool = False  # an attempt ended without saying whether it took effect
     succeeded_late: bool = False  # such an attempt has since reported its success
@@ -86,6 +85,10 @@ class Tally(Shape):
     guarded: int = 0  # owed, and not to be waived without an approval
     out_of_turn: int = 0
     total: int = 0
+
+    @property
+    def unfinished(self) -> int:
+        return self.pending + self.active
 
     def count(self, entry: Entry, by: int) -> None:
         state = entry.state
@@ -118,47 +121,47 @@ class Approval(Shape):
     plan_version: int
 
 
-class Request(Shape):
-    """An operator's or approver's action, less all that a person wrote."""
+class Action(Struct):
+    """An operator's or an approver's action, without anything that they wrote."""
 
     kind: Literal["retry", "skip", "substitute", "terminate", "approve", "reject", "confirm", "dismiss"]
-    ordinal: int | None = None
-    plan_version: int | None = None
-    justified: bool = False
-    approval: int | None = None
-    hold: bool = False
+    ordinal: int | None
+    justified: bool
+    approval: int | None
+    hold: bool
 
 
-class Graph(Shape):
-    """The workflow's dependencies, by node position. Only the dependency-graph model asks for it."""
-
-    followers: list[list[int]]
-    widths: list[int]  # how many of a node's effects may be undone at once
-    loops: list[list[int]]
+class GraphNode(Struct):
+    followers: list[int]
+    width: int  # how many of its effects may be undone at once
 
 
-class Unplanned(Shape):
-    """Effects that have no place in the plan yet, as parallel lists."""
+class GraphLoop(Struct):
+    body: list[int]
 
-    entries: list[Entry]
+
+class Unplanned(Struct):
+    """Effects that have no place in the plan yet. Only the dependency-graph model needs the graph."""
+
     settled: list[int]  # where each stands in the run's order of completion
-    nodes: list[int]
-    graph: Graph | None = None
+    nodes: list[int] = field(default_factory=list)  # the position of each one's node
+    graph: list[GraphNode] = field(default_factory=list)
+    loops: list[GraphLoop] = field(default_factory=list)
 
 
-class Question(Shape):
+class Question(Struct):
     position: int  # the length of the run's log, which the decision repeats
     now_ms: int
     policy: CompensationPolicy
     status: str
     plan_version: int
     tally: Tally
-    entries: list[Entry]  # those that need a decision, and the one that `request` names
+    entries: list[Entry]  # only those that may need a decision
     ready: list[int]  # pending entries whose turn has come
     unplanned: Unplanned | None = None
     approvals: list[Approval] = field(default_factory=list)  # the open ones
     approvals_raised: int = 0
-    request: Request | None = None
+    action: Action | None = None
     cancelled: bool = False  # a cancel arrived, and no decision has dealt with it
     hold: CancelHold = ""
     first_held: int | None = None
@@ -178,8 +181,14 @@ class Announcement(Shape):
     reason: str = ""
 
 
-class EntryChange(Shape):
-    """What a decision does to the unwind's state. An entry that is `running` starts its next attempt."""
+class Course(Shape):
+    """Lets the scheduler start each entry in its turn without asking, for as long as all succeed."""
+
+    ending: Announcement | None = None  # the event to emit after the last; without one, it asks then
+
+
+class PlanChange(Shape):
+    """The record of a decision. An entry that is `running` starts its next attempt."""
 
     plan_version: int
     entries: list[Entry]
@@ -190,17 +199,13 @@ class EntryChange(Shape):
     hold: CancelHold = ""
     terminated: bool = False
     dead_letter: Announcement | None = None  # the first entry that gave up
+    course: Course | None = None
 
 
-class Decision(Shape):
+class Decision(Struct):
     """With no `change` the question could not be answered, and `refusal` says why."""
 
     position: int
-    change: EntryChange | None
+    change: PlanChange | None
     events: list[Announcement]
-    refusal: Failure | None = None  # of the request
-
-
-encode_message: Final = msgspec.msgpack.Encoder().encode
-decode_question: Final = msgspec.msgpack.Decoder(Question).decode
-decode_decision: Final = msgspec.msgpack.Decoder(Decision).decode
+    refusal: Failure | None = None  # of the action

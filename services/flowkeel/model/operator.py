@@ -1,4 +1,4 @@
-"""What an operator, an approver or a parent run asks of an unwind."""
+"""What an operator, an approver or a parent run asks of a compensation."""
 
 from typing import Literal
 

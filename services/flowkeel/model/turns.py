@@ -1,4 +1,4 @@
-"""Whose turn it is in an unwind. Both ordering models are a DAG of stages, followed with counters."""
+"""Whose turn it is in a compensation. Both ordering models are a DAG of stages, followed with counters."""
 
 from collections import deque
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Approvals of an inverse or a waiver, as the interrupts that people see and answer."""
+"""Approvals of an undo or a waiver, as the interrupts that people see and answer."""
 
 from itertools import islice
 from typing import Final
@@ -6,13 +6,9 @@ from typing import Final
 from msgspec.structs import replace
 
 from flowkeel.engine.commands import ResolveInterrupt
-from flowkeel.engine.compensation.audit import audit_action, was_taken
-from flowkeel.engine.compensation.records import (
-    APPROVAL_REQUESTED,
-    APPROVAL_RESOLVED,
-    APPROVAL_VOIDED,
-    MARK,
-)
+from flowkeel.engine.compensation.audit import was_taken
+from flowkeel.engine.compensation.records import APPROVAL_REQUESTED, APPROVAL_RESOLVED, APPROVAL_VOIDED, MARK
+from flowkeel.engine.compensation.refusals import refuse
 from flowkeel.engine.compensation.state import Asked, CompensationState
 from flowkeel.engine.effects import AskCompensationService
 from flowkeel.engine.state import RunState
@@ -36,7 +32,7 @@ def node_of(compensation: CompensationState, asked: Asked) -> str | None:
 
 
 def payload_of(state: RunState, compensation: CompensationState, asked: Asked) -> JsonObject:
-    """It shows ids, the compensator's type and the plan version, and never a value."""
+    """It shows ids, the undo's node type and the plan version, and never a value."""
     approval = asked.approval
     shown: JsonObject = {
         "interruptId": asked.interrupt_id,
@@ -91,7 +87,7 @@ def announce_closed(
 
 
 def resolve(step: Step, command: ResolveInterrupt) -> bool:
-    """True if the answer is to an approval of the unwind. The compensation service then judges it."""
+    """True if the answer is to an approval of the compensation. The compensation service then judges it."""
     compensation = step.state.compensation
     if compensation is None or compensation.replayed_id:
         return False
@@ -126,11 +122,11 @@ def resolve(step: Step, command: ResolveInterrupt) -> bool:
         return True  # by node id alone, a repeat would answer for the next item or visit
     try:
         if len(meant) > 1:
-            message = f"expected an interrupt id, since {len(meant)} approvals of this node's undo are open"
+            message = f"{len(meant)} approvals of this node's undos are open; name one by its interrupt id"
             raise FlowkeelError("validation_error", message)
         step.effects.append(AskCompensationService(_with_answer(step.state, action, command.resume_json)))
     except FlowkeelError as refusal:
-        audit_action(step, action, refusal)
+        refuse(step, action, refusal)
     return True
 
 

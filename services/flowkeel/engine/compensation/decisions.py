@@ -1,22 +1,25 @@
 """Recording a decision of the compensation service, and setting off what it calls for."""
 
-from flowkeel.engine import ending
 from flowkeel.engine.commands import CompensationDecided
 from flowkeel.engine.compensation import approvals, attempts, findings, inputs
 from flowkeel.engine.compensation.audit import audit_action, was_taken
-from flowkeel.engine.compensation.records import DECIDED, MARK, SUBSTITUTED
+from flowkeel.engine.compensation.course import proceed
+from flowkeel.engine.compensation.events import announce
+from flowkeel.engine.compensation.records import DECIDED, DECISION_DUE, MARK, SUBSTITUTED
+from flowkeel.engine.compensation.refusals import check_version, refuse
 from flowkeel.engine.compensation.state import CompensationState
-from flowkeel.engine.effects import AskCompensationService
+from flowkeel.engine.lifecycle import ending
 from flowkeel.engine.step import Step
-from flowkeel.model.compensation import Announcement, Decision, EntryChange, decode_decision
+from flowkeel.model.compensation import Announcement, Decision, PlanChange
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.operator import OperatorAction
+from flowkeel.wire.compensation import from_message
 
 
 def take_decision(step: Step, command: CompensationDecided) -> None:
     state, action = step.state, command.action
     compensation = state.compensation
-    decision = decode_decision(command.decision)
+    decision: Decision = from_message(command.decision)
     if decision.change is None:
         assert decision.refusal is not None
         raise FlowkeelError(decision.refusal.code, decision.refusal.message)
@@ -24,16 +27,14 @@ def take_decision(step: Step, command: CompensationDecided) -> None:
         return
     if action is not None and action.kind == "request":
         action = None
-    if action is not None and was_taken(state, action):
-        pass  # its twin got there first
-    elif decision.position != state.record_count:
-        if command.action is not None:
-            step.effects.append(AskCompensationService(command.action))
-            return
+    if decision.position != state.record_count:
+        if action is not None and compensation.course is not None and not compensation.undecided:
+            step.note(DECISION_DUE)  # stop starting undos, or they could outrun the action for ever
+    elif action is not None and was_taken(state, action):
+        pass  # a repeat of the same request was decided first
     elif compensation.undecided if action is None else _admit_action(step, compensation, action, decision):
         _carry_out(step, compensation, decision, decision.change, action)
-    if compensation.undecided:
-        step.effects.append(AskCompensationService())
+    proceed(step)
 
 
 def _admit_action(
@@ -43,8 +44,10 @@ def _admit_action(
     refusal = decision.refusal
     substitute = None
     try:
+        # Effects that join the plan in this decision raise its version first.
+        check_version(action, compensation.plan_version + bool(compensation.unplanned))
         if refusal is not None:
-            raise FlowkeelError(refusal.code, refusal.message, details=refusal.details)
+            raise FlowkeelError(refusal.code, refusal.message)
         if action.kind in findings.KINDS:
             findings.take(step, action)
             return True
@@ -52,7 +55,7 @@ def _admit_action(
             # Values never travel to the compensation service, so they are checked here.
             substitute = inputs.substituted(step.state, compensation.undos[action.ordinal], action)
     except FlowkeelError as error:
-        audit_action(step, action, error)
+        refuse(step, action, error)
         return False
     audit_action(step, action)
     if substitute is not None:
@@ -64,7 +67,7 @@ def _carry_out(
     step: Step,
     compensation: CompensationState,
     decision: Decision,
-    change: EntryChange,
+    change: PlanChange,
     action: OperatorAction | None,
 ) -> None:
     for number in change.closed:
@@ -74,7 +77,7 @@ def _carry_out(
     dead_letter = None if compensation.dead_lettered else change.dead_letter
     step.note(DECIDED, change)
     for event in decision.events:
-        _announce(step, compensation, event)
+        announce(step, compensation, event)
     if dead_letter is not None:
         _dead_letter(step, compensation, dead_letter)
     for approval in change.opened:
@@ -84,29 +87,12 @@ def _carry_out(
             step.effects.append(attempts.effect_of(step.state, compensation, compensation.out[entry.ordinal]))
         elif entry.state == "dismissed":
             step.note(findings.FOUND, [compensation.undos[entry.ordinal].forward_effect_id, None])
-    if change.resting and step.state.ended_at_ms is None:
+    if change.resting:
         ending.finish(step)
 
 
-def _announce(step: Step, compensation: CompensationState, event: Announcement) -> None:
-    state = step.state
-    payload: dict[str, object] = {
-        "compensationId": f"{state.run_id}.unwind",
-        "orderingModel": state.program.plan.compensation.ordering_model,
-    }
-    node_id = None
-    if event.ordinal is not None:
-        payload["nodeId"] = node_id = compensation.undos[event.ordinal].node_id
-        payload["effectId"] = compensation.effect_ids[event.ordinal]
-        if attempt := compensation.entries[event.ordinal].attempts:
-            payload["attempt"] = attempt
-    if event.reason:
-        payload["reason"] = event.reason
-    step.emit(event.type, payload, node_id)
-
-
 def _dead_letter(step: Step, compensation: CompensationState, cause: Announcement) -> None:
-    """Once for an unwind, at the first entry that gives up."""
+    """Once for a run, at the first entry that gives up."""
     assert cause.ordinal is not None
     node_id = compensation.undos[cause.ordinal].node_id
     attempted = compensation.entries[cause.ordinal].attempts or 1

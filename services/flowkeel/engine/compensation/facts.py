@@ -24,26 +24,26 @@ _NOTHING_OWED: Final = ("none", "completed")
 
 def add(state: RunState, execution: Execution, outputs: JsonObject | None, child: JsonObject | None) -> None:
     """For the applier that closes an execution. `outputs` is None unless it completed."""
-    vertex = execution.vertex
+    node = execution.node
     traits = child.get("traits", ()) if child else ()
     state.committed |= COMMITTED in traits
     has_run = execution.uncertain or (UNDECLARED in traits if child else outputs is not None)
-    if has_run and state.parent_id and not vertex.has_effect:
+    if has_run and state.parent_id and not node.has_effect:
         state.undeclared = state.undeclared or {}
-        state.undeclared[vertex.id] = execution.visit
-    fact = EffectFact(vertex.id, execution.visit, execution.item, execution.effect_id, outputs)
+        state.undeclared[node.id] = execution.visit
+    fact = EffectFact(node.id, execution.visit, execution.item, execution.effect_id, outputs)
     fact.origin = "" if state.author_id == state.run_id else state.author_id
     fact.unknown = outputs is None and execution.uncertain
     fact.child_id = execution.child_id
-    if execution.item is not None and (items := state.nodes[vertex.index].map) is not None:
+    if execution.item is not None and (items := state.nodes[node.index].map) is not None:
         fact.item_value = items.items[execution.item]
     if child is not None:
         fact.child_status, fact.child_rollup = child["status"], child["rollup"]
         fact.child_has_effects, fact.child_irreversible = child["hasEffects"], IRREVERSIBLE in traits
-    if vertex.has_effect and traits:
-        state.effect_facts += _parts(vertex.node, fact, traits)
+    if node.has_effect and traits:
+        state.effect_facts += _parts(node.spec, fact, traits)
         return
-    own = vertex.has_effect and (outputs is not None or fact.unknown or child is not None)
+    own = node.has_effect and (outputs is not None or fact.unknown or child is not None)
     if own or fact.child_has_effects or fact.child_rollup != "none":
         state.effect_facts.append(fact)
 
@@ -73,7 +73,7 @@ def classify(state: RunState, fact: EffectFact) -> tuple[str, bool]:
     """The kind of entry that a fact makes, if any, and whether the run saw its outcome as unknown."""
     if fact.part in ("child", "irreversible"):
         return fact.part, False
-    node = state.program.by_id[fact.node_id].node
+    node = state.program.by_id[fact.node_id].spec
     declared = "inverse" if node.compensation is not None else "irreversible" if node.irreversible else ""
     if fact.unknown and fact.child_has_effects and not declared:
         return "child", True  # it was let go, and only an operator may stop it

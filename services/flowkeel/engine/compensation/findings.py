@@ -11,15 +11,14 @@ from flowkeel.engine.compensation.records import SUBSTITUTED
 from flowkeel.engine.compensation.state import NO_COMPENSATION, compensation_of
 from flowkeel.engine.state import COMPLETED, OUTCOME_UNKNOWN, RELEASED, Delivery, Execution, RunState
 from flowkeel.engine.step import Step
-from flowkeel.engine.vocabulary import value_of
 from flowkeel.model.compensation import DISCHARGED
 from flowkeel.model.errors import FlowkeelError, conflict
 from flowkeel.model.operator import OperatorAction
 from flowkeel.model.records import Record
 from flowkeel.model.schemas import compile_schema
-from flowkeel.model.values import JsonObject, admit, to_text
+from flowkeel.model.values import JsonObject, admit, to_text, value_of
 
-FOUND: Final = "outcome-found"  # not one of the unwind's own records, since a resume must copy it
+FOUND: Final = "outcome-found"  # not named like the other records, since a resume must copy it
 KINDS: Final = ("confirm", "dismiss")
 
 _MOST_NAMED: Final = 5
@@ -64,8 +63,8 @@ def doubts(state: RunState) -> list[Doubt]:
             is_open = compensation.findings[effect_id] is not None and effect_id not in reused
         else:
             is_open = execution.uncertain and last.state != COMPLETED
-        if is_open and not execution.vertex.has_effect:
-            found.append(Doubt(effect_id, execution.vertex.id, execution.visit, execution.item))
+        if is_open and not execution.node.has_effect:
+            found.append(Doubt(effect_id, execution.node.id, execution.visit, execution.item))
     return found
 
 
@@ -86,13 +85,9 @@ def meant(state: RunState, action: OperatorAction) -> Doubt:
         return named[0]
     choices = ", ".join(f"{doubt.node_id} ({doubt.effect_id})" for doubt in (named or every)[:_MOST_NAMED])
     if named:
-        message = f"expected a node, entry or effect id to choose by, found {len(named)} unknown outcomes"
+        message = f"found {len(named)} unknown outcomes; name one by its node, entry or effect id"
         raise FlowkeelError("validation_error", f"{message}: {choices}")
-    raise conflict(
-        f"expected one of the run's unknown outcomes: {choices}"
-        if every
-        else "expected a run with an unknown outcome, found none"
-    )
+    raise conflict(f"name one of the run's unknown outcomes: {choices}" if every else "no outcome is unknown")
 
 
 def take(step: Step, action: OperatorAction) -> None:
@@ -101,10 +96,10 @@ def take(step: Step, action: OperatorAction) -> None:
     compensation, doubt = state.compensation or NO_COMPENSATION, meant(state, action)
     if action.kind == "dismiss":
         if not action.justification.strip():
-            raise FlowkeelError("validation_error", "expected a justification for the finding, found none")
+            raise FlowkeelError("validation_error", "a justification is required")
         if doubt.ordinal is None and doubt.fact is not None and _guards_waiver(state, doubt.node_id):
             raise conflict(
-                f"to dismiss {doubt.node_id} needs an approval, and so a plan: request the undo first"
+                f"for {doubt.node_id} that needs an approval, and so a plan; request the undo first"
             )
         audit_action(step, action)
         if doubt.ordinal is None or doubt.of_undo:  # otherwise its entry's dismissal records it
@@ -113,7 +108,7 @@ def take(step: Step, action: OperatorAction) -> None:
 
     outputs = _outputs(state, doubt, action)
     undo = None if doubt.ordinal is None or doubt.of_undo else compensation.undos[doubt.ordinal]
-    has_compensation = state.program.by_id[doubt.node_id].node.compensation is not None
+    has_compensation = state.program.by_id[doubt.node_id].spec.compensation is not None
     if doubt.fact is not None and has_compensation and not (undo and undo.substitute):
         values, references, problem = inputs.resolve(state, state.effect_facts[doubt.fact], outputs)
         if problem is not None:
@@ -150,7 +145,7 @@ def _outputs(state: RunState, doubt: Doubt, action: OperatorAction) -> JsonObjec
 
 
 def _guards_waiver(state: RunState, node_id: str) -> bool:
-    declared = state.program.by_id[node_id].node.compensation
+    declared = state.program.by_id[node_id].spec.compensation
     return state.program.plan.compensation.approval_scope == "all" or bool(
         declared and declared.waive_requires_approval
     )

@@ -5,9 +5,15 @@ from typing import Final
 
 from flowkeel.engine.commands import CedeEffect
 from flowkeel.engine.compensation.audit import audit
+from flowkeel.engine.compensation.course import proceed
 from flowkeel.engine.compensation.records import CEDED, HANDED_OVER
-from flowkeel.engine.compensation.state import PARENT_PREFIX, CompensationState, compensation_of
-from flowkeel.engine.effects import AskCompensationService
+from flowkeel.engine.compensation.refusals import who_acted
+from flowkeel.engine.compensation.state import (
+    NO_COMPENSATION,
+    PARENT_PREFIX,
+    CompensationState,
+    compensation_of,
+)
 from flowkeel.engine.state import EffectFact, RunState
 from flowkeel.engine.step import Step
 from flowkeel.model.compensation import Entry
@@ -44,7 +50,11 @@ def check_reusable(source: RunState, effect_ids: Iterable[str] | None, fork_id: 
         if (wanted is None or fact.effect_id in wanted) and (
             why := _why_not(compensation, fact.effect_id, touched)
         ):
-            message = f"expected effects that still stand, but that of {fact.node_id} {why}"
+            message = (
+                f"cannot build a fork on {source.run_id}: the effect of {fact.node_id} {why}"
+                f"{who_acted(compensation, compensation.ordinals.get(fact.effect_id))}. "
+                f"Branch from before {fact.node_id}, or start a new run"
+            )
             raise conflict(message, details={"nodeId": fact.node_id})
 
 
@@ -62,11 +72,11 @@ def held_elsewhere(state: RunState, facts: Iterable[EffectFact]) -> dict[str, li
 
 
 def undoes_child(state: RunState, child_id: str) -> bool:
-    """The node that called the child has an inverse of its own, which has undone all of it or yet may."""
+    """The node that called the child has an undo of its own, which has undone all of it or yet may."""
     if execution := (state.children or {}).get(child_id):
-        return execution.vertex.node.compensation is not None
+        return execution.node.spec.compensation is not None
     fact = next((each for each in state.effect_facts if each.child_id == child_id), None)
-    if fact is None or fact.part == "child" or state.program.by_id[fact.node_id].node.compensation is None:
+    if fact is None or fact.part == "child" or state.program.by_id[fact.node_id].spec.compensation is None:
         return False
     entry = entry_of(state, fact.effect_id)
     waived = entry is not None and entry.state in _WAIVED and entry.reason != "ceded"
@@ -92,7 +102,7 @@ def bars_resume(compensation: CompensationState) -> bool:
 
 
 def _touched(compensation: CompensationState) -> set[int]:
-    """Entries whose inverse took effect, or may have."""
+    """Entries whose undo took effect, or may have."""
     return {delivery.ordinal for delivery in compensation.deliveries if delivery.state != "released"}
 
 
@@ -122,12 +132,12 @@ def hand_over(step: Step, fork_id: str) -> None:
     compensation = step.state.compensation
     if step.state.effect_facts and (compensation is None or not compensation.successor_id):
         step.note(HANDED_OVER, fork_id)
-        _consult_if_changed(step)
+        proceed(step)
 
 
 def cede(step: Step, command: CedeEffect) -> None:
     state, effect_id = step.state, command.effect_id
-    compensation = state.compensation or CompensationState()
+    compensation = state.compensation or NO_COMPENSATION
     if compensation.ceded.get(effect_id) == command.fork_id:
         return
     if effect_id in compensation.holders or compensation.replayed_id:
@@ -138,15 +148,11 @@ def cede(step: Step, command: CedeEffect) -> None:
         why = _why_not(compensation, effect_id, _touched(compensation))
     principal, resource = PARENT_PREFIX + command.fork_id, f"{state.run_id}/effects/{effect_id}"
     if why:
-        step.refusal = conflict(f"{state.run_id} cannot cede the effect: it {why}")
+        who = who_acted(compensation, compensation.ordinals.get(effect_id))
+        step.refusal = conflict(f"{state.run_id} cannot hand the effect over: it {why}{who}")
         private = {"message": step.refusal.message}
         audit(step, principal, "compensation.cede", resource, False, step.refusal.code, private)
         return
     audit(step, principal, "compensation.cede", resource, True)
     step.note(CEDED, [effect_id, command.fork_id])
-    _consult_if_changed(step)
-
-
-def _consult_if_changed(step: Step) -> None:
-    if compensation_of(step.state).undecided:
-        step.effects.append(AskCompensationService())
+    proceed(step)

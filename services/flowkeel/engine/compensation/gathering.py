@@ -1,4 +1,4 @@
-"""Which of a run's effects an unwind has to deal with, and the start of that unwind."""
+"""Which of a run's effects are to be undone, and the start of its compensation."""
 
 from typing import Final
 
@@ -21,7 +21,7 @@ _CHILD_COMMITTED: Final = Failure(
 
 
 def begin(step: Step, trigger: CompensationTrigger | None) -> bool:
-    """The run has stopped for good. True if its terminal event must wait for an unwind."""
+    """The run has stopped for good. True if its terminal event must wait for its compensation."""
     state = step.state
     compensation = state.compensation or NO_COMPENSATION
     if not state.program.trusted or compensation.disowned:
@@ -68,7 +68,7 @@ def effects_to_undo(
 
 def _effect(state: RunState, place: int, kind: str, unknown: bool) -> tuple[Entry, Undo]:
     fact = state.effect_facts[place]
-    node = state.program.by_id[fact.node_id].node
+    node = state.program.by_id[fact.node_id].spec
     declared = node.compensation
     # An effect has one undo, so its id holds the ordinal 0 whatever else is in the plan.
     undo = Undo(

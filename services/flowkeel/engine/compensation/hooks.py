@@ -1,18 +1,22 @@
-"""All that the rest of the core knows of compensation.
+"""Everything that the rest of the engine calls in compensation.
 
-An unwind is a loop. Whatever happens to it (effects gathered, an attempt's end, a timer, a cancel) is
-recorded, and leaves it `undecided`. The compensation service is then consulted, its decision is
-recorded, and only then does an inverse go out. So a crash at any point loses nothing: the log says
-which attempts are out, and whether a question is owed.
+The compensation service plans a compensation once, and the engine follows that course by itself while undos
+succeed. Anything else (a failure, a timer, an approval, a cancel) is recorded, and leaves it `undecided`
+until the service's next decision is recorded. So a crash loses nothing: the log says which attempts are
+under way, and whether a question is still to be asked.
 """
+
+# Most imports are here for other modules to use.
+# ruff: noqa: F401
+# mypy: implicit-reexport
 
 from collections.abc import Callable
 from typing import Any, Final
 
 from flowkeel.engine.commands import CedeEffect, ChildCompensated, CompensationDecided, NoteRefusal, Operate
-from flowkeel.engine.compensation import findings, keeping, records, resuming, rollup
+from flowkeel.engine.compensation import events, findings, keeping, records, resuming
 from flowkeel.engine.compensation.approvals import resolve
-from flowkeel.engine.compensation.attempts import answered, child_compensated, effect_of, stops, task_reported
+from flowkeel.engine.compensation.attempts import effect_of, stops
 from flowkeel.engine.compensation.audit import AUDITED, apply_audited, audit, note_refusal
 from flowkeel.engine.compensation.decisions import take_decision
 from flowkeel.engine.compensation.facts import has_effects, traits_of
@@ -32,53 +36,15 @@ from flowkeel.engine.compensation.gathering import begin, declares_effects
 from flowkeel.engine.compensation.inputs import visit_ends
 from flowkeel.engine.compensation.keeping import commit, keep_round, visits_of
 from flowkeel.engine.compensation.operators import cancel, due_at_ms, operate, tick
-from flowkeel.engine.compensation.questions import question
+from flowkeel.engine.compensation.questions import needs_decision, question
 from flowkeel.engine.compensation.records import MARK, owns
 from flowkeel.engine.compensation.replay import recorded, repeat
+from flowkeel.engine.compensation.reports import answered, child_compensated, task_reported
 from flowkeel.engine.compensation.resuming import claim, is_unsettled_resume, refuse_resume, refused_resumes
 from flowkeel.engine.effects import AskCompensationService, Effect
 from flowkeel.engine.state import RunState
 from flowkeel.engine.step import Applier, Step, no_change
 from flowkeel.model import attention
-
-__all__ = [
-    "APPLIERS",
-    "COMMANDS",
-    "MARK",
-    "answered",
-    "audit",
-    "bars_resume",
-    "begin",
-    "cancel",
-    "check_reusable",
-    "claim",
-    "commit",
-    "declares_effects",
-    "entry_of",
-    "found_outputs",
-    "hand_over",
-    "has_effects",
-    "held_elsewhere",
-    "inherit",
-    "is_unsettled_resume",
-    "keep_round",
-    "kept_child",
-    "outstanding",
-    "owns",
-    "question",
-    "recorded",
-    "refuse_resume",
-    "refused_resumes",
-    "repeat",
-    "resolve",
-    "summary",
-    "task_reported",
-    "tick",
-    "traits_of",
-    "undoes_child",
-    "visit_ends",
-    "visits_of",
-]
 
 COMMANDS: Final[dict[type, Callable[[Step, Any], None]]] = {
     Operate: operate,
@@ -90,7 +56,7 @@ COMMANDS: Final[dict[type, Callable[[Step, Any], None]]] = {
 
 APPLIERS: Final[dict[str, Applier]] = {
     **records.APPLIERS,
-    **dict.fromkeys(rollup.EVENT_TYPES, rollup.fold),
+    **dict.fromkeys(events.EVENT_TYPES, events.update_status),
     **dict.fromkeys(records.APPROVAL_TYPES, no_change),
     **resuming.APPLIERS,
     AUDITED: apply_audited,
@@ -112,7 +78,7 @@ def outstanding(state: RunState) -> list[Effect]:
 
 
 def summary(state: RunState) -> tuple[str, int, bool, int | None, bool]:
-    """The rollup, attention bits, whether work is out, the next due time, and whether an approval is open."""
+    """The status, attention bits, whether it is busy, the next due time, and whether an approval is open."""
     compensation = state.compensation
     if compensation is None:
         return "none", 0, False, None, False

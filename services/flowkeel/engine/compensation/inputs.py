@@ -1,4 +1,4 @@
-"""An inverse's inputs: resolved once from recorded facts, with sensitive ones looked up only at dispatch."""
+"""An undo's inputs: resolved once from recorded facts, with sensitive ones looked up only at dispatch."""
 
 from collections.abc import Callable
 from weakref import WeakKeyDictionary
@@ -6,9 +6,9 @@ from weakref import WeakKeyDictionary
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flowkeel.engine import masking, secret_parts
 from flowkeel.engine.compensation.state import NO_COMPENSATION, Undo, compensation_of
 from flowkeel.engine.program import Program
+from flowkeel.engine.secrets import masking, secret_parts
 from flowkeel.engine.state import EffectFact, RunState
 from flowkeel.expressions.evaluation import evaluator, gather_within
 from flowkeel.expressions.scope import Scope
@@ -43,7 +43,7 @@ _COMPILED: WeakKeyDictionary[Program, dict[str, _Mapping]] = WeakKeyDictionary()
 def _mapping(program: Program, node_id: str) -> _Mapping:
     mappings = _COMPILED.get(program) or _COMPILED.setdefault(program, {})
     if node_id not in mappings:
-        declared = program.by_id[node_id].node.compensation
+        declared = program.by_id[node_id].spec.compensation
         assert declared is not None
         mappings[node_id] = _compile(declared, program.bundle.node_types[declared.type_id], node_id)
     return mappings[node_id]
@@ -72,7 +72,7 @@ def visit_ends(state: RunState, body: tuple[str, ...]) -> None:
     compensation = compensation_of(state)
     inside = frozenset(body)
     for fact in state.effect_facts[compensation.visit_cursors.get(body, 0) :]:
-        if fact.node_id in inside and state.program.by_id[fact.node_id].node.compensation is not None:
+        if fact.node_id in inside and state.program.by_id[fact.node_id].spec.compensation is not None:
             for node_id in _mapping(state.program, fact.node_id).other_nodes & inside:
                 kept = compensation.visit_outputs.setdefault(fact.effect_id, {})
                 kept.setdefault(node_id, state.outputs.get(node_id, {}))
@@ -106,7 +106,7 @@ def resolve(
         for name, lookup in mapping.lookups:
             _found(name, lookup(scope))
         members = ((name, _found(name, value(scope))) for name, value in mapping.values.items())
-        values = gather_within(members, "the inverse's inputs", state.program.limits)
+        values = gather_within(members, "the undo's inputs", state.program.limits)
         _parameters(mapping.resolver, values, state.program.limits)
     except FlowkeelError as error:
         return {}, (), Failure(error.code, error.message)
@@ -125,9 +125,9 @@ def _found(name: str, value: Json) -> Json:
 def _parameters(resolver: Resolver, values: JsonObject, limits: Limits) -> str:
     parameters = resolver.resolve(values)
     if parameters is SKIP:
-        message = "expected every parameter that the inverse needs, found one missing that would skip it"
+        message = "expected every parameter that the undo needs, found one missing that would skip it"
         raise FlowkeelError("flowkeel.missing_parameter", message)
-    return encode_within(parameters, "the inverse's inputs", limits)
+    return encode_within(parameters, "the undo's inputs", limits)
 
 
 def _values(state: RunState, undo: Undo) -> JsonObject:
@@ -153,7 +153,7 @@ def task_inputs(state: RunState, undo: Undo) -> str:
 def secret_values(state: RunState, undo: Undo) -> list[Json]:
     values = _values(state, undo)
     secrets = [values[name] for name in _sensitive(node_type_of(state, undo)) if name in values]
-    if undo.references and (declared := state.program.by_id[undo.node_id].node.compensation):
+    if undo.references and (declared := state.program.by_id[undo.node_id].spec.compensation):
         scope = _scope(state, state.effect_facts[undo.fact], _mapping(state.program, undo.node_id))
         for name in undo.references:
             secrets += secret_parts.held_by(
@@ -178,18 +178,20 @@ def _secrets_in_finding(state: RunState, undo: Undo) -> list[Json]:
     secrets = [
         values.get(name) for values in (state.inputs, state.variables) for name in program.secret_variables
     ]
-    sources = (program.vertices[link.source].id for link in program.by_id[undo.node_id].incoming)
+    sources = (program.nodes[link.source].id for link in program.by_id[undo.node_id].incoming)
     known = {each: state.outputs.get(each, {}) for each in sources} | {undo.node_id: decode(found)}
     for node_id, outputs in known.items():
-        secrets += (outputs.get(port) for port in program.by_id[node_id].node.sensitive_outputs)
+        secrets += (outputs.get(port) for port in program.by_id[node_id].spec.sensitive_outputs)
     return secrets
 
 
 def substituted(state: RunState, undo: Undo, action: OperatorAction) -> Undo:
-    """The entry with another inverse, or a refusal unless that inverse could run on its inputs."""
+    """The entry with another undo, or a refusal unless that undo could run on its inputs."""
     node_type = action.substitute
     if node_type is None or node_type.type_id in core_types.CORE_TYPES:
-        raise FlowkeelError("validation_error", "expected a substitute that is a registered worker type")
+        raise FlowkeelError(
+            "validation_error", "a substitute must be a node type that a worker has registered"
+        )
     after = replace(undo, type_id=node_type.type_id, substitute=node_type, problem=None)
     if action.inputs_json:
         inputs = admit(action.inputs_json, "the substitute's inputs", state.program.limits)
@@ -197,18 +199,16 @@ def substituted(state: RunState, undo: Undo, action: OperatorAction) -> Undo:
             raise FlowkeelError("validation_error", "the substitute's inputs: expected a JSON object")
         after = replace(after, inputs=inputs, references=())
     elif undo.problem is not None:
-        raise FlowkeelError("validation_error", "expected inputs for the substitute: the entry has none")
+        raise FlowkeelError("validation_error", "its inputs did not resolve, so give the substitute's inputs")
     else:
         secret = set(_sensitive(node_type_of(state, undo))) & {*undo.inputs, *undo.references}
         if leaked := sorted(secret.difference(_sensitive(node_type))):
-            message = (
-                f"expected {node_type.type_id} to declare {leaked[0]} sensitive, as the entry's value is"
-            )
+            message = f"{leaked[0]} is sensitive, and {node_type.type_id} does not declare it so"
             raise FlowkeelError("validation_error", message)
     for name in (*after.inputs, *after.references):
         parameter = node_type.parameters.get(name)
         if not (node_type.accepts_any if parameter is None else takes_input(name, parameter)):
-            message = f"expected only inputs that {node_type.type_id} takes, found {name!r:.80}"
+            message = f"{node_type.type_id} takes no input {name!r:.80}"
             raise FlowkeelError("validation_error", message)
     try:
         task_inputs(state, after)

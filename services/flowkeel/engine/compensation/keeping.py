@@ -8,10 +8,10 @@ from bisect import bisect_left
 from collections import Counter
 from typing import Final
 
-from flowkeel.engine import edges
 from flowkeel.engine.compensation import facts
 from flowkeel.engine.compensation.state import NO_COMPENSATION, compensation_of
-from flowkeel.engine.program import Loop, Vertex
+from flowkeel.engine.graph import edges
+from flowkeel.engine.program import Loop, ProgramNode
 from flowkeel.engine.state import EffectFact, RunState
 from flowkeel.engine.step import Step
 from flowkeel.model.records import Record
@@ -21,23 +21,23 @@ KEPT: Final = "flowkeel.effects-kept"
 Visits = dict[str, int]  # by node, the last visit that is kept
 
 
-def commit(step: Step, vertex: Vertex) -> None:
+def commit(step: Step, node: ProgramNode) -> None:
     state = step.state
     if wanted := {fact.node_id for fact in state.effect_facts}.union(state.undeclared or ()):
-        _keep(step, vertex, _before(state, vertex, wanted), 0)
+        _keep(step, node, _before(state, node, wanted), 0)
 
 
 def keep_round(step: Step, loop: Loop) -> None:
     state = step.state
     round_began = (state.compensation or NO_COMPENSATION).visit_cursors.get(loop.declared.body, 0)
-    _keep(step, state.program.vertices[loop.link.source], visits_of(state, loop), round_began)
+    _keep(step, state.program.nodes[loop.link.source], visits_of(state, loop), round_began)
 
 
 def visits_of(state: RunState, loop: Loop) -> Visits:
-    return {state.program.vertices[index].id: state.nodes[index].visit for index in sorted(loop.body)}
+    return {state.program.nodes[index].id: state.nodes[index].visit for index in sorted(loop.body)}
 
 
-def _before(state: RunState, commit: Vertex, wanted: set[str]) -> Visits:
+def _before(state: RunState, commit: ProgramNode, wanted: set[str]) -> Visits:
     """What the commit follows from. The search ends once it has reached all the `wanted` nodes."""
     program = state.program
     visits: Visits = {}
@@ -48,7 +48,7 @@ def _before(state: RunState, commit: Vertex, wanted: set[str]) -> Visits:
         # A round begins when all of the one before has settled, and so has all that led into that.
         if earlier := state.loops[around].earlier:
             visits = earlier | visits
-            entries = (link for index in loop.body for link in program.vertices[index].incoming)
+            entries = (link for index in loop.body for link in program.nodes[index].incoming)
             links += (link for link in entries if link.source not in loop.body)
         around = loop.parent
     reached: set[int] = set()
@@ -59,10 +59,10 @@ def _before(state: RunState, commit: Vertex, wanted: set[str]) -> Visits:
         for index in [link.source] if link.held_by is None else sorted(program.loops[link.held_by].body):
             if index not in reached:
                 reached.add(index)
-                vertex = program.vertices[index]
-                visits[vertex.id] = state.nodes[index].visit
-                wanted.discard(vertex.id)
-                links += vertex.incoming
+                node = program.nodes[index]
+                visits[node.id] = state.nodes[index].visit
+                wanted.discard(node.id)
+                links += node.incoming
     return visits
 
 
@@ -75,10 +75,10 @@ def _is_kept(state: RunState, fact: EffectFact, visits: Visits) -> bool:
     return fact.child_rollup == "none" and not facts.classify(state, fact)[1]
 
 
-def _keep(step: Step, keeper: Vertex, visits: Visits, first: int) -> None:
+def _keep(step: Step, keeper: ProgramNode, visits: Visits, first: int) -> None:
     state, node_id = step.state, keeper.id
     if state.failing is not None:  # a route with `then: fail` promises that the run's effects are undone
-        failed = {state.program.vertices[index].id for index in state.failing.failures}
+        failed = {state.program.nodes[index].id for index in state.failing.failures}
         if not failed.isdisjoint(_before(state, keeper, set(failed))):
             return
     kept = {

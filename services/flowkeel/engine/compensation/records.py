@@ -1,4 +1,4 @@
-"""The unwind's private records, and how each changes its state."""
+"""A compensation's private records, and how each changes its state. Their stored names never change."""
 
 from collections.abc import Callable
 from hashlib import sha256
@@ -23,8 +23,8 @@ from flowkeel.model.compensation import (
     GONE,
     UNDO_UNKNOWN,
     Entry,
-    EntryChange,
     FailureKind,
+    PlanChange,
     Planned,
 )
 from flowkeel.model.errors import Failure
@@ -32,11 +32,12 @@ from flowkeel.model.records import Record
 
 GATHERED: Final = "unwind.gathered"
 DECIDED: Final = "unwind.decided"
+FOLLOWED: Final = "unwind.followed"  # the entries that start unaided; none means that the course has ended
 REPORTED: Final = "unwind.reported"
 SUCCEEDED_LATE: Final = "unwind.succeeded-late"
 NEVER_DELIVERED: Final = "unwind.shelved"
 SUBSTITUTED: Final = "unwind.substituted"
-FELL_DUE: Final = "unwind.fell-due"
+DECISION_DUE: Final = "unwind.fell-due"
 CANCEL_ARRIVED: Final = "unwind.cancel-arrived"
 STOP_REQUESTED: Final = "unwind.stop-requested"
 CEDED: Final = "unwind.ceded"
@@ -48,7 +49,7 @@ APPROVAL_RESOLVED: Final = "flowkeel.approval-resolved"
 APPROVAL_VOIDED: Final = "flowkeel.approval-voided"
 APPROVAL_TYPES: Final = (APPROVAL_REQUESTED, APPROVAL_RESOLVED, APPROVAL_VOIDED)
 
-MARK: Final = "unwind"  # the `private` of an unwind's event whose type the forward run also uses
+MARK: Final = "unwind"  # the `private` of a compensation's event whose type the forward run also uses
 
 
 def owns(record: Record) -> bool:
@@ -63,7 +64,7 @@ class Gathered(Struct, array_like=True):
 
 
 class Report(Struct, array_like=True, omit_defaults=True, gc=False):
-    """How an attempt ended. With no setback it succeeded."""
+    """How an attempt ended. With no error it succeeded."""
 
     ordinal: int
     failure_kind: FailureKind = ""
@@ -81,13 +82,10 @@ def _apply_gathered(state: RunState, record: Record) -> None:
 
 def _apply_decided(state: RunState, record: Record) -> None:
     compensation = compensation_of(state)
-    change = convert(record.private, EntryChange)
+    change = convert(record.private, PlanChange)
     author_id = compensation.replayed_id or state.run_id
-    compensation.plan_version, compensation.resting, compensation.hold = (
-        change.plan_version,
-        change.resting,
-        change.hold,
-    )
+    compensation.plan_version, compensation.resting = change.plan_version, change.resting
+    compensation.hold, compensation.course = change.hold, change.course
     compensation.undecided = compensation.cancel_undecided = False
     compensation.reported_late.clear()
     if change.dead_letter is not None:
@@ -106,14 +104,37 @@ def _apply_decided(state: RunState, record: Record) -> None:
         compensation.asked[asked.interrupt_id] = compensation.open_approvals[approval.number] = asked
     if change.terminated and not compensation.terminated:
         _terminate(compensation, record.at_ms)
-    if _admit(compensation) and not compensation.resting:
-        compensation.undecided = True
-    compensation.due_at_ms = None
-    if len(compensation.active) > len(compensation.out):
-        entries = (compensation.entries[ordinal] for ordinal in compensation.active)
-        compensation.due_at_ms = min(
-            (each.due_at_ms for each in entries if each.state == "waiting"), default=None
-        )
+    has_new_turns = _admit(compensation) or (change.planned and compensation.ready)
+    if has_new_turns and not compensation.resting:
+        compensation.undecided = _is_off_course(compensation)
+    entries = (compensation.entries[ordinal] for ordinal in compensation.active)
+    compensation.due_at_ms = min(
+        (each.due_at_ms for each in entries if each.state == "waiting"), default=None
+    )
+
+
+def _is_off_course(compensation: CompensationState) -> bool:
+    """Whether what comes next is for the compensation service to decide."""
+    if compensation.course is None:
+        return True
+    if not compensation.tally.unfinished:
+        return compensation.course.ending is None
+    asked_about = {asked.approval.ordinal for asked in compensation.open_approvals.values()}
+    return any(
+        entry.doubt or entry.unresolved or entry.needs_approval or entry.ordinal in asked_about
+        for entry in map(compensation.entries.__getitem__, compensation.ready)
+    )
+
+
+def _apply_followed(state: RunState, record: Record) -> None:
+    compensation = compensation_of(state)
+    for ordinal in record.private:
+        entry = compensation.entries[ordinal]
+        entry = replace(entry, state="running", attempts=entry.attempts + 1)
+        _put(compensation, entry, record.at_ms)
+        _deliver(compensation, entry, state.run_id, record.at_ms)
+    if not record.private:
+        compensation.resting, compensation.course = True, None
 
 
 def _adopt_plan(compensation: CompensationState, planned: Planned, run_id: str) -> None:
@@ -131,8 +152,7 @@ def _adopt_plan(compensation: CompensationState, planned: Planned, run_id: str) 
 
 
 def _admit(compensation: CompensationState) -> bool:
-    if not compensation.turns.movable:
-        return False
+    """Mark the entries whose turn has just come as ready. True if there are any."""
     entries = compensation.entries
     admitted = compensation.turns.admit(lambda ordinal: entries[ordinal].state == "pending")
     for ordinal in admitted:
@@ -221,19 +241,17 @@ def _apply_reported(state: RunState, record: Record) -> None:
     compensation = compensation_of(state)
     report = convert(record.private, Report)
     ordinal = report.ordinal
-    compensation.undecided = True
     if report.error is None:
         _end_delivery(compensation, ordinal, "completed", record.at_ms)
         if compensation.terminated:
             _take_late_success(compensation, ordinal)
-            return
-        _put(
-            compensation,
-            replace(compensation.entries[ordinal], state="completed", succeeded_late=False),
-            record.at_ms,
-        )
-        _admit(compensation)
+        else:
+            done = replace(compensation.entries[ordinal], state="completed", succeeded_late=False)
+            _put(compensation, done, record.at_ms)
+            _admit(compensation)
+        compensation.undecided = compensation.undecided or _is_off_course(compensation)
         return
+    compensation.undecided = True
     _end_delivery(compensation, ordinal, "released" if report.had_no_effect else "escaped", record.at_ms)
     entry = compensation.entries[ordinal]
     if entry.state not in DISCHARGED:  # in a terminated plan, an operator may have settled it meanwhile
@@ -253,7 +271,7 @@ def _apply_succeeded_late(state: RunState, record: Record) -> None:
 
 
 def _take_late_success(compensation: CompensationState, ordinal: int) -> None:
-    """A decision completes the entry, since its approvals and the rollup must follow."""
+    """A decision completes the entry, since its approvals and the run's status must follow."""
     entry = compensation.entries[ordinal]
     if entry.state not in GONE and entry.reason != "ceded":
         compensation.entries[ordinal] = replace(entry, succeeded_late=True)
@@ -270,7 +288,7 @@ def _apply_substituted(state: RunState, record: Record) -> None:
     compensation_of(state).undos[ordinal] = convert(undo, Undo)
 
 
-def _apply_fell_due(state: RunState, _record: Record) -> None:
+def _apply_decision_due(state: RunState, _record: Record) -> None:
     compensation_of(state).undecided = True
 
 
@@ -314,11 +332,12 @@ def _give_away(compensation: CompensationState, entry: Entry, at_ms: int) -> Non
 APPLIERS: Final[dict[str, Callable[[RunState, Record], None]]] = {
     GATHERED: _apply_gathered,
     DECIDED: _apply_decided,
+    FOLLOWED: _apply_followed,
     REPORTED: _apply_reported,
     SUCCEEDED_LATE: _apply_succeeded_late,
     NEVER_DELIVERED: _apply_never_delivered,
     SUBSTITUTED: _apply_substituted,
-    FELL_DUE: _apply_fell_due,
+    DECISION_DUE: _apply_decision_due,
     CANCEL_ARRIVED: _apply_cancel_arrived,
     STOP_REQUESTED: _apply_stop_requested,
     CLAIMED: _apply_claimed,

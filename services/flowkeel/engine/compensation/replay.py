@@ -1,18 +1,17 @@
-"""A replay repeats its source's unwind from the record. It decides nothing, and fires no inverse."""
+"""A replay repeats its source's compensation from the record. It decides nothing, and runs no undo."""
 
 from flowkeel.engine.compensation.audit import AUDITED
+from flowkeel.engine.compensation.events import SETTLED
 from flowkeel.engine.compensation.records import owns
-from flowkeel.engine.compensation.rollup import SETTLED
 from flowkeel.engine.compensation.state import compensation_of
-from flowkeel.engine.slices import Sliced
 from flowkeel.engine.state import RunState
-from flowkeel.engine.step import Step
+from flowkeel.engine.step import Sliced, Step
 from flowkeel.model.records import PRIVATE, Record
 from flowkeel.model.values import Json
 
 
 def recorded(source: RunState, source_records: list[Record]) -> Json:
-    """What a replay keeps of its source's unwind: all of one that is settled, and nothing of another."""
+    """What a replay keeps of its source's compensation: all of it if it is settled, or else nothing."""
     compensation = source.compensation
     if compensation is None or compensation.status not in SETTLED or compensation.undecided:
         return [source.run_id, []]

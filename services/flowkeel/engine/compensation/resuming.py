@@ -7,10 +7,10 @@ log sees the claim through.
 
 from typing import Final
 
-from flowkeel.engine import ending
 from flowkeel.engine.commands import ReserveResume
 from flowkeel.engine.compensation.state import NO_COMPENSATION, compensation_of
 from flowkeel.engine.effects import Send
+from flowkeel.engine.lifecycle import ending
 from flowkeel.engine.state import RunState, StopCause
 from flowkeel.engine.step import Applier, Step
 from flowkeel.model.errors import Failure

@@ -1,4 +1,4 @@
-"""What a run knows of its unwind. Only appliers change it."""
+"""What a run knows of its compensation. Only appliers change it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 from msgspec import Struct, field
 
-from flowkeel.model.compensation import Approval, CancelHold, Entry, Tally
+from flowkeel.model.compensation import Approval, CancelHold, Course, Entry, Tally
 from flowkeel.model.errors import Failure
 from flowkeel.model.node_types import NodeType
 from flowkeel.model.turns import Turns
@@ -14,11 +14,11 @@ from flowkeel.model.turns import Turns
 if TYPE_CHECKING:
     from flowkeel.engine.state import RunState
 
-PARENT_PREFIX: Final = "run:"  # the principal of a run that asks its child to unwind
+PARENT_PREFIX: Final = "run:"  # the principal of a run that asks its child to compensate
 
 
 class Undo(Struct, array_like=True, omit_defaults=True, frozen=True):
-    """The half of a plan entry that stays in the scheduler: the effect, and how to run its inverse."""
+    """The half of a plan entry that stays in the scheduler: the effect, and how to undo it."""
 
     fact: int  # its place in the run's effect facts
     node_id: str
@@ -77,7 +77,7 @@ class Audited(Struct, gc=False):
 
 class CompensationState(Struct):
     # The plan. The three lists are indexed by ordinal.
-    trigger: str = ""  # empty while the plan holds only the unknown outcomes of a run that was not unwound
+    trigger: str = ""  # empty while the plan holds only the unknown outcomes of a run that keeps the rest
     plan_version: int = 0
     entries: list[Entry] = field(default_factory=list)
     undos: list[Undo] = field(default_factory=list)
@@ -101,7 +101,8 @@ class CompensationState(Struct):
     due_at_ms: int | None = None
 
     undecided: bool = False  # something happened that no decision has dealt with
-    resting: bool = True
+    course: Course | None = None  # how to go on without asking, unless it is undecided
+    resting: bool = True  # finished or held
     terminated: bool = False
     dead_lettered: bool = False
     hold: CancelHold = ""
@@ -110,7 +111,7 @@ class CompensationState(Struct):
     requested: bool = False  # an operator asked while the run was live
     request_ids: set[str] = field(default_factory=set)
 
-    # The rollup, which is folded from the six events alone.
+    # The status, which is computed from the six events alone.
     status: str = "none"
     not_given_up: set[str] = field(default_factory=set)
 
@@ -139,7 +140,7 @@ class CompensationState(Struct):
     refused_resumes: list[str] = field(default_factory=list)  # forks that this run did not hand over to
     resumer: str = ""  # in a resume, who asked for it
     disowned: bool = False  # in a resume, its source refused: no effect is this run's
-    replayed_id: str = ""  # in a replay, the run whose unwind it repeats
+    replayed_id: str = ""  # in a replay, the run whose compensation it repeats
     recorded: list[Any] = field(default_factory=list)
 
     @property

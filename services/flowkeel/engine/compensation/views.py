@@ -1,14 +1,14 @@
-"""An unwind as the API shows it. Sensitive values are masked."""
+"""A compensation as the API shows it. Sensitive values are masked."""
 
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from flowkeel.engine import masking
 from flowkeel.engine.compensation import approvals, findings, inputs
-from flowkeel.engine.compensation.state import CompensationState
-from flowkeel.engine.slices import Sliced
+from flowkeel.engine.compensation.state import NO_COMPENSATION, CompensationState
+from flowkeel.engine.secrets import masking
 from flowkeel.engine.state import RunState
+from flowkeel.engine.step import Sliced
 from flowkeel.model.compensation import GONE, UNDO_UNKNOWN
 from flowkeel.model.values import to_text
 from flowkeel.v1 import compensation_pb2, run_pb2
@@ -18,8 +18,8 @@ from flowkeel.wire.times import timestamp
 
 
 def compensation_message(state: RunState) -> Sliced[compensation_pb2.Compensation]:
-    compensation = state.compensation or CompensationState()
-    # A waiver is raised after the approval of its entry's inverse, so it is the one that shows.
+    compensation = state.compensation or NO_COMPENSATION
+    # A waiver is raised after the approval of its entry's undo, so it is the one that shows.
     open_ids = {each.approval.ordinal: each.interrupt_id for each in compensation.open_approvals.values()}
     if compensation.replayed_id:
         open_ids = {}
@@ -106,7 +106,7 @@ def audit_entries(state: RunState) -> Sliced[list[compensation_pb2.AuditEntry]]:
 
 
 def compensation_effects(state: RunState) -> Iterator[run_pb2.GetRunEffectsResponse.Effect]:
-    """The effect ledger's rows for inverses. A child's stand in its own ledger, and a replay has none."""
+    """The effect ledger's rows for undos. A child's stand in its own ledger, and a replay has none."""
     compensation = state.compensation
     if compensation is None or compensation.replayed_id:
         return

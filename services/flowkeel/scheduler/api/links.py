@@ -11,6 +11,7 @@ from flowkeel.serving.auth import Caller
 from flowkeel.serving.relay import Relay
 from flowkeel.store.migrations import FORMAT_VERSION
 from flowkeel.v1 import internal_pb2, internal_pb2_grpc, workflow_pb2
+from flowkeel.v1.compensation_decisions_pb2 import Decision, Question
 from flowkeel.wire.channels import Endpoint
 from flowkeel.wire.moving import connect
 
@@ -49,7 +50,7 @@ class CompensationLink:
         )
         self._stream = None
 
-    async def decide(self, questions: list[bytes]) -> list[bytes]:
+    async def decide(self, questions: list[Question]) -> list[Decision]:
         # A stream that was idle may have broken unnoticed, which says nothing of the service.
         if self._stream is not None and (decisions := await self._ask(questions)):
             return decisions
@@ -66,7 +67,7 @@ class CompensationLink:
     async def close(self) -> None:
         await self._channel.close()
 
-    async def _ask(self, questions: list[bytes]) -> list[bytes] | None:
+    async def _ask(self, questions: list[Question]) -> list[Decision] | None:
         stream = self._stream
         assert stream is not None
         try:

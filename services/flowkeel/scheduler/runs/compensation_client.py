@@ -1,4 +1,4 @@
-"""Puts unwinds' questions to the compensation service, many runs to a request and one question to a run."""
+"""Asks the compensation service for decisions: many runs in a request, and one question for each run."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -6,17 +6,18 @@ from typing import Final
 
 import structlog
 
-from flowkeel.engine import machine
 from flowkeel.engine.commands import AnyCommand, CompensationDecided, Tick
+from flowkeel.engine.compensation.questions import needs_decision, question
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.operator import OperatorAction
 from flowkeel.scheduler.background import RETRY_S
 from flowkeel.scheduler.cluster.requests import Reply, ignore
 from flowkeel.scheduler.runs.live_run import LiveRun
 from flowkeel.scheduler.runs.quotas import overloaded
+from flowkeel.v1.compensation_decisions_pb2 import Decision, Question
 from flowkeel.wire.outbox import BATCH_BYTES
 
-Decider = Callable[[list[bytes]], Awaitable[list[bytes]]]
+Decider = Callable[[list[Question]], Awaitable[list[Decision]]]
 
 _ACTIONS_PER_RUN: Final = 100
 
@@ -39,12 +40,7 @@ class CompensationClient:
         self._crashed = crashed
         self._due: dict[LiveRun, None] = {}
         self._asked = asyncio.Event()
-        self._away = False
-
-    @property
-    def stalled(self) -> bool:
-        """Unwinds wait for a compensation service that is away."""
-        return self._away
+        self.stalled = False  # compensations wait, because the service is unreachable
 
     def ask(self, run: LiveRun, action: OperatorAction | None, reply: Reply) -> None:
         if run.consults is None:
@@ -61,52 +57,66 @@ class CompensationClient:
             await self._asked.wait()
             self._asked.clear()
             while self._due:
-                await self._consult()
-            self._away = False
+                await self._ask_batch()
+            self.stalled = False
 
-    async def _consult(self) -> None:
+    async def _ask_batch(self) -> None:
         asked, questions = self._questions()
         if not asked:
             return
         try:
             answered = list(zip(asked, await self._decider(questions), strict=True))
-        except Exception as error:  # whatever it is, giving up would leave every unwind waiting for good
+        except (
+            Exception
+        ) as error:  # whatever it is, giving up would leave every compensation waiting for good
             self._wait_out(error, [run for run, _ in asked])
             await asyncio.sleep(RETRY_S)
             return
-        self._away = False
+        self.stalled = False
         for (run, record_count), decision in answered:
-            if run.consults and not run.discarded and run.state.record_count == record_count:
-                action, reply = run.consults.pop(0)
-                command = CompensationDecided(decision, action)
-                self._decide(run, command, reply)
+            if run.discarded or not run.consults:
+                continue
+            action, reply = run.consults[0]
+            if run.state.record_count == record_count:
+                del run.consults[0]
+                self._decide(run, CompensationDecided(decision, action), reply)
+            elif action:  # the run moved on meanwhile: it is told to wait, and the action stays first in line
+                self._decide(run, CompensationDecided(decision, action), ignore)
             if run.consults:
                 self._due[run] = None
 
-    def _questions(self) -> tuple[list[tuple[LiveRun, int]], list[bytes]]:
+    def _questions(self) -> tuple[list[tuple[LiveRun, int]], list[Question]]:
         asked: list[tuple[LiveRun, int]] = []
-        questions: list[bytes] = []
+        questions: list[Question] = []
         room = BATCH_BYTES
         for run in list(self._due):
             del self._due[run]
             if run.discarded or not run.consults:
                 continue
+            action, reply = run.consults[0]
+            if not needs_decision(run.state, action):
+                del run.consults[0]
+                self._due[run] = None
+                self._decide(run, Tick(), reply)  # the answer waits only for the run's commit
+                continue
             try:
-                questions.append(machine.question(run.state, run.consults[0][0], self._now_ms()))
+                questions.append(question(run.state, action, self._now_ms()))
             except Exception as error:
                 self._crashed(run, "asking the compensation service about it", error)
                 continue
             asked.append((run, run.state.record_count))
-            room -= len(questions[-1])
+            room -= questions[-1].ByteSize()
             if room < 0:
                 break
         return asked, questions
 
     def _wait_out(self, error: Exception, runs: list[LiveRun]) -> None:
-        """Unwinds wait. A person is told, so that an action cannot take effect long after they gave up."""
-        if not self._away:
-            log.warning("the compensation service is away; unwinds wait for it", cause=str(error))
-        self._away = True
+        """Compensations wait. An action is refused, so that it cannot take effect after its caller left."""
+        if not self.stalled:
+            log.warning(
+                "the compensation service is unreachable; compensations wait for it", cause=str(error)
+            )
+        self.stalled = True
         for run in runs:
             if run.discarded or not run.consults:
                 continue
@@ -115,7 +125,7 @@ class CompensationClient:
                 if action and action.kind == "request":
                     self._decide(run, Tick(), reply)  # it was taken; the answer waits only for its commit
                 elif action:
-                    message = "the compensation service is away, and the action was not taken"
+                    message = "the compensation service is unreachable, and the action was not taken"
                     reply(FlowkeelError("service_unavailable", message, retry_after_ms=500))
             if run.consults:
                 self._due[run] = None

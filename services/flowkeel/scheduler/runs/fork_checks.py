@@ -1,6 +1,6 @@
 """Refuses what would repeat an effect, undo it twice or build on an undone one, across related runs.
 
-The core sees one log, so it cannot answer for earlier runs, parents or children.
+The engine sees one log, so it cannot answer for earlier runs, parents or children.
 """
 
 import asyncio
@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from flowkeel.engine.commands import Fork
 from flowkeel.engine.compensation import hooks
 from flowkeel.engine.forks import forking
+from flowkeel.engine.record_types import ITEM_STARTED
 from flowkeel.engine.state import RELEASED, RunState
-from flowkeel.engine.vocabulary import ITEM_STARTED
 from flowkeel.model import ids
 from flowkeel.model.errors import conflict
 from flowkeel.scheduler.runs.loading import RunLoader
@@ -38,7 +38,9 @@ async def check_related_runs(reader: RunLoader, fork_id: str, fork: Fork) -> Non
     unchecked = list(hooks.held_elsewhere(source, facts).items())
     async for run_id, relative, effect_ids in _read_each(reader, unchecked):
         if relative is None:
-            raise conflict(f"expected effects that still stand, but {run_id}, which held some, is purged")
+            raise conflict(
+                f"cannot fork: {run_id} may have undone effects that the fork needs, and is purged"
+            )
         if effect_ids is None:
             made = [fact for fact in relative.effect_facts if not fact.unknown]
             effect_ids = [fact.effect_id for fact in made]
@@ -49,7 +51,7 @@ async def check_related_runs(reader: RunLoader, fork_id: str, fork: Fork) -> Non
 
 
 async def check_not_covered(reader: RunLoader, run: RunState) -> None:
-    """A run is not undone by itself while the inverse of a node above it may undo it as well.
+    """A run is not undone by itself while the undo of a node above it may undo it as well.
 
     Nor is it undone at all once a run above it has kept its effects for good.
     """
@@ -62,7 +64,7 @@ async def check_not_covered(reader: RunLoader, run: RunState) -> None:
         await _check_not_kept(reader, parent.state, run.run_id)
         if hooks.undoes_child(parent.state, run.run_id):
             raise conflict(
-                f"the node that called {run.run_id} has an inverse that covers it: act on {run.parent_id}"
+                f"the node that called {run.run_id} has an undo that covers it; act on {run.parent_id}"
             )
         run = parent.state
 
@@ -87,12 +89,12 @@ async def _check_repeats_nothing(reader: RunLoader, child_ids: list[str]) -> Non
             continue
         if child.ended_at_ms is None or child.resumed_by:
             found = f"was resumed as {child.resumed_by}" if child.resumed_by else "is still under way"
-            raise conflict(f"expected children that can start again, but {child_id} {found}")
+            raise conflict(f"cannot resume: that would start the child run {child_id} anew, but it {found}")
         for execution in (each.execution for each in child.ledger if each.state != RELEASED):
             entry = hooks.entry_of(child, execution.effect_id)
             if entry is None or entry.state != "completed":
                 raise conflict(
-                    f"a resume would run {execution.vertex.id} again in a new child, although it may have "
+                    f"a resume would run {execution.node.id} again in a new child, although it may have "
                     f"taken effect in {child_id}: if that is safe, branch from before the failure"
                 )
         unchecked += ((each, None) for each in await _children_of(reader, child))
@@ -100,14 +102,14 @@ async def _check_repeats_nothing(reader: RunLoader, child_ids: list[str]) -> Non
 
 async def _children_of(reader: RunLoader, run: RunState) -> list[str]:
     """From the log, since the state keeps only each node's latest visit."""
-    callers = {vertex.id: vertex for vertex in run.program.vertices if vertex.child_workflow}
+    callers = {node.id: node for node in run.program.nodes if node.child_workflow}
     stored = await reader.stored(run.run_id) if callers else None
     records = await reader.records_of(stored) if stored else []
     return [
-        ids.child_run_id(run.run_id, vertex.id, record.payload.get("x-visit", 0), record.payload.get("item"))
+        ids.child_run_id(run.run_id, node.id, record.payload.get("x-visit", 0), record.payload.get("item"))
         for record in records
-        if (vertex := callers.get(record.node_id or ""))
-        and record.type == (ITEM_STARTED if vertex.is_map else "node.started")
+        if (node := callers.get(record.node_id or ""))
+        and record.type == (ITEM_STARTED if node.is_map else "node.started")
     ]
 
 

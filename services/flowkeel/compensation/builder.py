@@ -8,8 +8,8 @@ from flowkeel.model.compensation import (
     Approval,
     Decision,
     Entry,
-    EntryChange,
     EntryState,
+    PlanChange,
     Question,
     Waiver,
 )
@@ -17,9 +17,7 @@ from flowkeel.model.errors import conflict
 
 
 class DecisionBuilder:
-    """It owns the question that it is given, and changes it in place."""
-
-    __slots__ = ("approvals", "change", "changed", "decision", "entries", "question", "tally")
+    """It changes the question that it is given in place."""
 
     def __init__(self, question: Question) -> None:
         self.question = question
@@ -27,26 +25,22 @@ class DecisionBuilder:
         self.entries = {entry.ordinal: entry for entry in question.entries}
         self.approvals = question.approvals
         self.changed: dict[int, Entry] = {}
-        self.change = EntryChange(
+        self.change = PlanChange(
             question.plan_version, [], hold=question.hold, terminated=question.terminated
         )
         self.decision = Decision(question.position, self.change, [])
 
     def move(self, entry: Entry, state: EntryState, reason: str = "") -> None:
-        """An approval is of an entry as it stood, so any move voids those that are open.
-
-        A waiver that this very decision would open is refused instead.
-        """
+        """Change an entry's state. That voids its open approvals, which were about it as it stood."""
         if any(each.subject != "inverse" and each.ordinal == entry.ordinal for each in self.change.opened):
-            message = f"the turn of entry {entry.ordinal} has just come: look at the plan again"
-            raise conflict(message)
+            # The waiver would be void before anyone saw it.
+            raise conflict("its turn has just come; look at the plan again")
         self.tally.count(entry, -1)
         entry.out_of_turn = entry.out_of_turn or entry.state in ("failed", "held")
         entry.state, entry.reason, entry.failure_kind = state, reason, ""
         self.tally.count(entry, 1)
         self.changed[entry.ordinal] = entry
-        if self.approvals:
-            self.close([approval for approval in self.approvals if approval.ordinal == entry.ordinal])
+        self.close([approval for approval in self.approvals if approval.ordinal == entry.ordinal])
 
     def make_due(self, entry: Entry, delay_ms: int = 0) -> None:
         entry.due_at_ms = self.question.now_ms + delay_ms
@@ -67,10 +61,9 @@ class DecisionBuilder:
         self.approvals = [approval for approval in self.approvals if approval.number not in numbers]
 
     def raise_version(self) -> None:
-        """Approvals of an earlier version are void, open or granted. An inverse that needs one asks again."""
+        """Approvals of an earlier version are void, open or granted. An undo that needs one asks again."""
         self.change.plan_version += 1
-        if self.approvals:
-            self.close(self.approvals)
+        self.close(self.approvals)
         for entry in self.entries.values():
             if entry.state == "awaiting-approval":
                 self.make_due(entry)
