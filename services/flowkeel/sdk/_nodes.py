@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import msgspec
@@ -25,17 +26,23 @@ class Node(Generic[Arguments, Result]):
         self,
         function: Callable[Arguments, Result],
         signature: Signature,
-        declaration: NodeType,
+        declare: Callable[[], NodeType],
         processes: int | None = None,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function = function
         self.signature = signature
-        self.declaration = declaration
+        self._declare = declare
+        declaration = declare()  # so that a fault is raised where the function is defined
         self.type_id = declaration.type_id
         self.processes = processes
         self.is_async = inspect.iscoroutinefunction(body_of(function))
         self.is_sensitive = any(parameter.sensitive for parameter in declaration.parameters.values())
+
+    @functools.cached_property
+    def declaration(self) -> NodeType:
+        """Read again at first use, since the return hint may name a class that is defined further down."""
+        return self._declare()
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         return self.function(*args, **kwargs)
@@ -81,20 +88,23 @@ def node(
             raise _refusal(
                 f"node {type_id}: expected a function that returns; use task.stream in place of yield"
             )
-        try:
+        with _refusing(type_id):
             signature = Signature(function, parameters)
-            result, sensitive = outputs_of(function) if outputs is None else (outputs, ())
-        except SignatureError as error:
-            raise _refusal(f"node {type_id}: {error}") from None
-        declaration = NodeType(
-            type_id,
-            (inspect.getdoc(function) or "").partition("\n\n")[0] if description is None else description,
-            signature.parameters,
-            accepts_any=signature.takes_any and parameters is None,
-            throttle=throttle,
-            outputs=result,
-            sensitive_outputs=sensitive,
-        )
+        summary = (inspect.getdoc(function) or "").partition("\n\n")[0]
+
+        def declaration() -> NodeType:
+            with _refusing(type_id):
+                result, sensitive = outputs_of(function) if outputs is None else (outputs, ())
+            return NodeType(
+                type_id,
+                summary if description is None else description,
+                signature.parameters,
+                accepts_any=signature.takes_any and parameters is None,
+                throttle=throttle,
+                outputs=result,
+                sensitive_outputs=sensitive,
+            )
+
         return Node(function, signature, declaration, processes)
 
     return declare
@@ -125,6 +135,14 @@ def _throttle(type_id: str, throttle: Throttle) -> Throttle | None:
     try:
         return msgspec.convert(msgspec.to_builtins(throttle), Throttle)
     except (TypeError, msgspec.ValidationError) as error:
+        raise _refusal(f"node {type_id}: {error}") from None
+
+
+@contextmanager
+def _refusing(type_id: str) -> Iterator[None]:
+    try:
+        yield
+    except SignatureError as error:
         raise _refusal(f"node {type_id}: {error}") from None
 
 

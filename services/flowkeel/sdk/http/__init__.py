@@ -33,4 +33,4 @@ def http_node(allowed_hosts: Iterable[str], *, max_response_bytes: int = MIB) ->
         exchange.prepare(method, url, query or {}, headers or {}, body, task.effect_id)
         return await exchange.perform(task.timeout_ms)
 
-    return Node(call, Signature(call, None, decimals=True), DECLARATIONS[HTTP])
+    return Node(call, Signature(call, None, decimals=True), lambda: DECLARATIONS[HTTP])
