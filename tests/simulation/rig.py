@@ -13,6 +13,7 @@ from flowkeel.hosting.local_planner import LocalPlanner
 from flowkeel.hosting.scheduler import Joined, build_scheduler
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.values import to_text
+from flowkeel.scheduler.replica import World
 from flowkeel.scheduler.settings import SchedulerSettings
 from flowkeel.serving.auth import Caller
 from flowkeel.store.errors import StoreUnavailable
@@ -37,16 +38,13 @@ class Scheduler(Process):
         self.leaving = False
         self.bus = Bus(rig, self)
         self._rig = rig
-        services = Services(rig)
+        services, peers = Services(rig), Peers(rig, self)
+        store = Store(Database(rig, self))
+        world = World(
+            store, self.bus, services.get_plan, services.decide, peers, lambda: rig.stage.now_ms() + skew_ms
+        )
         self.replica, api = build_scheduler(
-            name,
-            replace(rig.settings, peer=Endpoint(address)),
-            store=Store(Database(rig, self)),
-            bus=self.bus,
-            planner=services,
-            decide=services.decide,
-            peers=Peers(rig, self),
-            now_ms=lambda: rig.stage.now_ms() + skew_ms,
+            name, world, replace(rig.settings, peer=Endpoint(address)), services
         )
         self._api = self.workers = Joined(*api.values())
         self.started = self.spawn(self._start())

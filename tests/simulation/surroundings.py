@@ -64,7 +64,7 @@ class Database:
                 stage.note(f"{what} in doubt", self._process.name)
                 self._rig.outside.later(stage.random.choice([0, stage.random.expovariate(5)]), execute)
             await asyncio.sleep(stage.delay_s())
-            raise StoreUnavailable("the database is away")
+            raise StoreUnavailable("the database is unreachable")
         answered = stage.loop.create_future()
 
         def arrive():

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from flowkeel.store.catalog import Contents, NewVersion, Snapshot
+from flowkeel.store.catalog import CatalogSnapshot, Contents, NewVersion
 from flowkeel.store.errors import RevisionConflict
 
 
@@ -12,14 +12,14 @@ def version(workflow_id, digest):
 
 async def test_only_a_real_change_raises_the_revision(store):
     catalog = store.catalog
-    assert await catalog.snapshot("t") == Snapshot(0, {}, {})
+    assert await catalog.snapshot("t") == CatalogSnapshot(0, {}, {})
     first = await catalog.register("t", 0, [version("b", "b1"), version("a", "a1")], {"x.y": b"1"})
     assert [(each.workflow_id, each.name) for each in first[1]] == [("b", "N\0ame"), ("a", "N\0ame")]
     assert await catalog.register("t", 1, [version("b", "b1"), version("a", "a1")], {"x.y": b"1"}) == first
     assert await catalog.register("t", None, [], {"x.y": b"2"}) == (2, [])
     with pytest.raises(RevisionConflict):
         await catalog.register("t", 1, [version("a", "a2")], {"x.y": b"3"})
-    assert await catalog.snapshot("t") == Snapshot(2, {"a": b"a1", "b": b"b1"}, {"x.y": b"2"})
+    assert await catalog.snapshot("t") == CatalogSnapshot(2, {"a": b"a1", "b": b"b1"}, {"x.y": b"2"})
     assert await catalog.contents("t", ["a", "gone"]) == Contents(2, {"a": "a1"}, {"x.y": b"2"})
     assert await catalog.contents("other", ["a"]) == Contents(0, {}, {})
     assert (await catalog.revision("t"), await catalog.revision("other")) == (2, 0)

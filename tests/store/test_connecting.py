@@ -1,10 +1,12 @@
 """URLs, hosts, roles and poolers, as people have them."""
 
+import asyncio
 import shutil
 import socket
 import subprocess
 
 import pytest
+from structlog.testing import capture_logs
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.store.errors import StoreUnavailable
@@ -12,6 +14,7 @@ from flowkeel.store.migrations import FORMAT_VERSION
 from flowkeel.store.open import open_store
 from flowkeel.store.postgres_hosts import Hosts
 from flowkeel.store.postgres_url import read_url
+from tests.store.saved.cases import until
 from tests.store.writer import Writer, run_row
 from tests.support.certificates import issue_certificates
 from tests.support.cluster import FLOWKEEL
@@ -162,3 +165,12 @@ async def test_a_transaction_pooler_is_refused_before_anything_is_made(postgres,
             with pytest.raises(FlowkeelError, match="pool_mode = session"):
                 await open_store(pooler.url_for(postgres_url))
     assert postgres.execute(TABLES, postgres_url) == ""
+
+
+async def test_a_pool_that_is_too_small_is_named_in_the_log(postgres, postgres_url):
+    with PgBouncer(postgres, pool_mode="session", default_pool_size=2) as pooler, capture_logs() as logged:
+        using = asyncio.create_task(use(pooler.url_for(postgres_url)))
+        await until(lambda: asyncio.sleep(0, logged))
+        using.cancel()
+        await asyncio.wait([using])
+    assert "let it hold 9 connections" in logged[0]["event"]

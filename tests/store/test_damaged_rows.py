@@ -5,13 +5,14 @@ import os
 from pathlib import Path
 
 import pytest
+from structlog.testing import capture_logs
 
 from flowkeel.hosting.embedded import embedded
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import partition_of
 from flowkeel.sdk import Client
 from flowkeel.store.open import open_store
-from tests.store.writer import Writer, run_row
+from tests.store.writer import EVERY_PARTITION, Writer, run_row
 
 GATE = {
     "id": "gate",
@@ -74,3 +75,30 @@ async def test_its_run_is_set_aside_and_can_be_ended(request, database_url, tabl
         assert [run.run_id for run in (await client.list_runs(attention="set-aside")).items] == [run_id]
         await client.cancel(run_id, keep_effects=True)
         assert [run.run_id for run in (await client.list_runs(status="cancelled")).items] == [run_id]
+
+
+async def test_a_corrupt_schedule_stops_no_other_and_registering_repairs_it(database_url):
+    yearly = {"id": "yearly", "type": "schedule", "config": {"cron": "0 0 1 1 *"}}
+    broken, sound = ({"id": name, "triggers": [yearly], "nodes": GATE["nodes"]} for name in ("a", "b"))
+    async with embedded(database_url) as engine, Client(engine.address) as client:
+        await client.register(broken, sound)
+    store = await open_store(database_url)
+    await store.database.general.fetch(
+        "UPDATE schedules SET declaration = $1 WHERE workflow_id = 'a'", b"junk"
+    )
+    with capture_logs() as logged:
+        for _ in range(2):
+            assert [each.workflow_id for each in await store.schedules.due(EVERY_PARTITION, 2**62, 9)] == [
+                "b"
+            ]
+    assert [line["workflow_id"] for line in logged] == ["a"]
+    await store.close()
+
+    async with embedded(database_url) as engine, Client(engine.address) as client:
+        with pytest.raises(FlowkeelError, match=r"schedule of a is corrupt.*register the workflow again"):
+            await client.list_schedules()
+        await client.register(broken)
+        assert [each.workflow_id for each in await client.list_schedules()] == ["a", "b"]
+    store = await open_store(database_url)
+    assert len(await store.schedules.due(EVERY_PARTITION, 2**62, 9)) == 2
+    await store.close()

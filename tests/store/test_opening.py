@@ -88,3 +88,11 @@ async def test_a_bad_url_gets_a_clear_error_without_its_password(postgres, url, 
     with pytest.raises(FlowkeelError, match=cause) as caught:
         await open_store(url.format(closed=free_port(), open=postgres.port))
     assert "s3cret" not in "".join(traceback.format_exception(caught.value))
+
+
+async def test_white_space_around_the_url_is_ignored(writer, store, database_url):
+    await writer.start(run_row("t/a"))
+    await store.close()
+    again = await open_store(f" {database_url}\n")
+    assert list(await again.runs.rows(["t/a"])) == ["t/a"]
+    await again.close()

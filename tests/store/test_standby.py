@@ -4,6 +4,7 @@ import asyncio
 
 import asyncpg
 import pytest
+from structlog.testing import capture_logs
 
 from flowkeel.hosting.embedded import embedded
 from flowkeel.sdk import Client
@@ -147,3 +148,20 @@ async def test_every_acknowledged_start_outlives_a_failover():
             during = await starting
         stored = standby.execute("SELECT run_id FROM flowkeel.runs").split()
     assert sorted(stored) == sorted([before.run_id, during.run_id])
+
+
+async def test_a_scheduler_that_starts_while_the_standby_is_down_waits_for_it(store, standby, database_url):
+    async def start():
+        async with embedded(database_url) as engine, Client(engine.address) as client:
+            return await client.register(WORKFLOW)
+
+    standby.stop()
+    starting = asyncio.create_task(start())
+    with capture_logs() as logged:
+        await until(
+            lambda: asyncio.sleep(
+                0, starting.done() or any("standby" in each.get("cause", "") for each in logged)
+            )
+        )
+    standby.start()
+    assert [version.workflow_id for version in await starting] == ["w"]

@@ -21,16 +21,13 @@ from flowkeel.hosting.process import tune_collector
 from flowkeel.model import ids
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.values import JsonObject, to_text
-from flowkeel.planner.reader import Document as Definition
+from flowkeel.planner.compiler import Document as Definition
 from flowkeel.sdk import Client, Document, Interrupt, Node, PinnedPlan, Worker
+from flowkeel.store.rows import UNFINISHED_STATUSES
 from flowkeel.wire.errors import RETRYABLE_CODES
 
 _IDLE_MS: Final = 200
 _DRAIN_S: Final = 10
-_UNFINISHED: Final = (
-    *("pending", "running", "paused", "cancelling"),
-    *("waiting-approval", "waiting-input", "waiting-external"),
-)
 
 
 @dataclass
@@ -94,7 +91,7 @@ class LocalRun:
             if refusal.issues:
                 refuse(refusal.issues, documents)
             raise
-        for schedule in await client.list_schedules():  # one run was asked for
+        for schedule in await client.list_schedules():  # they must not start further runs
             await client.pause_schedule(schedule.workflow_id, schedule.trigger_id)
         return workflow_id, await client.get_plan(workflow_id)
 
@@ -134,7 +131,7 @@ class LocalRun:
         while not follower.ended:
             try:
                 page = await follower.advance(_IDLE_MS)
-            except BrokenPipeError:  # a reader that has seen enough is no reason to leave work half done
+            except BrokenPipeError:  # as in `| head`: the run must still be finished
                 terminal.discard_output(sys.__stdout__)
                 continue
             if page.events and (page.more or not page.status.startswith("waiting")):
@@ -153,7 +150,7 @@ class LocalRun:
                 except EOFError:
                     self.questions = found.questions
                     return
-            # A survey spans several moments, so it is believed only when a quiet spell repeats it.
+            # A survey takes several calls, during which runs may move, so two in a row must agree.
             if found.questions and not found.moving and stalled and not page.events:
                 self.questions = found.questions
                 return
@@ -173,7 +170,7 @@ class LocalRun:
             self.summary = explanation(run, await compensation_of(client, run), with_facts=False)
         pages = await asyncio.gather(
             client.list_owed(page_size=1),
-            *(client.list_runs(status=each, page_size=1) for each in _UNFINISHED),
+            *(client.list_runs(status=each, page_size=1) for each in UNFINISHED_STATUSES),
         )
         self.settled = run.result is not None and not any(page.items for page in pages)
 

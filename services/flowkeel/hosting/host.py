@@ -72,8 +72,10 @@ class Host(AsyncExitStack):
         from flowkeel.hosting.scheduler import build_scheduler
         from flowkeel.scheduler.api.links import CompensationLink, PlannerLink
         from flowkeel.scheduler.cluster.peers import PeerLinks
+        from flowkeel.scheduler.replica import World
 
         assert self._keys is not None
+        await self.store.wait_until_usable()
         self.server.add(key_pb2.DESCRIPTOR.services_by_name["KeyService"], KeyService(self._keys))
         bus = await open_bus(nats)
         self.push_async_callback(bus.close)
@@ -81,16 +83,9 @@ class Host(AsyncExitStack):
         peers = PeerLinks(settings.peer)
         for link in (planner, compensation, peers):
             self.push_async_callback(link.close)
-        replica, services = build_scheduler(
-            f"{system_time_ms():012x}{os.urandom(4).hex()}",  # replicas' ids sort by age
-            settings,
-            store=self.store,
-            bus=bus,
-            planner=planner,
-            decide=compensation.decide,
-            peers=peers,
-            now_ms=system_time_ms,
-        )
+        world = World(self.store, bus, planner.get_plan, compensation.decide, peers, system_time_ms)
+        replica_id = f"{system_time_ms():012x}{os.urandom(4).hex()}"  # ids sort by age
+        replica, services = build_scheduler(replica_id, world, settings, planner)
         for service, implementation in services.items():
             self.server.add(service, implementation)
         reach = replica.router.reach

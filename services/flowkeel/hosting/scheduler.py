@@ -1,32 +1,21 @@
 """Puts a scheduler together: a replica, and the services that answer calls about its runs."""
 
-from collections.abc import Callable
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 from google.protobuf.descriptor import ServiceDescriptor
 
-from flowkeel.bus.bus import Bus
 from flowkeel.scheduler.api.capabilities import Capabilities
 from flowkeel.scheduler.api.compensation import Recovery
 from flowkeel.scheduler.api.controls import Controls
 from flowkeel.scheduler.api.events import Events
+from flowkeel.scheduler.api.links import PlannerLink
 from flowkeel.scheduler.api.queries import Queries
 from flowkeel.scheduler.api.starts import Starts
 from flowkeel.scheduler.api.workers import WorkerService
 from flowkeel.scheduler.cluster.peers import PeerService
-from flowkeel.scheduler.cluster.router import Peers
 from flowkeel.scheduler.replica import Replica, World
-from flowkeel.scheduler.runs.compensation_client import Decider
 from flowkeel.scheduler.settings import SchedulerSettings
-from flowkeel.store.store import Store
 from flowkeel.v1 import compensation_pb2, internal_pb2, run_pb2, schedule_pb2, worker_pb2
-from flowkeel.v1.workflow_pb2 import GetPlanRequest, GetPlanResponse
-
-
-class PlannerCalls(Protocol):
-    async def get_plan(self, tenant: str, request: GetPlanRequest) -> GetPlanResponse: ...
-
-    async def node_types_json(self, tenant: str) -> list[str]: ...
 
 
 class Joined:
@@ -43,24 +32,16 @@ class Joined:
 
 
 def build_scheduler(
-    replica_id: str,
-    settings: SchedulerSettings,
-    *,
-    store: Store,
-    bus: Bus,
-    planner: PlannerCalls,
-    decide: Decider,
-    peers: Peers,
-    now_ms: Callable[[], int],
+    replica_id: str, world: World, settings: SchedulerSettings, planner: PlannerLink
 ) -> tuple[Replica, dict[ServiceDescriptor, object]]:
     """The replica, which the caller starts and stops, and the implementation of each of its services."""
-    replica = Replica(replica_id, World(store, bus, planner.get_plan, decide, peers, now_ms), settings)
+    replica = Replica(replica_id, world, settings)
     starts, queries = Starts(replica), Queries(replica)
     controls = Controls(replica, starts)
     services = (
         (run_pb2, "RunService", Joined(starts, queries, controls, Events(replica), Capabilities(settings))),
-        (worker_pb2, "WorkerService", WorkerService(replica, cast(Any, peers))),
-        (compensation_pb2, "CompensationService", Recovery(controls, queries, cast(Any, planner))),
+        (worker_pb2, "WorkerService", WorkerService(replica, cast(Any, world.peers))),
+        (compensation_pb2, "CompensationService", Recovery(controls, queries, planner)),
         (schedule_pb2, "ScheduleService", replica.schedules),
         (internal_pb2, "PeerService", PeerService(replica.router)),
     )

@@ -1,7 +1,7 @@
 """Test workflows on the real engine, in this process, on a clock that skips ahead."""
 
-from flowkeel.testing.bench import Call
 from flowkeel.testing.clock import Deadlock
+from flowkeel.testing.fake_worker import Call
 from flowkeel.testing.run import SandboxRun
 from flowkeel.testing.sandbox import Sandbox
 

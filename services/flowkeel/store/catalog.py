@@ -10,7 +10,7 @@ from flowkeel.store.database import Database, Script
 from flowkeel.store.errors import DataDamaged, RevisionConflict
 from flowkeel.store.paging import key_in, page_of
 from flowkeel.store.rows import Version as Version
-from flowkeel.store.schedules import replace_schedules
+from flowkeel.store.schedules import repair_schedules, replace_schedules
 from flowkeel.store.tables import VERSIONS
 
 _SNAPSHOT: Final = """
@@ -59,7 +59,7 @@ class NewVersion(Struct, frozen=True):
     schedules: tuple[Schedule, ...] = ()
 
 
-class Snapshot(Struct):
+class CatalogSnapshot(Struct):
     """A tenant's whole catalogue at one revision."""
 
     revision: int
@@ -84,9 +84,9 @@ class Catalog:
         found = await self._fetch("SELECT revision FROM catalogues WHERE tenant = $1", tenant)
         return int(found[0][0]) if found else 0
 
-    async def snapshot(self, tenant: str, after_revision: int = 0) -> Snapshot:
+    async def snapshot(self, tenant: str, after_revision: int = 0) -> CatalogSnapshot:
         """Leaves out the definitions that have not changed since `after_revision`."""
-        snapshot = Snapshot(0, {}, {})
+        snapshot = CatalogSnapshot(0, {}, {})
         for kind, name, data, revision in await self._fetch(_SNAPSHOT, tenant, after_revision):
             if kind == "workflow":
                 snapshot.definitions[name] = data
@@ -191,7 +191,9 @@ def _register(
             *key,
             new.digest,
         )
-        if not found:
+        if found:
+            yield from repair_schedules(*key, new.schedules)
+        else:
             changed = True
             yield f"UPDATE versions SET latest = false WHERE {current}", *key
             names = new.name.encode(), new.label.encode()
@@ -202,3 +204,6 @@ def _register(
         revision += 1
         yield "UPDATE catalogues SET revision = $2 WHERE tenant = $1", tenant, revision
     return revision, stored
+
+
+Snapshot = CatalogSnapshot

@@ -4,14 +4,14 @@ import re
 from collections.abc import Sequence
 from typing import Any, Final
 
-from flowkeel.store.database import Row, Session
+from flowkeel.store.database import Row, SqlSession
 from flowkeel.store.errors import DataDamaged
 
 _DATA: Final = re.compile(r"(?<!length\()\bdata\b")  # the length is stored apart from the data
 _ONE_ROW: Final = "SELECT {} FROM log WHERE run_id = $1 AND first_record = $2"
 
 
-async def fetch_log(session: Session, sql: str, *arguments: Any, data_at: int) -> Sequence[Row]:
+async def fetch_log(session: SqlSession, sql: str, *arguments: Any, data_at: int) -> Sequence[Row]:
     """Run a query whose column `data_at` is the log's `data`. Damaged data comes back as zeros."""
     try:
         return await session.fetch(sql, *arguments)
@@ -26,7 +26,7 @@ async def fetch_log(session: Session, sql: str, *arguments: Any, data_at: int) -
     return rows
 
 
-async def _data_of(session: Session, run_id: str, first_record: int) -> bytes:
+async def _data_of(session: SqlSession, run_id: str, first_record: int) -> bytes:
     try:
         found = await session.fetch(_ONE_ROW.format("data"), run_id, first_record)
     except DataDamaged:

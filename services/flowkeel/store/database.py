@@ -15,7 +15,7 @@ Statement = tuple[Any, ...]  # SQL, then its arguments
 Script = Generator[Statement, Sequence[Row], T]
 
 
-class Session(Protocol):
+class SqlSession(Protocol):
     async def fetch(self, sql: str, *arguments: Any) -> Sequence[Row]:
         """Run one statement as its own transaction."""
 
@@ -27,10 +27,10 @@ class Database(Protocol):
     place: str  # names it in messages
 
     @property
-    def general(self) -> Session: ...
+    def general(self) -> SqlSession: ...
 
     @property
-    def leases(self) -> Session:
+    def leases(self) -> SqlSession:
         """Never waits behind commits or reads, where other replicas could be watching."""
 
     async def write(self, commit: Commit) -> bool:

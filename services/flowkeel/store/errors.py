@@ -18,7 +18,9 @@ class Unstorable(FlowkeelError):
     """A value does not fit its column, so nothing was written."""
 
     def __init__(self) -> None:
-        message = "expected names without NUL and numbers within 64 bits, found one that is not"
+        message = (
+            "the database cannot store this: it takes only names without NUL, and numbers within 64 bits"
+        )
         super().__init__("validation_error", message)
 
 

@@ -10,7 +10,7 @@ from flowkeel.store.tables import API_KEYS
 _COLUMNS: Final = API_KEYS.names
 
 
-class Keys:
+class KeyStore:
     def __init__(self, database: Database) -> None:
         self._session = database.general
 
@@ -42,3 +42,6 @@ class Keys:
         """One tenant's keys, or everyone's, oldest first."""
         sql = f"SELECT {_COLUMNS} FROM api_keys WHERE $1 = '' OR tenant = $1 ORDER BY created_at_ms, key_id"
         return await self._keys(sql, tenant)
+
+
+Keys = KeyStore

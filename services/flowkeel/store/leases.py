@@ -1,6 +1,6 @@
 """Which replica may write each partition, judged by the database's clock.
 
-Every change is a single statement, so a replica that freezes is never between two with a lock held.
+Every change is a single statement, so a replica that freezes cannot be holding a lock.
 """
 
 from collections.abc import Iterable
@@ -92,7 +92,7 @@ class Leases:
             with suppress(StoreUnavailable):
                 await self._database.evict_frozen_writers()
             raise
-        # A statement of its own sees the last commit of the former owner, which the lock waited for.
+        # Only a new statement sees the former owner's last commit, for which the one above waited.
         return [
             Lease(partition, epochs[partition], max(cursor, head or 0), cursor)
             for partition, cursor, head in await self._fetch(_POSITIONS, list(epochs))

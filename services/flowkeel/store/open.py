@@ -16,6 +16,7 @@ def system_time_ms() -> int:
 
 async def open_store(url: str, *, now_ms: Callable[[], int] = system_time_ms) -> Store:
     """Connect and migrate. `now_ms` replaces the clock of a SQLite store; PostgreSQL keeps its own."""
+    url = url.strip()  # a secret that was made from a file ends in a newline
     scheme, _, rest = url.partition("://")
     if scheme in ("postgresql", "postgres"):
         from flowkeel.store.postgres import open_postgres  # asyncpg is slow to import

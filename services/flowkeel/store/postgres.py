@@ -1,8 +1,8 @@
 """The store's database on PostgreSQL 14 or later, in a schema of its own.
 
-A commit waits for the synchronous standby, if there is one. When that wait is cut short, by a cancel, the
-end of its backend or a restart, its rows show although only the primary has them. So a new connection
-first commits something itself: the standby confirms in order, and then has all that can be seen.
+A commit waits for the synchronous standby, if there is one. If a cancel or a restart cuts that wait short,
+the commit's rows are visible although only the primary has them. So each new connection first commits
+something itself. The standby confirms commits in order, so it then has every row that can be read.
 """
 
 import asyncio
@@ -45,11 +45,11 @@ SELECT set_config(name, value, false) FROM unnest($1::text[], $2::text[]) AS giv
 UNION ALL SELECT set_config('synchronous_commit', 'on', false)
 WHERE current_setting('synchronous_commit') <> 'remote_apply'
 """
-_STANDBY_IS_AWAY: Final = """
+_STANDBY_IS_SILENT: Final = """
 SELECT FROM pg_stat_activity
 WHERE application_name LIKE 'flowkeel%' AND wait_event = 'SyncRep' AND query_start < now() - interval '2.5s'
 """
-# Locking a row writes to the WAL. The lock is exclusive, so only one backend is left waiting for a standby.
+# Locking a row writes to the WAL, so its commit waits for the standby. Other connections wait for the lock.
 _CONFIRM: Final = "SELECT FROM stored_format WHERE version = 1 FOR UPDATE"
 _END_PREDECESSOR: Final = """
 SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
@@ -72,7 +72,7 @@ class _Conflict(Exception):
     """A row was already there, or was no longer there."""
 
 
-class _Lane:
+class _Pool:
     """A few connections for one kind of work.
 
     asyncpg's own pool spends a task and a round trip on each release, and after a timeout waits for
@@ -86,10 +86,10 @@ class _Lane:
         self._timeout_s = timeout_s
         self._settings = settings | {"statement_timeout": f"{timeout_s}s"}
         self._on_connect = on_connect
-        self._turns = asyncio.Semaphore(size)
+        self._free = asyncio.Semaphore(size)
         self._idle: list[Connection] = []
         self._closed = False
-        self.siblings = [self]  # the process's lanes
+        self.siblings = [self]  # the process's pools
 
     async def fetch(self, sql: str, *arguments: Any) -> Sequence[Row]:
         async with self._connection() as connection:
@@ -111,7 +111,7 @@ class _Lane:
     async def _connection(self) -> AsyncIterator[Connection]:
         connection = None
         try:
-            async with asyncio.timeout(self._timeout_s), self._turns:
+            async with asyncio.timeout(self._timeout_s), self._free:
                 connection = self._reusable() or await self._connect()
                 answered = False
                 try:
@@ -132,9 +132,9 @@ class _Lane:
             raise _unavailable(self._hosts, error) from None
 
     def _give_back(self, connection: Connection, answered: bool) -> None:
-        if connection.is_closed():  # its rows may show unconfirmed, which only a new connection waits out
-            for lane in self.siblings:
-                lane.drop_idle()
+        if connection.is_closed():  # the standby may lack its last commit, and only new connections check
+            for pool in self.siblings:
+                pool.drop_idle()
         elif answered and not self._closed and not connection.is_in_transaction():
             self._idle.append(connection)
         else:
@@ -151,7 +151,7 @@ class _Lane:
     async def _connect(self) -> Connection:
         connection = await _open_session(self._hosts, self._settings)
         try:
-            if await connection.fetch(_STANDBY_IS_AWAY):
+            if await connection.fetch(_STANDBY_IS_SILENT):
                 raise ConnectionError("its synchronous standby is not confirming commits")
             for statement in (_CONFIRM, *self._on_connect):
                 await connection.execute(statement)
@@ -164,15 +164,15 @@ class _Lane:
 class Postgres:
     def __init__(self, hosts: Hosts) -> None:
         self.place = hosts.place
-        self.general = _Lane(hosts, 6, 10, _SETTINGS)
-        self.leases = _Lane(hosts, 2, 3, _SETTINGS | {"lock_timeout": "1s"})
+        self.general = _Pool(hosts, 6, 10, _SETTINGS)
+        self.leases = _Pool(hosts, 2, 3, _SETTINGS | {"lock_timeout": "1s"})
         # A commit whose connection was given up on could still land. Ending that backend first means
         # that whatever the next attempt finds is final, once the standby has confirmed it too.
         name = {"application_name": f"flowkeel-commits-{os.urandom(8).hex()}"}
-        self._commits = _Lane(hosts, 1, 20, COMMIT_SETTINGS | name, _END_PREDECESSOR, _CONFIRM, _PREFER_LZ4)
-        self._lanes = [self.general, self.leases, self._commits]
-        for lane in self._lanes:
-            lane.siblings = self._lanes
+        self._commits = _Pool(hosts, 1, 20, COMMIT_SETTINGS | name, _END_PREDECESSOR, _CONFIRM, _PREFER_LZ4)
+        self._pools = [self.general, self.leases, self._commits]
+        for pool in self._pools:
+            pool.siblings = self._pools
 
     async def write(self, commit: Commit) -> bool:
         try:
@@ -185,8 +185,8 @@ class Postgres:
         await self.leases.fetch(_END_FROZEN)
 
     async def close(self) -> None:
-        for lane in self._lanes:
-            await lane.close()
+        for pool in self._pools:
+            await pool.close()
 
 
 async def open_postgres(url: str) -> Postgres:

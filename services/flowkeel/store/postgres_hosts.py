@@ -3,9 +3,11 @@
 import asyncio
 import socket
 import ssl
+from functools import partial
 from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
 import asyncpg
+import structlog
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.store.postgres_url import PostgresUrl, malformed_url
@@ -18,6 +20,13 @@ else:
 FAILURES: Final = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 _HEAD_START_S: Final = 0.25
 _POOLER_PROBES: Final = 8
+_SESSION_WAIT_S: Final = 1.5
+_NO_SESSION: Final = (
+    "the database took a connection but does not answer on it. If a pooler is in between, its pool is full: "
+    "let it hold 9 connections for each Flowkeel process"
+)
+
+log = structlog.get_logger()
 
 
 class Hosts:
@@ -27,7 +36,7 @@ class Hosts:
         self._order = list(url.hosts)
 
     async def connect(self, **options: Any) -> Connection:
-        """Each host has a head start on the next, so a silent one costs no more. The winner then leads."""
+        """Try the hosts in order, waiting only briefly for each. The one that answers is first next time."""
         waiting = list(self._order)
         trying: dict[asyncio.Task[Connection], str] = {}
         causes: dict[str, str] = {}
@@ -53,7 +62,7 @@ class Hosts:
         raise ConnectionError("; ".join(named))
 
     async def refuse_transaction_pooler(self) -> None:
-        """Behind one, two clients take turns on one backend, or one client wanders between backends.
+        """Behind such a pooler, two connections share a backend, or one connection changes backends.
 
         The probe leaves nothing on a backend: no setting, and no named statement.
         """
@@ -89,6 +98,8 @@ class Hosts:
                 raise FlowkeelError("validation_error", f"{self.place}: {cause_of(error)}") from None
             except (ValueError, OverflowError):
                 raise malformed_url() from None
+            warn = partial(log.warning, _NO_SESSION, database=self.place)
+            warning = asyncio.get_running_loop().call_later(_SESSION_WAIT_S, warn)
             try:
                 self._tune_socket(connection)
                 # Unlike `fetch`, this prepares nothing on a backend that a pooler may be sharing.
@@ -98,6 +109,8 @@ class Hosts:
             except BaseException:
                 connection.terminate()
                 raise
+            finally:
+                warning.cancel()
             return connection
 
     def _tune_socket(self, connection: Any) -> None:

@@ -1,4 +1,4 @@
-"""Reads a PostgreSQL URL as psql does. asyncpg knows only some of libpq's options, so the rest end here."""
+"""Reads a PostgreSQL URL as psql does. The options that asyncpg does not know are handled here."""
 
 import os
 import random
@@ -41,7 +41,7 @@ _VARIABLES: Final = {
     "sslmode": "PGSSLMODE",
     "sslrootcert": "PGSSLROOTCERT",
 }
-# The values that we meet, of options that we cannot meet in every value, and what to do about the others.
+# Options that asyncpg can honour only in part: the values that are fine, and the advice for any other.
 _ONLY: Final = {
     "gssencmode": (("disable", "prefer"), "encrypt with sslmode=verify-full"),
     "require_auth": ((), "prove the server's identity with sslmode=verify-full"),
@@ -53,7 +53,7 @@ _ONLY: Final = {
     "target_session_attrs": (("any", "primary", "read-write"), "leave it out, since Flowkeel writes"),
 }
 _NEEDLESS: Final = (
-    "application_name",  # ours is how replicas tell one another's sessions
+    "application_name",  # replicas recognise one another's sessions by the name that we set
     "fallback_application_name",
     "client_encoding",
     "gssdelegation",
@@ -90,7 +90,7 @@ def read_url(url: str) -> PostgresUrl:
     addresses = _addresses(options)
     names = [f"{host}:{port}".removesuffix(":") for host, port in addresses]
     place = f"PostgreSQL at {','.join(names)}/{options.get('dbname', '')}"
-    options["target_session_attrs"] = "any"  # a pooler does not pass on what asyncpg would judge it by
+    options["target_session_attrs"] = "any"  # asyncpg's check fails behind a pooler, so `Hosts` makes its own
     urls = [_driver_url(options, host, port) for host, port in addresses]
     hosts = dict(zip(names, urls, strict=True))
     return PostgresUrl(place, hosts, timeout_s if timeout_s > 0 else _CONNECT_TIMEOUT_S, socket_options)
@@ -105,7 +105,7 @@ def malformed_url() -> FlowkeelError:
 
 
 def _options_of(url: str) -> dict[str, str]:
-    """The URL outranks the service file, and that the environment."""
+    """The URL overrides the service file, which overrides the environment."""
     parts = _URL.fullmatch(url)
     hosts = [_HOST.fullmatch(each) for each in parts["hosts"].split(",")] if parts else []
     if not parts or not all(hosts):
@@ -142,7 +142,7 @@ def _settle_tls(options: dict[str, str]) -> None:
     if binding not in ("disable", "prefer", "require"):
         raise _refused(f"channel_binding={binding}", "is not disable, prefer or require")
     if binding == "require":
-        # asyncpg cannot bind. A verified certificate also keeps out a man in the middle.
+        # asyncpg has no channel binding. A verified certificate also keeps out a man in the middle.
         by_socket = any(host[:1] in ("", "/") for host in options.get("host", "").split(","))
         if by_socket or options.get("sslmode") == "disable":
             raise _refused("channel_binding=require", "needs TLS to a host that is named")

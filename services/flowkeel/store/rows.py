@@ -7,9 +7,13 @@ from msgspec import Struct, field
 
 from flowkeel.model.plan import Schedule
 from flowkeel.model.values import encode, exact_number
-from flowkeel.store.columns import StoredAs
+from flowkeel.store.columns import AddedIn, StoredAs
 
 BUSY: Final = 0  # the `wake_at_ms` of a run that belongs in its owner's memory
+UNFINISHED_STATUSES: Final = (
+    *("pending", "running", "paused", "cancelling"),
+    *("waiting-approval", "waiting-input", "waiting-external"),
+)
 
 _decode_tags: Final = msgspec.json.Decoder(tuple[str, ...]).decode
 _decode_schedule: Final = msgspec.json.Decoder(Schedule, float_hook=exact_number).decode
@@ -36,6 +40,7 @@ class SummaryColumns(Struct, array_like=True, gc=False):
     attention: SmallInt
     wake_at_ms: int | None  # BUSY, the next timer, or None when only a command can move it
     ended_at_ms: int | None
+    least_records: Annotated[int, AddedIn(2, default_sql="0")] = 0  # in its log when it last came to rest
 
 
 class RunRow(Struct, gc=False):

@@ -52,12 +52,12 @@ FROM (SELECT first_record, length(data) AS size FROM log
       ORDER BY first_record LIMIT {_ROWS_PER_READ}) AS sized
 ORDER BY first_record
 """
-# Left to choose, PostgreSQL sometimes joins all of a common tag's runs before it cuts a page.
+# This forces the join's order. PostgreSQL might otherwise join all runs with a common tag for one page.
 _TAG_FIRST: Final = """
 (SELECT tag, created_at_ms AS tagged_at_ms, run_id AS tagged_id FROM run_tags) AS tagged
 CROSS JOIN LATERAL (SELECT * FROM runs WHERE run_id = tagged_id OFFSET 0) AS runs
 """
-# Not EXISTS, which PostgreSQL would plan as one more join for each tag.
+# With EXISTS, PostgreSQL would plan one more join for each tag.
 _HAS_TAG: Final = """(SELECT true FROM run_tags AS other
 WHERE other.tag = {key} AND other.created_at_ms = runs.created_at_ms AND other.run_id = runs.run_id)"""
 _WAITS: Final = f"SELECT {WAITS.names} FROM waits WHERE partition = ANY($1)"

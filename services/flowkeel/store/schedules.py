@@ -3,10 +3,13 @@
 from collections.abc import Iterable
 from typing import Final
 
+import structlog
+
+from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import partition_of
 from flowkeel.model.plan import Schedule
 from flowkeel.model.values import encode
-from flowkeel.store.database import Database, Script
+from flowkeel.store.database import Database, Row, Script
 from flowkeel.store.rows import StoredSchedule as StoredSchedule
 from flowkeel.store.tables import SCHEDULES
 
@@ -26,9 +29,18 @@ UPDATE schedules
 SET declaration = NULL, timing = '', look_at_ms = NULL, starting = false, edition = edition + 1
 WHERE tenant = $1 AND workflow_id = $2 AND NOT (trigger_id = ANY($3))
 """
+_STOP: Final = (
+    "UPDATE schedules SET look_at_ms = NULL WHERE tenant = $1 AND workflow_id = $2 AND declaration = $3"
+)
+_REPAIR: Final = f"""
+UPDATE schedules SET declaration = $4, look_at_ms = CASE WHEN NOT paused THEN 0 END, edition = edition + 1
+WHERE {_ONE} AND declaration <> $4
+"""
+
+log = structlog.get_logger()
 
 
-class Schedules:
+class ScheduleStore:
     def __init__(self, database: Database) -> None:
         self._fetch = database.general.fetch
 
@@ -40,7 +52,7 @@ class Schedules:
             tenant,
             workflow_id,
         )
-        return list(map(SCHEDULES.read, found))
+        return list(map(_read, found))
 
     async def due(self, partitions: Iterable[int], until_ms: int, limit: int) -> list[StoredSchedule]:
         found = await self._fetch(
@@ -50,7 +62,14 @@ class Schedules:
             until_ms,
             limit,
         )
-        return list(map(SCHEDULES.read, found))
+        due = []
+        for row in found:
+            try:
+                due.append(_read(row))
+            except FlowkeelError as corrupt:  # it must not stop the other schedules
+                log.error(corrupt.message, tenant=row[0], workflow_id=row[1])
+                await self._fetch(_STOP, *row[:3])
+        return due
 
     async def save(self, schedule: StoredSchedule) -> StoredSchedule | None:
         """Store its progress and pause, unless someone else has changed it since it was read."""
@@ -78,3 +97,17 @@ def replace_schedules(tenant: str, workflow_id: str, schedules: tuple[Schedule, 
         key = tenant, workflow_id, schedule.trigger_id
         timing = f"{schedule.cron} {schedule.timezone}"
         yield _DECLARE, *key, partition_of("/".join(key)), encode(schedule), timing
+
+
+def repair_schedules(tenant: str, workflow_id: str, schedules: tuple[Schedule, ...]) -> Script[None]:
+    """Part of registering an unchanged definition. It touches only rows that are corrupt."""
+    for schedule in schedules:
+        yield _REPAIR, tenant, workflow_id, schedule.trigger_id, encode(schedule)
+
+
+def _read(row: Row) -> StoredSchedule:
+    try:
+        return SCHEDULES.read(row)
+    except ValueError:
+        message = f"a stored schedule of {row[1]} is corrupt, and does not fire: register the workflow again"
+        raise FlowkeelError("internal_error", message) from None

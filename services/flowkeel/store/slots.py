@@ -17,7 +17,7 @@ _STALLED_KEYS: Final = f"""
 SELECT value FROM (SELECT DISTINCT key AS value FROM slots WHERE admitted = false AND partition = ANY($1)
                    LIMIT 9223372036854775807) AS wanted
 WHERE {_ROOM} > 0 ORDER BY value
-"""  # the LIMIT keeps the test of room outside, where it is made once a key and not once a waiter
+"""  # the LIMIT makes the database check for room once for each key, and not once for each waiting run
 _STALLED_RUNS: Final = """
 SELECT run_id FROM slots
 WHERE admitted = true AND partition = ANY($1)

@@ -21,7 +21,7 @@ class LocalChannel:
         return call
 
     def unary_stream(self, path: str, **_: Any) -> Callable[..., Any]:
-        return lambda request=None, metadata=(), **_: _Stream(self._method(path), request, metadata)
+        return lambda request=None, metadata=(), **_: _LocalStream(self._method(path), request, metadata)
 
     stream_stream = unary_stream
 
@@ -35,7 +35,7 @@ class LocalChannel:
         raise FlowkeelError("capability_required", f"a sandbox has no {name}")
 
 
-class _Stream:
+class _LocalStream:
     """With no `request`, the requests are those written to it."""
 
     def __init__(self, method: Any, request: Any, metadata: Metadata) -> None:

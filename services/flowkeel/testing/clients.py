@@ -14,11 +14,11 @@ __tracebackhide__ = True  # pytest then shows the user's line, not these
 
 class SandboxClient(BlockingClient):
     def __init__(self, driver: Driver, principal: str | None) -> None:
-        self._client = driver.engine.client(principal)
+        self._client = driver.services.client(principal)
         self._wait_for = driver.call
 
 
-class Awaited:
+class AsyncSandboxClient:
     """Stands for a `Client`. Each call is made on a thread, so the test's own event loop goes on."""
 
     def __init__(self, client: BlockingClient) -> None:

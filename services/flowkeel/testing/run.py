@@ -1,17 +1,17 @@
 """One run in a sandbox: how it stands now, and what a person can do to it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Final, Self
 
-from flowkeel.engine.vocabulary import CHUNK
+from flowkeel.engine.record_types import CHUNK
 from flowkeel.model.errors import Failure, FlowkeelError
 from flowkeel.model.values import Json, JsonObject
 from flowkeel.sdk._blocking import BlockingClient
 from flowkeel.sdk._results import Compensation, Event, Interrupt, NodeState, Run
+from flowkeel.testing.driver import Driver
 
-if TYPE_CHECKING:
-    from flowkeel.testing.driver import Driver
+_JUSTIFIED: Final[dict[str, Any]] = {"justification": "a test"}
 
 __tracebackhide__ = True  # pytest then shows the user's line, not these
 
@@ -20,7 +20,7 @@ class SandboxRun:
     """Attributes are read afresh each time. Each action then skips ahead as `wait` does."""
 
     def __init__(
-        self, run_id: str, driver: "Driver", client_as: Callable[[str | None], BlockingClient]
+        self, run_id: str, driver: Driver, client_as: Callable[[str | None], BlockingClient]
     ) -> None:
         self.run_id = run_id
         self._driver = driver
@@ -164,63 +164,30 @@ class SandboxRun:
     def fork(self, mode: str, **options: Any) -> "SandboxRun":
         return self._other(self._client.fork(self.run_id, mode, **options).run_id).wait()
 
-    def request_compensation(self, *, by: str | None = None) -> Self:
-        self._as(by).request_compensation(self.run_id)
-        return self.wait()
+    def request_compensation(self, **options: Any) -> Self:
+        return self._operate("request_compensation", **options)
 
-    def retry_compensation(self, ordinal: int | None = None, *, by: str | None = None) -> Self:
-        self._as(by).retry_compensation(self.run_id, ordinal)
-        return self.wait()
+    def retry_compensation(self, ordinal: int | None = None, **options: Any) -> Self:
+        return self._operate("retry_compensation", ordinal, **options)
 
-    def skip_compensation(
-        self, ordinal: int | None = None, *, justification: str = "a test", by: str | None = None
-    ) -> Self:
-        self._as(by).skip_compensation(self.run_id, ordinal, justification=justification)
-        return self.wait()
+    def skip_compensation(self, ordinal: int | None = None, **options: Any) -> Self:
+        return self._operate("skip_compensation", ordinal, **_JUSTIFIED | options)
 
-    def substitute_compensation(
-        self,
-        ordinal: int | None = None,
-        *,
-        type_id: str,
-        inputs: Mapping[str, Any] | None = None,
-        by: str | None = None,
-    ) -> Self:
-        self._as(by).substitute_compensation(self.run_id, ordinal, type_id=type_id, inputs=inputs)
-        return self.wait()
+    def substitute_compensation(self, ordinal: int | None = None, **options: Any) -> Self:
+        return self._operate("substitute_compensation", ordinal, **options)
 
-    def terminate_compensation(self, *, justification: str = "a test", by: str | None = None) -> Self:
-        self._as(by).terminate_compensation(self.run_id, justification=justification)
-        return self.wait()
+    def terminate_compensation(self, **options: Any) -> Self:
+        return self._operate("terminate_compensation", **_JUSTIFIED | options)
 
-    def confirm_effect(
-        self,
-        ordinal: int | None = None,
-        *,
-        outputs: Mapping[str, Any] | None = None,
-        node_id: str = "",
-        effect_id: str = "",
-        hold: bool = False,
-        by: str | None = None,
-    ) -> Self:
-        self._as(by).confirm_effect(
-            self.run_id, ordinal, outputs=outputs, node_id=node_id, effect_id=effect_id, hold=hold
-        )
-        return self.wait()
+    def confirm_effect(self, ordinal: int | None = None, **options: Any) -> Self:
+        return self._operate("confirm_effect", ordinal, **options)
 
-    def dismiss_effect(
-        self,
-        ordinal: int | None = None,
-        *,
-        node_id: str = "",
-        effect_id: str = "",
-        hold: bool = False,
-        justification: str = "a test",
-        by: str | None = None,
-    ) -> Self:
-        self._as(by).dismiss_effect(
-            self.run_id, ordinal, node_id=node_id, effect_id=effect_id, hold=hold, justification=justification
-        )
+    def dismiss_effect(self, ordinal: int | None = None, **options: Any) -> Self:
+        return self._operate("dismiss_effect", ordinal, **_JUSTIFIED | options)
+
+    def _operate(self, action: str, *arguments: Any, by: str | None = None, **options: Any) -> Self:
+        """Call the client's method of that name as the operator `by`."""
+        getattr(self._as(by), action)(self.run_id, *arguments, **options)
         return self.wait()
 
     def _other(self, run_id: str) -> "SandboxRun":

@@ -16,9 +16,9 @@ from flowkeel.sdk._client.workflows import Definition
 from flowkeel.sdk._nodes import AnyNode, Node, by_type_id
 from flowkeel.sdk._task import NodeError
 from flowkeel.sdk.loading import load_nodes
-from flowkeel.testing.bench import Call, targets_of
-from flowkeel.testing.clients import Awaited, SandboxClient
+from flowkeel.testing.clients import AsyncSandboxClient, SandboxClient
 from flowkeel.testing.driver import MILLISECOND, Driver
+from flowkeel.testing.fake_worker import Call, targets_of
 from flowkeel.testing.run import SandboxRun
 
 _START: Final = datetime(2030, 1, 1, tzinfo=UTC)
@@ -33,9 +33,9 @@ class Sandbox:
 
     def __init__(self, start: datetime = _START) -> None:
         self._driver = Driver(_zoned(start))
-        self._bench = self._driver.bench
+        self._worker = self._driver.worker
         self.client = self.client_as(None)
-        self.async_client = cast(Client, Awaited(self.client_as(None)))
+        self.async_client = cast(Client, AsyncSandboxClient(self.client_as(None)))
 
     def __enter__(self) -> Self:
         return self
@@ -61,7 +61,7 @@ class Sandbox:
         declared = {each.type_id for each in self.client.list_node_types()} | real.keys()
         mocked = [
             NodeType(target, accepts_any=True)
-            for target in sorted(self._bench.targets - declared)
+            for target in sorted(self._worker.targets - declared)
             if "." in target and not target.startswith("core.")
         ]
         try:
@@ -76,18 +76,18 @@ class Sandbox:
                     "A mock declares no outputs. Give the type's node as `nodes=`, and mock it too."
                 )
             raise
-        self._bench.nodes |= real
-        self._bench.known |= real.keys()
+        self._worker.nodes |= real
+        self._worker.known |= real.keys()
         for version in versions:
             bundle = self.client.get_plan(version.workflow_id).bundle
-            self._bench.known |= {each for each in bundle["nodeTypes"] if _needs_worker(each)}
+            self._worker.known |= {each for each in bundle["nodeTypes"] if _needs_worker(each)}
             nodes_of_plan = bundle["plans"][version.workflow_id]["nodes"]
-            self._bench.known |= {each["id"] for each in nodes_of_plan if _needs_worker(_served_type(each))}
+            self._worker.known |= {each["id"] for each in nodes_of_plan if _needs_worker(_served_type(each))}
         self._driver.serve([*real, *(each.type_id for each in mocked), HTTP])
 
     def mock(self, target: Target, result: object = None) -> None:
         """Answer with `result`. A function is called as a node is, with those inputs that it names."""
-        self._bench.mock(_name(target), result)
+        self._worker.mock(_name(target), result)
 
     def fail(
         self,
@@ -105,26 +105,26 @@ class Sandbox:
             error = error()
         elif isinstance(error, str):
             error = NodeError(error, "the test made it fail")
-        self._bench.fail(_name(target), error, times, item)
+        self._worker.fail(_name(target), error, times, item)
 
     def delay(self, target: Target, span: timedelta | None = None, **units: float) -> None:
         """Make each attempt take this long on the sandbox's clock, as in `delay("charge", minutes=5)`."""
-        self._bench.delays_s[_name(target)] = _span(span, units).total_seconds()
+        self._worker.delays_s[_name(target)] = _span(span, units).total_seconds()
 
     def restore(self, target: Target) -> None:
         """Drop the target's mock, failures and delay."""
-        self._bench.restore(_name(target))
+        self._worker.restore(_name(target))
 
     def calls(self, target: Target | None = None) -> list[Call]:
         """Attempts in the order in which they began, failed ones included."""
         if target is None:
-            return list(self._bench.calls)
-        self._bench.check([_name(target)])
-        return [call for call in self._bench.calls if _name(target) in targets_of(call)]
+            return list(self._worker.calls)
+        self._worker.check([_name(target)])
+        return [call for call in self._worker.calls if _name(target) in targets_of(call)]
 
     def start(self, workflow_id: str, inputs: object = None, **options: Unpack[StartOptions]) -> SandboxRun:
         """Start a run and take it as far as it goes with the clock standing still."""
-        self._bench.check(self._bench.targets)
+        self._worker.check(self._worker.targets)
         return self.get_run(self.client.start(workflow_id, inputs, **options).run_id)
 
     def run(self, workflow_id: str, inputs: object = None, **options: Unpack[StartOptions]) -> SandboxRun:
@@ -136,7 +136,7 @@ class Sandbox:
 
     def runs(self, workflow_id: str | None = None) -> list[SandboxRun]:
         """Oldest first, children and scheduled runs included."""
-        rows = list(self._driver.engine.created.values())
+        rows = list(self._driver.services.created.values())
         return [self.get_run(row.run_id) for row in rows if workflow_id in (None, row.workflow_id)]
 
     @property

@@ -13,6 +13,7 @@ from flowkeel.model.attention import SET_ASIDE, WAITS_FOR_INPUT
 from flowkeel.model.ids import DEFAULT_TENANT
 from flowkeel.scheduler.api.capabilities import Capabilities
 from flowkeel.scheduler.cluster.requests import Reply, Request
+from flowkeel.scheduler.replica import World
 from flowkeel.scheduler.settings import SchedulerSettings
 from flowkeel.scheduler.tasks.broker import Broker
 from flowkeel.sdk._client import Client
@@ -41,7 +42,7 @@ class _NoPeers:
         """There is no link to close."""
 
 
-class _NotedRuns(Runs):
+class _RunsInOrder(Runs):
     """Notes the order of creation, which a listing cannot give while the clock stands still."""
 
     def __init__(self, database: Database) -> None:
@@ -58,26 +59,18 @@ class InMemoryServices:
 
     def __init__(self, store: Store, now_ms: Callable[[], int]) -> None:
         self._store = store
-        store.runs = noted = _NotedRuns(store.database)
-        self.created = noted.created
-        local_planner = LocalPlanner(store)
-        self.replica, services = build_scheduler(
-            "sandbox",
-            _SETTINGS,
-            store=store,
-            bus=LocalBus(),
-            planner=local_planner,
-            decide=answer_all,
-            peers=_NoPeers(),
-            now_ms=now_ms,
-        )
+        store.runs = runs = _RunsInOrder(store.database)
+        self.created = runs.created
+        planner = LocalPlanner(store)
+        world = World(store, LocalBus(), planner.get_plan, answer_all, _NoPeers(), now_ms)
+        self.replica, services = build_scheduler("sandbox", world, _SETTINGS, cast(Any, planner))
         capabilities = Capabilities(SchedulerSettings())  # those of a real scheduler, not of `_SETTINGS`
-        self._channel = LocalChannel(Joined(local_planner.service, capabilities, *services.values()))
+        self._channel = LocalChannel(Joined(planner.service, capabilities, *services.values()))
 
     @classmethod
     async def open(cls, now_ms: Callable[[], int]) -> "InMemoryServices":
         engine = cls(await open_store("sqlite://:memory:", now_ms=now_ms), now_ms)
-        with capture_logs():  # word of partitions would only clutter a failed test's report
+        with capture_logs():  # log lines about partitions would only clutter a failed test's report
             await engine.replica.start(rounds=False)
         engine.broker = cast(Broker, engine.replica.homes.broker(DEFAULT_TENANT))
         return engine

@@ -19,7 +19,7 @@ async def test_runs_and_calls_wait_for_a_killed_database(fleet, downstream):
     fleet.postgres.kill()
     hold.release.set()
     started_meanwhile = asyncio.create_task(client.run("shipment"))
-    await asyncio.to_thread(fleet.home.wait_for, "the database is away")
+    await asyncio.to_thread(fleet.home.wait_for, "the database is unreachable")
     assert downstream.actions() == ["reserve", "charge"]  # nothing is acted on before it is durable
     await asyncio.to_thread(fleet.postgres.start)
 

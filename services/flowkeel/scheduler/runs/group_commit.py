@@ -19,8 +19,8 @@ from flowkeel.store.store import Store
 _RUNS_PER_COMMIT: Final = 2000
 _BYTES_PER_COMMIT: Final = 16 * MIB
 _DEFER_S: Final = 0.02
-_CROWD_PAUSE_S: Final = 0.001
-_CROWD_PAUSES: Final = 10
+_GATHER_PAUSE_S: Final = 0.001
+_GATHER_PAUSES: Final = 10
 
 log = structlog.get_logger()
 
@@ -39,7 +39,7 @@ class Listener(Protocol):
 
 
 class GroupCommit:
-    """A change with no records still takes part, so that a deposed owner answers nothing."""
+    """A change with no records is committed too, so that a replica which lost its lease answers nothing."""
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class GroupCommit:
         self._settling: list[asyncio.Future[None]] = []
         self.epochs: dict[int, int] = {}
         self._positions: dict[int, int] = {}
-        # Told of each commit and its seconds before the listener is, so `stored` is still the old standing.
+        # Called with each commit's changes and duration, while `run.stored` is still the old summary.
         self.watchers: list[Callable[[list[RunChange], float], None]] = []
         self.writing_since: float | None = None
 
@@ -81,7 +81,7 @@ class GroupCommit:
         return change
 
     def defer(self, run: LiveRun) -> None:
-        """The run is about to change again, so let the two share a row. It waits about _DEFER_S."""
+        """Hold the run's change back for up to `_DEFER_S`, so that its next change shares the log row."""
         if not self._settling and (change := self._open.pop(run, None)):
             self._deferred[run] = change
             if not self._deferring:
@@ -102,13 +102,13 @@ class GroupCommit:
     async def run(self) -> None:
         while True:
             await self._opened.wait()
-            await self._let_crowd_in()
+            await self._gather_more_starts()
             self._opened.clear()
             settling = len(self._settling)
             left = len(self._open)
             while left > 0 and self._open:
                 left -= await self._commit_some()
-            if self._open:  # those that joined a backlog did not ring
+            if self._open:  # `change_of` sets the event only for the first change, so set it for these
                 self._opened.set()
             for _ in range(settling):
                 if not (settled := self._settling.pop(0)).done():
@@ -122,16 +122,16 @@ class GroupCommit:
             for change in changes:
                 self._listener.abandoned(change)
             raise
-        await asyncio.sleep(0)  # tasks and answers leave before these changes are freed and more are sealed
+        await asyncio.sleep(0)  # let their tasks and answers be sent before the next commit is prepared
         return len(changes)
 
-    async def _let_crowd_in(self) -> None:
-        """gRPC accepts one call per turn of the loop, so a crowd of them would get many tiny commits."""
-        for _ in range(_CROWD_PAUSES):
+    async def _gather_more_starts(self) -> None:
+        """gRPC accepts one call per turn of the loop, so a burst of starts would get many tiny commits."""
+        for _ in range(_GATHER_PAUSES):
             calls, self.single_calls = self.single_calls, 0
             if calls < 2:
                 return
-            await asyncio.sleep(_CROWD_PAUSE_S)
+            await asyncio.sleep(_GATHER_PAUSE_S)
 
     def _reopen_deferred(self) -> None:
         self._deferring = False
@@ -214,23 +214,23 @@ class GroupCommit:
         return [change for change in changes if not change.run.discarded]
 
     async def _commit(self, commit: Commit) -> None:
-        """The same commit is sent until its outcome is known: the store takes a repeat as done."""
-        away = ""  # the cause that was last logged
+        """Send the commit until its outcome is known. The store recognises one that it already has."""
+        cause = ""  # the last that was logged
         while True:
             try:
                 await self._store.runs.commit(commit)
                 break
             except StoreUnavailable as error:
-                if error.message != away:
-                    log.warning("the database is away; runs wait for it", cause=error.message)
-                away = error.message
+                if error.message != cause:
+                    log.warning("the database is unreachable; runs wait for it", cause=error.message)
+                cause = error.message
             except (CommitRefused, Unstorable):
                 raise
             except Exception:
                 log.exception("a commit failed; its partitions will be read again")
                 raise CommitRefused(set(commit.epochs), set(), set()) from None
             await asyncio.sleep(RETRY_S)
-        if away:
+        if cause:
             log.info("the database is back")
 
     def _assemble(self, changes: list[RunChange], rows: dict[RunChange, LogRow]) -> Commit:

@@ -12,13 +12,13 @@ Result = TypeVar("Result")
 __tracebackhide__ = True  # pytest then shows the user's line, not these
 
 
-class Turns:
+class SandboxLock:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        # Not an RLock: a node may call the sandbox within its caller's turn, from another thread.
-        self._mine = ContextVar("turn", default=False)
+        # Not an RLock: a node may call the sandbox from another thread while its caller holds the lock.
+        self._mine = ContextVar("holds_the_lock", default=False)
 
-    def take(self, work: Callable[[], Result]) -> Result:
+    def run(self, work: Callable[[], Result]) -> Result:
         if self._mine.get():
             return _outside_event_loop(work)
         with self._lock:

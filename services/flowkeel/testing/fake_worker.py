@@ -1,4 +1,4 @@
-"""What answers each task: a real node, a mock or an injected failure."""
+"""The sandbox's worker. It answers each task with a real node, a mock or an injected failure."""
 
 import asyncio
 import contextvars
@@ -50,7 +50,7 @@ def targets_of(task: Task | Call) -> tuple[str, ...]:
     return (task.type_id,) if task.forward_effect_id else (task.node_id, task.type_id)
 
 
-class Bench:
+class FakeWorker:
     def __init__(self, now: Callable[[], datetime]) -> None:
         self.nodes: dict[str, AnyNode] = {}
         self.calls: list[Call] = []
@@ -123,12 +123,12 @@ class Bench:
             raise LookupError(
                 f"nothing serves {task.type_id}, which {task.node_id} needs: mock it, or give it to register"
             )
-        escaped: list[BaseException] = []
+        test_failures: list[BaseException] = []
         watched = copy.copy(chosen)
-        watched.function = self._watched(chosen.function, escaped)
+        watched.function = self._watched(chosen.function, test_failures)
         outcome = Attempt(task.token, task, watched, on_chunk).run_blocking()
-        if escaped:
-            raise escaped[0]
+        if test_failures:
+            raise test_failures[0]
         return outcome
 
     def _stand_in(self, task: Task) -> AnyNode | None:
@@ -140,7 +140,9 @@ class Bench:
                 return _raising(fault.error)
         return next((self.mocks[name] for name in targets if name in self.mocks), None)
 
-    def _watched(self, function: Callable[..., Any], escaped: list[BaseException]) -> Callable[..., Any]:
+    def _watched(
+        self, function: Callable[..., Any], test_failures: list[BaseException]
+    ) -> Callable[..., Any]:
         def call(**arguments: Any) -> Any:
             try:
                 result = function(**arguments)
@@ -149,7 +151,7 @@ class Bench:
                 return result
             except BaseException as error:
                 if _ends_the_test(error):
-                    escaped.append(error)
+                    test_failures.append(error)
                     return None
                 raise
 
