@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from flowkeel.model.limits import MIB
-from flowkeel.scheduler.runs.time_slicer import SLICE_MS, TimeSlicer
+from flowkeel.scheduler.runs.time_slicer import BURST_MS, SLICE_MS, TimeSlicer
 from flowkeel.store.errors import StoreUnavailable
 from tests.scheduler.test_memory import in_memory
 from tests.scheduler.test_plans import restart
@@ -149,7 +149,7 @@ async def test_steps_share_each_turn_of_the_loop_by_tenant_and_keep_their_runs_o
         asyncio.get_running_loop().call_soon(handled.append, "turn")
         reply()
 
-    slicer = TimeSlicer(handle, lambda: now_ms)
+    slicer = TimeSlicer(handle, lambda: now_ms, lambda: now_ms / 1000)
     asked = [
         ("a/big", 1),
         ("a/big", 2),
@@ -167,6 +167,24 @@ async def test_steps_share_each_turn_of_the_loop_by_tenant_and_keep_their_runs_o
     assert handled[::2] == [asked[index] for index in (0, 1, 5, 3, 4, 2, 6)]
 
 
+@pytest.mark.parametrize("step_ms", [1, 50], ids=["idle machine", "busy machine"])
+async def test_a_burst_of_quick_steps_shares_a_turn_and_the_rest_go_in_slices(step_ms):
+    handled, turns, done = [], [], asyncio.Event()
+
+    def handle(run_id, _partition, _request, reply):
+        handled.append(run_id)
+        asyncio.get_running_loop().call_soon(lambda: turns.append(len(handled)))
+        reply()
+
+    slicer = TimeSlicer(handle, lambda: len(handled) * step_ms, lambda: len(handled) / 1000)
+    count = BURST_MS + 2 * SLICE_MS
+    for number in range(1, count + 1):
+        slicer.submit(f"a/{number}", 0, None, done.set if number == count else int)
+    await done.wait()
+
+    assert sorted(set(turns)) == [BURST_MS, BURST_MS + SLICE_MS, count]
+
+
 @scripted
 async def test_a_run_whose_step_could_not_be_cut_short_leaves_others_as_much_time(desk):
     handled, lost_ms = [], 0
@@ -176,7 +194,7 @@ async def test_a_run_whose_step_could_not_be_cut_short_leaves_others_as_much_tim
         handled.append(run_id)
         lost_ms += 100 * (run_id == "a/slow")
 
-    slicer = TimeSlicer(handle, lambda: lost_ms)
+    slicer = TimeSlicer(handle, lambda: lost_ms, lambda: lost_ms / 1000)
     for _ in range(2):
         slicer.submit("a/slow", 0, None, None)
     for _ in range(12):

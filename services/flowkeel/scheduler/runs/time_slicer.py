@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from functools import partial
+from time import thread_time
 from typing import Final
 
 from flowkeel.engine import machine
@@ -14,7 +15,9 @@ from flowkeel.model.ids import partition_of, tenant_of
 from flowkeel.scheduler.cluster.requests import Redo, Reply, RunRequest
 from flowkeel.scheduler.runs.fair_queue import FairQueue
 
-SLICE_MS: Final = 5  # for one step, and for all the steps of one turn
+SLICE_MS: Final = 5  # for one step, and for all the steps of one turn while some are queued
+# For a turn's quick steps while none is queued. Runs that are parted need more commits and messages.
+BURST_MS: Final = 5 * SLICE_MS
 EFFECTS_PER_SLICE: Final = 512  # performing them takes time too, after the commit
 _PAUSE_S: Final = 0.001  # a commit or an answer takes several turns, which must not each meet a slice
 # One expression cannot be cut short. A run whose step took this long then rests for as long again.
@@ -28,10 +31,15 @@ class TimeSlicer:
     """A request is handled at once while the turn has time left. The others take turns by tenant and run."""
 
     def __init__(
-        self, handle: Callable[[str, int, RunRequest, Reply], None], now_ms: Callable[[], int]
+        self,
+        handle: Callable[[str, int, RunRequest, Reply], None],
+        now_ms: Callable[[], int],
+        cpu_s: Callable[[], float] = thread_time,
     ) -> None:
         self._handle = handle
         self._now_ms = now_ms
+        self._cpu_s = cpu_s
+        self._last_cpu_s = cpu_s()
         self._spent_ms = 0
         self._step_began_ms = 0
         self._backlogs: dict[str, FairQueue[_Waiting]] = {}  # by tenant
@@ -41,7 +49,7 @@ class TimeSlicer:
     def submit(self, run_id: str, partition: int, request: RunRequest, reply: Reply) -> None:
         if run_id in self._resting:
             self._resting[run_id].append((run_id, partition, request, reply))
-        elif self._spent_ms < SLICE_MS and not (self._backlogs and self._has_backlog(run_id)):
+        elif self._has_time_for(run_id) if self._backlogs else self._spent_ms < BURST_MS:
             self._timed(run_id, partition, request, reply)
         else:
             self._queue((run_id, partition, request, reply))
@@ -71,6 +79,9 @@ class TimeSlicer:
     def _is_late(self) -> bool:
         return self._now_ms() - self._step_began_ms > SLICE_MS
 
+    def _has_time_for(self, run_id: str) -> bool:
+        return self._spent_ms < SLICE_MS and not self._has_backlog(run_id)
+
     def _has_backlog(self, run_id: str) -> bool:
         backlog = self._backlogs.get(tenant_of(run_id))
         return backlog is not None and run_id in backlog.lines
@@ -92,9 +103,12 @@ class TimeSlicer:
         began_ms = self._now_ms()
         self._handle(run_id, partition, request, reply)
         if (spent_ms := self._now_ms() - began_ms) > 0:
+            # A step is not charged for time that went to other processes. The CPU clock is slow to read.
+            earlier_s, self._last_cpu_s = self._last_cpu_s, self._cpu_s()
+            spent_ms = min(spent_ms, round((self._last_cpu_s - earlier_s) * 1000))
             if not self._spent_ms:
                 asyncio.get_running_loop().call_soon(self._begin_turn)
-            self._spent_ms += spent_ms
+            self._spent_ms += spent_ms if spent_ms < SLICE_MS else BURST_MS  # a slow step ends the turn
             if spent_ms > _LONG_STEP_MS and run_id not in self._resting:
                 self._resting[run_id] = self._take_backlog(run_id)
                 _after(min(spent_ms / 1000, _LONGEST_REST_S), partial(self._end_rest, run_id))
