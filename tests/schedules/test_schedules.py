@@ -128,7 +128,16 @@ async def test_overlap_skips_or_queues(world):
     assert fourth.slot_key == fifth.slot_key != ""
 
 
-async def test_a_failed_start_is_tried_again_and_a_refused_one_is_not(world):
+async def test_a_refused_slot_is_counted_and_starts_once_the_workflow_is_mended(world):
+    del world.replicas[1]
+    await world.declare("0 * * * *", overlap="allow")
+    world.faults = [FlowkeelError("validation_error", "a node type has changed")] * 2
+
+    assert [await world.after(elapsed) for elapsed in (HOUR, MINUTE, MINUTE)] == [[], [], ["01:00"]]
+    assert world.replicas[0].refusals == 2
+
+
+async def test_with_no_catching_up_a_failed_start_is_tried_again_and_a_refused_one_is_not(world):
     del world.replicas[1]
     await world.declare("0 * * * *", overlap="allow", catch_up="none")
     world.faults = [FlowkeelError("service_unavailable", "away"), RuntimeError()]

@@ -36,6 +36,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $value }} runs of {{ $labels.tenant }}/{{ $labels.workflow }} are set aside, and do not move."
+      - alert: FlowkeelScheduleRefused
+        expr: sum by (namespace, job) (increase(flowkeel_schedule_refusals_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A schedule's run was refused. The scheduler's log names the workflow and the cause."
       - alert: FlowkeelTimersLate
         expr: sum by (namespace, job) (flowkeel_runs_overdue) > 0
         for: 5m

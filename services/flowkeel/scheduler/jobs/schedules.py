@@ -21,7 +21,7 @@ from flowkeel.model.values import to_text
 from flowkeel.scheduler.jobs.cron import latest_slot, next_slot
 from flowkeel.serving.auth import Caller
 from flowkeel.store.errors import StoreUnavailable
-from flowkeel.store.schedules import StoredSchedule
+from flowkeel.store.rows import StoredSchedule
 from flowkeel.store.store import Store
 from flowkeel.v1 import schedule_pb2 as pb
 from flowkeel.wire.times import timestamp
@@ -32,7 +32,8 @@ ON_TIME_MS: Final = 60_000  # a slot that is later than this was missed
 _BATCH: Final = 50
 _START_TIMEOUT_S: Final = 10
 _RETRY_MS: Final = 1000
-_FINAL_REFUSALS: Final = ("validation_error", "payload_too_large", "not_found")
+_RETRY_REFUSED_MS: Final = 30_000  # someone must first mend the workflow
+_REFUSALS: Final = ("validation_error", "payload_too_large", "not_found")
 
 
 class Schedules:
@@ -49,6 +50,7 @@ class Schedules:
         self._owns = owns
         self._now_ms = now_ms
         self._poll_ms = poll_ms
+        self.refusals = 0
 
     async def run(self) -> None:
         while True:
@@ -97,8 +99,10 @@ class Schedules:
                 await self._store.schedules.save(_settled(schedule, schedule.settled_until_ms))
         except Exception as error:
             log.warning("a schedule will be tried again", **_named(schedule), cause=repr(error))
+            is_refusal = isinstance(error, FlowkeelError) and error.code in _REFUSALS
+            look_at_ms = self._now_ms() + (_RETRY_REFUSED_MS if is_refusal else _RETRY_MS)
             try:
-                await self._store.schedules.save(replace(schedule, look_at_ms=self._now_ms() + _RETRY_MS))
+                await self._store.schedules.save(replace(schedule, look_at_ms=look_at_ms))
             except StoreUnavailable:
                 return False
         return True
@@ -136,9 +140,12 @@ class Schedules:
             async with asyncio.timeout(_START_TIMEOUT_S):
                 await self._start(schedule.last_run_id, command)
         except FlowkeelError as error:
-            if error.code not in _FINAL_REFUSALS:
+            if error.code not in _REFUSALS:
                 raise
             log.error("a schedule's run was refused", **_named(schedule), cause=error.message)
+            self.refusals += 1
+            if declared.catch_up != "none":
+                raise
 
     async def _is_live(self, run_id: str) -> bool:
         row = (await self._store.runs.rows([run_id])).get(run_id)

@@ -13,7 +13,7 @@ from flowkeel.model.attention import DEAD_LETTER, OWES_UNDO, SET_ASIDE, WAITS_FO
 from flowkeel.scheduler.observing.runs import WORKFLOW
 from flowkeel.scheduler.replica import Replica
 from flowkeel.serving.samples import OTHER, Labels, gauge, reading
-from flowkeel.store import census
+from flowkeel.store import run_counts
 from flowkeel.store.errors import StoreUnavailable
 
 _OVERDUE_MS: Final = 60_000
@@ -28,8 +28,8 @@ class Backlog:
     def __init__(self, replica: Replica, labels: Callable[[str, str], Labels]) -> None:
         self._replica = replica
         self._labels = labels
-        self._open: list[census.OpenRuns] = []
-        self._needy: list[census.NeedyRuns] = []
+        self._open: list[run_counts.OpenRuns] = []
+        self._needy: list[run_counts.AttentionCount] = []
         self._counting: asyncio.Task[None] | None = None
         self._counted_at = self._rest_until = monotonic()
 
@@ -44,10 +44,10 @@ class Backlog:
         world, partitions = self._replica.world, sorted(self._replica.router.open)
         began = monotonic()
         with suppress(StoreUnavailable):  # the last counts stand, so alerts do not clear in an outage
-            self._open = await census.open_runs(
+            self._open = await run_counts.open_runs(
                 world.store.database, partitions, world.now_ms() - _OVERDUE_MS
             )
-            self._needy = await census.needy_runs(world.store.database, partitions)
+            self._needy = await run_counts.attention_counts(world.store.database, partitions)
             self._counted_at = now = monotonic()
             self._rest_until = now + (now - began) * _REST_PER_SECOND_COUNTING
 

@@ -12,7 +12,7 @@ from flowkeel.scheduler.observing.tasks import TaskMetrics
 from flowkeel.scheduler.observing.watching import watch_commits
 from flowkeel.scheduler.replica import Replica
 from flowkeel.serving.metrics import Metrics
-from flowkeel.serving.samples import reading
+from flowkeel.serving.samples import counter, reading
 
 
 def measure(replica: Replica, metrics: Metrics) -> None:
@@ -38,6 +38,9 @@ def _health(replica: Replica) -> Iterator[Metric]:
         "commit_pending_seconds",
         "How long the commit in flight has taken.",
         0 if since is None else perf_counter() - since,
+    )
+    yield counter(
+        "schedule_refusals", "Scheduled starts that were refused.", (), {(): replica.schedules.refusals}
     )
     yield reading("publish_lag_rows", "Log rows that are not yet on NATS.", replica.publisher.lag_rows)
     yield reading("nats_up", "0 while events are not getting through.", replica.world.bus.connected)
