@@ -5,7 +5,8 @@ from itertools import combinations
 
 import pytest
 
-from flowkeel.scheduler.cluster.reachability import Report, kept_replicas
+from flowkeel.scheduler.cluster.reachability import Reach, Report, kept_replicas
+from flowkeel.store.leases import Member
 
 
 @pytest.mark.parametrize(
@@ -36,3 +37,11 @@ def test_those_kept_reach_one_another_and_acting_on_the_decision_does_not_change
     assert kept
     assert not any(one in missed[other] or other in missed[one] for one, other in combinations(kept, 2))
     assert kept_replicas({one: Report(missed[one], chance() < 0.5, one not in kept) for one in names}) == kept
+
+
+async def test_workers_at_a_scheduler_that_is_left_out_are_named():
+    reach = Reach(None)
+    reports = {"a": "{}", "b": '{"has_workers": true, "left_out": true}', "c": '{"has_workers": true}'}
+    reach.follow({name: Member(f"{name}:1", report) for name, report in reports.items()})
+
+    assert reach.stranded_workers() == "b:1"

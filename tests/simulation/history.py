@@ -132,7 +132,8 @@ class History:
 
     def _check_standing(self, run):
         status, rollup, attention, busy, due_at_ms, ended_at_ms = astuple(machine.summary(run.state))
-        folded = type(run.summary)(status, rollup, attention, BUSY if busy else due_at_ms, ended_at_ms)
+        least = run.summary.least_records if busy else run.state.record_count
+        folded = type(run.summary)(status, rollup, attention, BUSY if busy else due_at_ms, ended_at_ms, least)
         self._expect(run.summary == folded, "a run's row agrees with its log", run.summary, folded)
         waits = status not in ("running", "cancelling") or due_at_ms or list(machine.outstanding(run.state))
         self._expect(waits, "an unfinished run waits for something", run.run_id)

@@ -106,6 +106,11 @@ class Reach:
                 return f"the scheduler at {addresses[caller]} cannot reach the one at {addresses[called]}"
         return None
 
+    def stranded_workers(self) -> str:
+        """Where there are workers that can get no task, if anywhere."""
+        left_out = (peer for peer, report in self._reports.items() if report.left_out and report.has_workers)
+        return ", ".join(sorted(self._addresses[peer] for peer in left_out))
+
     @contextmanager
     def serving_worker(self) -> Iterator[None]:
         """For as long as a worker is connected to this replica, even one that it must turn away."""

@@ -43,6 +43,7 @@ class Terminate(Message):
 
     reason: str
     principal: str
+    is_forced: bool = True  # by `keep_effects`, as opposed to a cancel that has nothing to undo
 
 
 class Explain(Message):

@@ -106,6 +106,9 @@ class RunChange:
         now = machine.summary(state)
         self.due_at_ms = now.due_at_ms
         wake_at_ms = BUSY if now.busy else now.due_at_ms
+        # The log's length reveals a lost tail. It is not noted while busy, or each step would write the row.
+        stored = self.run.stored
+        least_records = state.record_count if not now.busy else stored.least_records if stored else 0
         self.summary = SummaryColumns(
-            now.status, now.compensation_status, now.attention, wake_at_ms, now.ended_at_ms
+            now.status, now.compensation_status, now.attention, wake_at_ms, now.ended_at_ms, least_records
         )

@@ -7,6 +7,8 @@ from typing import Final, NamedTuple
 
 from flowkeel.engine import machine
 from flowkeel.engine.appliers.table import APPLIERS
+from flowkeel.engine.compensation.audit import AUDITED
+from flowkeel.engine.compensation.state import compensation_of
 from flowkeel.engine.program import Program
 from flowkeel.engine.state import RunState
 from flowkeel.engine.step import Result, Sliced
@@ -77,9 +79,13 @@ class RunLoader:
     async def existing(self, run_id: str) -> Rebuilt:
         return await self.shown(run_id, _as_it_is)
 
-    async def shown(self, run_id: str, view: Callable[[Rebuilt], Sliced[Result]]) -> Result:
+    async def shown(
+        self, run_id: str, view: Callable[[Rebuilt], Sliced[Result]], *, or_terminated: bool = False
+    ) -> Result:
+        """With `or_terminated`, a run that an operator ended is shown even if it cannot be read."""
+
         def view_if_whole(run: Rebuilt) -> Sliced[Result]:
-            return (yield from view((yield from _whole(run))))
+            return (yield from view(run if or_terminated and run.termination else (yield from _whole(run))))
 
         if (stored := await self.stored(run_id)) is None:
             raise no_such_run(run_id)
@@ -124,7 +130,14 @@ def _decoded(stored: StoredRun) -> Sliced[_Decoded]:
             fault, more = fault or f"the row of its log whose first_record is {start} is corrupt", []
         records += more
         next_start = start + max(len(more), 1)
-    termination = records.pop().private if records and records[-1].type == TERMINATED else ""
+    if next_start < stored.row.summary.least_records:
+        fault = fault or f"its log lacks the row whose first_record is {next_start}"
+    termination = ""
+    # Only an operator's write-off can follow a termination.
+    for place in range(max(len(records) - 2, 0), len(records)):
+        if records[place].type == TERMINATED:
+            termination = records.pop(place).private
+            break
     return _Decoded(records, fault, termination, next_start)
 
 
@@ -137,10 +150,13 @@ def _rebuilt(stored: StoredRun, loaded: Loaded) -> Sliced[Rebuilt]:
             state = yield from machine.rebuild(row.run_id, program, decoded.records)
         except Exception as error:
             fault = _why_not_applied(decoded.records, error)
-        else:
-            return Rebuilt(row, state, sum(map(len, stored.chunks)), program, "", decoded.termination)
-    state = yield from _stand_in(stored, program, decoded)
-    return Rebuilt(row, state, 0, program, fault, decoded.termination)
+    if fault:
+        state = yield from _stand_in(stored, program, decoded)
+    if decoded.termination:
+        state.record_count = max(state.record_count, decoded.next_start)
+        compensation_of(state).status = row.summary.compensation_status
+    size_bytes = 0 if fault else sum(map(len, stored.chunks))
+    return Rebuilt(row, state, size_bytes, program, fault, decoded.termination)
 
 
 def _why_not_applied(records: list[Record], error: Exception) -> str:
@@ -158,8 +174,15 @@ def _stand_in(stored: StoredRun, program: Program, decoded: _Decoded) -> Sliced[
     state = RunState(row.run_id, planless)
     with suppress(Exception):
         state = yield from machine.rebuild(row.run_id, planless, decoded.records)
-    state.parent_id, state.created_at_ms = row.parent_id or "", row.created_at_ms
-    # The store finds an event on the rule that a run has at least as many records as events.
-    state.record_count = max(decoded.next_start, stored.next_sequence)
-    state.next_sequence = stored.next_sequence
+        for record in decoded.records:
+            if record.type == AUDITED:
+                APPLIERS[AUDITED](state, record)
+    state.parent_id, state.source_id = row.parent_id or "", row.source_id or ""
+    state.created_at_ms = row.created_at_ms
+    # New records go after the gap that missing ones leave, so that the log never looks whole again. The
+    # store also needs a run to have at least as many records as events.
+    state.record_count = max(decoded.next_start, stored.next_sequence, row.summary.least_records, 1)
+    # Events that were lost with the log's tail may have been published, so their numbers are not reused.
+    is_cut_short = decoded.next_start < row.summary.least_records
+    state.next_sequence = state.record_count if is_cut_short else stored.next_sequence
     return state

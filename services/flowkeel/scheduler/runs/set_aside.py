@@ -11,10 +11,11 @@ from typing import Any, Final
 import structlog
 from msgspec.structs import replace
 
-from flowkeel.engine.commands import Admit, Cancel, Tick
+from flowkeel.engine.commands import Admit, Cancel, Operate, Tick
 from flowkeel.model.attention import SET_ASIDE
 from flowkeel.model.errors import FlowkeelError, conflict
 from flowkeel.model.ids import partition_of
+from flowkeel.model.operator import OperatorAction
 from flowkeel.scheduler.cluster.requests import (
     Await,
     Begin,
@@ -112,7 +113,10 @@ class Asides:
 
     def handle(self, run: LiveRun, aside: Aside, request: RunRequest, reply: Reply) -> None:
         if aside.is_terminated:
-            self._change(run).answers.append((reply, _after_termination(aside, request)))
+            change = self._change(run)
+            if (action := _write_off_in(request)) and aside.summary.attention:
+                change.records += termination.write_off(run.state, aside, action, self._now_ms())
+            change.answers.append((reply, _after_termination(aside, request)))
             return
         self._mark(run, aside)
         if type(request) is Retry:
@@ -156,7 +160,7 @@ class Asides:
         """A cancel never gives up an undo that the workflow declares. That is an operator's choice."""
         trouble = self.troubles[run.run_id]
         if aside.summary.ended_at_ms is None and termination.loses_nothing(aside.program):
-            self._terminate(run, aside, Terminate(cancel.reason, cancel.principal), reply)
+            self._terminate(run, aside, Terminate(cancel.reason, cancel.principal, is_forced=False), reply)
         elif run.state.program.trusted and not trouble.cancel_was_tried:
             # Alone, since what crashed would take it down again.
             trouble.cancel_was_tried, held = True, aside.held
@@ -170,20 +174,17 @@ class Asides:
         elif request.from_caller:
             # Held as well, so that a run whose cancel crashes stays within an operator's reach.
             _hold(aside, Tell([cancel]), ignore)
-            self._change(run).answers.append((reply, _refusal(aside, "The cancel waits for it. ")))
+            note = "Send the cancel again once the run moves, since it is not stored. "
+            self._change(run).answers.append((reply, _refusal(aside, note)))
         else:
             _hold(aside, request, reply)
 
     def _terminate(self, run: LiveRun, aside: Aside, request: Terminate, reply: Reply) -> None:
-        change, now_ms = self._change(run), self._now_ms()
-        records, aside.summary = termination.terminate(
-            run.state, aside.program, aside.summary, aside.cause, request.reason, request.principal, now_ms
-        )
+        change = self._change(run)
+        change.records += termination.terminate(run.state, aside, request, self._now_ms())
         # Its place in a queue is freed by its id, so a key that cannot be read does no harm.
         run.state.slot = run.state.slot or ("", 0)
-        change.records += records
         self._terminating(change)
-        aside.is_terminated, aside.cause = True, records[-1].private
         self.forget(run.run_id)
         change.answers.append((reply, aside.summary.status))
         change.answers += ((later, _after_termination(aside, asked)) for asked, later in aside.held)
@@ -209,14 +210,19 @@ def _hold(aside: Aside, request: RunRequest, reply: Reply) -> None:
 def _refusal(aside: Aside, note: str = "") -> FlowkeelError:
     return FlowkeelError(
         "flowkeel.run_set_aside",
-        f"the run is set aside: {aside.cause}. {note}It is tried again every minute. An operator may retry "
-        "it sooner, or end it with nothing undone (flowkeel runs cancel --keep-effects)",
+        f"the run is set aside: {aside.cause}. It is tried again every minute. {note}An operator may "
+        "retry it sooner, or end it with nothing undone (flowkeel runs cancel --keep-effects)",
     )
+
+
+def _write_off_in(request: RunRequest) -> OperatorAction | None:
+    command = request.commands[0] if type(request) is Tell else None
+    return command.action if type(command) is Operate and command.action.kind == "terminate" else None
 
 
 def _after_termination(aside: Aside, request: RunRequest) -> Any:
     status = aside.summary.status
-    if type(request) is Terminate:
+    if type(request) is Terminate or _write_off_in(request):
         return status
     if type(request) in (IsWanted, Retry):
         return False

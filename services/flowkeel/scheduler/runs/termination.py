@@ -1,16 +1,24 @@
-"""Ending a run that is set aside. The core cannot take it further, so nothing is undone, and it says so."""
+"""Ends a run that is set aside. The engine cannot step it, so nothing is undone, and its log says so."""
 
 from typing import Final
 
-from flowkeel.engine.compensation import hooks
-from flowkeel.engine.program import Program
-from flowkeel.engine.state import RunState
-from flowkeel.model.records import PRIVATE, Record
-from flowkeel.model.values import JsonObject
-from flowkeel.model.wording import clipped
-from flowkeel.store.rows import SummaryColumns
+from msgspec.structs import replace
 
-TERMINATED: Final = "flowkeel.terminated"  # a log's last record, which holds one sentence on how it ended
+from flowkeel.engine.compensation import hooks
+from flowkeel.engine.compensation.audit import AUDITED
+from flowkeel.engine.program import Program, ProgramNode
+from flowkeel.engine.state import RunState
+from flowkeel.model.attention import OWES_UNDO
+from flowkeel.model.ids import effect_id
+from flowkeel.model.operator import OperatorAction
+from flowkeel.model.records import PRIVATE, Record
+from flowkeel.model.values import Json, JsonObject
+from flowkeel.model.wording import clipped
+from flowkeel.scheduler.cluster.requests import Terminate
+from flowkeel.scheduler.runs.live_run import Aside
+
+TERMINATED: Final = "flowkeel.terminated"  # a private record, which holds a sentence on how the run ended
+_KEPT_CHARACTERS: Final = 4000
 
 
 def loses_nothing(program: Program) -> bool:
@@ -18,45 +26,61 @@ def loses_nothing(program: Program) -> bool:
     return program.trusted and not any(each.has_effect or each.child_workflow for each in program.nodes)
 
 
-def terminate(
-    state: RunState,
-    program: Program,
-    before: SummaryColumns,
-    cause: str,
-    reason: str,
-    principal: str,
-    now_ms: int,
-) -> tuple[list[Record], SummaryColumns]:
-    """The last records of a run, which are applied to `state`, and where it then stands."""
-    kept = _kept_effects(state, program) if before.compensation_status != "completed" else []
-    records = []
+def terminate(state: RunState, aside: Aside, request: Terminate, now_ms: int) -> list[Record]:
+    """Returns the run's last records, and brings `state` and `aside` up to date with them."""
+    before, reason, principal = aside.summary, request.reason, request.principal
+    kept = _kept_effects(state, aside.program) if before.compensation_status != "completed" else []
+    records = [_audit(state, principal, "run.terminate", reason, now_ms)] if request.is_forced else []
     if before.ended_at_ms is None:
         named = {"reason": reason, "cancelledBy": principal}
         payload: JsonObject = {key: text for key, text in named.items() if text}
         payload["durationMs"] = max(0, now_ms - state.created_at_ms)
-        payload |= {"x-effectsUnknown": True} if kept is None else {"x-keptEffects": kept}
-        records.append(Record("run.cancelled", state.next_sequence, now_ms, None, payload))
-        state.next_sequence += 1
+        payload |= {"x-effectsUnknown": True} if kept is None else {"x-keptEffects": [n.id for n in kept]}
+        records.append(_event(state, "run.cancelled", payload, None, now_ms))
         state.terminal_status, state.terminal, state.ended_at_ms = "cancelled", payload, now_ms
     who = f"{principal or 'its parent'} ended it" + (f" ({reason})" if reason else "")
-    account = f"{who} while it was set aside: {cause}. {_what_stands(kept)}"
-    records.append(Record(TERMINATED, PRIVATE, now_ms, None, {}, account))
-    state.record_count += len(records)
+    aside.cause = f"{who} while it was set aside: {aside.cause}. {_what_stands(state, kept)}"
+    aside.is_terminated = True
+    state.record_count += 1
     if kept == []:
         compensation_status = "completed" if before.compensation_status == "completed" else "none"
     else:
         compensation_status = "partial" if before.compensation_status == "partial" else "failed"
-    status = "cancelled" if before.ended_at_ms is None else before.status
-    return records, SummaryColumns(status, compensation_status, 0, None, before.ended_at_ms or now_ms)
+    aside.summary = replace(
+        before,
+        status="cancelled" if before.ended_at_ms is None else before.status,
+        compensation_status=compensation_status,
+        attention=0 if kept == [] else OWES_UNDO,
+        wake_at_ms=None,
+        ended_at_ms=before.ended_at_ms or now_ms,
+    )
+    return [*records, Record(TERMINATED, PRIVATE, now_ms, None, {}, aside.cause)]
 
 
-def _kept_effects(state: RunState, program: Program) -> list[str] | None:
+def write_off(state: RunState, aside: Aside, action: OperatorAction, now_ms: int) -> list[Record]:
+    """An operator has settled a terminated run's effects by hand, so it is no longer listed as owing."""
+    aside.summary = replace(aside.summary, attention=0)
+    return [_audit(state, action.principal, "compensation.terminate", action.justification, now_ms)]
+
+
+def _audit(state: RunState, principal: str, action: str, justification: str, now_ms: int) -> Record:
+    payload = {"principal": principal, "action": action, "resource": state.run_id, "allowed": True}
+    return _event(state, AUDITED, payload, {"justification": justification}, now_ms)
+
+
+def _event(state: RunState, type: str, payload: JsonObject, private: Json, now_ms: int) -> Record:
+    state.next_sequence += 1
+    state.record_count += 1
+    return Record(type, state.next_sequence - 1, now_ms, None, payload, private)
+
+
+def _kept_effects(state: RunState, program: Program) -> list[ProgramNode] | None:
     """The nodes that may have taken effect, or None if no plan says which have one."""
     if not program.trusted:
         return None
     knows_progress = state.program.trusted
     return [
-        node.id
+        node
         for node in program.nodes
         if node.has_effect
         or (node.child_workflow and hooks.declares_effects(program.bundle, node.child_workflow))
@@ -64,9 +88,17 @@ def _kept_effects(state: RunState, program: Program) -> list[str] | None:
     ]
 
 
-def _what_stands(kept: list[str] | None) -> str:
+def _what_stands(state: RunState, kept: list[ProgramNode] | None) -> str:
     if kept is None:
         return "Nothing more was undone, and any node that its events show as started may have taken effect."
-    if kept:
-        return f"Nothing more was undone, and these may have taken effect: {clipped(', '.join(kept))}."
-    return "It left nothing to undo."
+    if not kept:
+        return "It left nothing to undo."
+    named = clipped(", ".join(_named(state, node) for node in kept), _KEPT_CHARACTERS)
+    return f"Nothing more was undone, and these may have taken effect: {named}."
+
+
+def _named(state: RunState, node: ProgramNode) -> str:
+    """A damaged log cannot list its effects, but the id of a task that runs once follows from the run's."""
+    if node.is_map or node.child_workflow or node.loop is not None or state.source_id:
+        return node.id
+    return f"{node.id} (effect id {effect_id(state.run_id, node.id, 0, None)})"

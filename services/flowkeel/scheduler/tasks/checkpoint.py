@@ -15,6 +15,7 @@ from math import ceil
 from typing import Final
 
 import msgspec
+import structlog
 from msgspec import Struct
 
 from flowkeel.engine.effects import RunTask
@@ -26,6 +27,8 @@ from flowkeel.store.task_queues import TaskQueues
 
 _AHEAD_MS: Final = 10_000
 _BACKLOG_S: Final = 0.5  # a queue whose oldest task has waited this long no longer flows
+
+log = structlog.get_logger()
 
 
 class _Saved(Struct):
@@ -92,10 +95,12 @@ class Checkpoint:
         row = None if self._closed else await self._table.claim(self._tenant, self._epoch)
         if row is None:
             return False
-        if row.state is None:
-            saved = _Saved(self._now_ms() + _AHEAD_MS)
-        else:
-            saved = msgspec.msgpack.decode(row.state, type=_Saved) if row.state else _Saved()
+        saved = _Saved(self._now_ms() + _AHEAD_MS)  # with nothing to go by, any task so far may have left
+        try:
+            if row.state is not None:
+                saved = msgspec.msgpack.decode(row.state, type=_Saved) if row.state else _Saved()
+        except msgspec.DecodeError:
+            log.error("a tenant's saved task queues are corrupt, and start afresh", tenant=self._tenant)
         now = self._loop.time()
         for type_id, horizon_ms in saved.horizons_ms.items():
             queue = self.queues[type_id]

@@ -95,7 +95,14 @@ class Homes:
                 answer = await self._router.ask(tenant, request) if request.tokens else {}
         except (TimeoutError, FlowkeelError):
             return dict.fromkeys(request.tokens, NO_ANSWER)
-        return {token: Reason(*reason) for token, reason in answer.items()}
+        stranded = self._router.reach.stranded_workers()
+        hint = (
+            stranded and f"; workers at {stranded} get no task, since that scheduler is cut off from the rest"
+        )
+        return {
+            token: Reason(kind, why + hint if kind == "worker" else why)
+            for token, (kind, why) in answer.items()
+        }
 
     def offer(self, tenant: str, task: RunTask, epoch: int, *, recovered: bool, stopped: bool) -> None:
         token = task.token
