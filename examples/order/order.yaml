@@ -3,7 +3,7 @@ name: Take an order
 variables:
   - {name: sku, type: string, defaultValue: a-1}
   - {name: cents, type: number, defaultValue: 1250}
-  - {name: address, type: string, defaultValue: 1 Harbour Road} # "nowhere" fails, and the order unwinds
+  - {name: address, type: string, defaultValue: 1 Harbour Road} # "nowhere" fails, and the order is undone
 nodes:
   - id: reserve
     typeId: shop.reserve
