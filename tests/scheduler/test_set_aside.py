@@ -284,8 +284,12 @@ async def test_ending_a_run_says_which_effects_may_stand(desk, monkeypatch, kind
     for _ in range(2):
         await desk.call("cancel_run", run, keep_effects=True, reason="gone")
 
-    assert [each.type for each in records] == ["run.cancelled", "flowkeel.terminated"]
-    assert records[0].payload.items() >= (told | {"cancelledBy": "ops", "reason": "gone"}).items()
+    assert [each.type for each in records] == [
+        "authorization.decided",
+        "run.cancelled",
+        "flowkeel.terminated",
+    ]
+    assert records[1].payload.items() >= (told | {"cancelledBy": "ops", "reason": "gone"}).items()
     if mend:
         await mend()
     await restart(desk)
@@ -293,7 +297,7 @@ async def test_ending_a_run_says_which_effects_may_stand(desk, monkeypatch, kind
     ended = await shown(desk, run)
     assert COMPENSATION_STATUS.word[ended.result.compensation_status] == "failed"
     assert ("may have taken effect" in ended.termination, list(ended.waits)) == (True, [])
-    assert (len(worker.taken), len(records)) == (2, 2)
+    assert (len(worker.taken), len(records)) == (2, 3)
     with pytest.raises(FlowkeelError, match="ended while set aside"):
         await desk.call("fork_run", run, mode="FORK_MODE_REPLAY")
 
