@@ -12,8 +12,7 @@ from flowkeel.cli.views.issues import issue_lines, issues_json, source_lines
 from flowkeel.model.errors import Issue
 from flowkeel.model.wording import count
 from flowkeel.planner.catalogue import Catalogue
-from flowkeel.planner.compiler import Compiled, compile_documents
-from flowkeel.planner.reader import Document
+from flowkeel.planner.compiler import Compiled, Document, compile_documents
 
 _MOST_ISSUES = 100
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Final
 
 from flowkeel.engine import views
-from flowkeel.engine.slices import Result, Sliced
-from flowkeel.engine.start import MAX_TAGS
+from flowkeel.engine.lifecycle.start import MAX_TAGS
+from flowkeel.engine.step import Result, Sliced
 from flowkeel.model import attention
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.scheduler.api.waits import Awaited, Waits, awaited_by

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Final, NamedTuple
 
 from flowkeel.engine.explain import Wait, node_waits, run_waits
-from flowkeel.engine.slices import Sliced
+from flowkeel.engine.step import Sliced
 from flowkeel.model.attention import SET_ASIDE
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import partition_of, tenant_of
@@ -34,10 +34,10 @@ def awaited_by(run: Rebuilt) -> Sliced[Awaited]:
     logged: list[Wait] = []
     if not run.termination and not run.fault:
         logged += run_waits(run.state)
-        for vertex in run.state.program.vertices if run.state.running else ():
+        for node in run.state.program.nodes if run.state.running else ():
             if len(logged) < _MOST:
                 yield 1
-                logged += node_waits(run.state, vertex)
+                logged += node_waits(run.state, node)
     return Awaited(run.row, "" if run.termination else run.fault, logged)
 
 
