@@ -10,8 +10,8 @@ from flowkeel.gateway.serve import hosted
 from flowkeel.hosting.embedded import embedded
 from flowkeel.model.values import to_text
 from flowkeel.sdk import Worker
-from flowkeel.serving.scopes import REQUIRED
 from tests.gateway.support import DOCUMENT, ECHO, HOST, STUCK, Http, broken, fine, until
+from tests.serving.test_every_rpc import METHODS
 
 YAML = {"Content-Type": "application/yaml"}
 NIGHTLY = """
@@ -25,10 +25,20 @@ nodes:
 
 
 def test_every_public_rpc_has_a_call():
-    rpcs = {f"{service}.{method}" for service, methods in REQUIRED.items() for method in methods}
-    between_services = {"UnwindService.Decide", "PeerService.Exchange"}
+    public = [
+        rpc for rpc in METHODS.values() if not rpc.containing_service.file.name.endswith("/internal.proto")
+    ]
+    rpcs = {rpc.full_name.removeprefix("flowkeel.v1.") for rpc in public}
     two_way_streams = {"WorkerService.Work", "RunService.Batch"}
-    assert rpcs - {operation.rpc for operation in OPERATIONS} == between_services | two_way_streams
+    assert rpcs - {operation.rpc for operation in OPERATIONS} == two_way_streams
+
+
+def test_a_route_is_summarised_by_the_comment_on_its_rpc():
+    described = DOCUMENT["paths"][f"{HOST}/runs/{{runId}}:resume"]["post"]
+    assert (described["summary"], described["description"]) == (
+        "Lets a paused run go on",
+        "Needs the scope run.",
+    )
 
 
 def test_the_manual_lists_every_call():

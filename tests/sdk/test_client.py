@@ -1,7 +1,9 @@
 import asyncio
 import inspect
+import re
 import socket
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -265,6 +267,9 @@ def test_the_blocking_client_has_every_method():
         return {name: inspect.signature(getattr(kind, name)) for name in public}
 
     assert methods(BlockingClient) == methods(Client)
+    assert inspect.signature(BlockingClient.__init__) == inspect.signature(Client.__init__)
+    stub = (Path(__file__).parents[2] / "gen/flowkeel/_blocking_calls.pyi").read_text()
+    assert set(re.findall(r"def (\w+)\(", stub)) == {"__init__", *methods(Client)}
 
 
 async def test_the_blocking_client_runs_and_follows(engine, caplog):

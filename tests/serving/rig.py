@@ -50,8 +50,11 @@ class Runs:
         finally:
             self.stream_closed.set()
 
-    async def refused(self, method_name, request, caller, error):
-        self.refusals.append((method_name, request.run_id, caller.principal, error.code))
+    async def resolve_interrupt(self, request, caller):
+        return run_pb2.ResolveInterruptResponse()
+
+    async def audit_refusal(self, action, request, caller, error):
+        self.refusals.append((action, request.run_id, caller.principal, error.code))
         raise FlowkeelError("not_found", "which the caller must not hear")
 
 

@@ -2,10 +2,8 @@
 
 import json
 import pkgutil
-import re
 from dataclasses import replace
 from importlib import import_module
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -15,7 +13,7 @@ import flowkeel.v1
 from flowkeel.cli.serving.options import SecurityOptions
 from flowkeel.hosting.embedded import embedded
 from flowkeel.sdk import Client, Worker, node
-from flowkeel.serving.scopes import ANY_KEY, REQUIRED, SCOPES
+from flowkeel.serving.call_options import ANY_KEY, SCOPES, scopes_of
 from tests.serving.rig import TOKEN, call, outcome
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -28,7 +26,18 @@ METHODS = {
     for method in service.methods
 }
 GUARDED = [name for name in METHODS if name != "GetCapabilities"]
-PROTOS = "".join(path.read_text() for path in (Path(__file__).parents[2] / "protos").rglob("*.proto"))
+# Said here a second time, so that a slip in the protos cannot open a call. The rest need the service token.
+ADMITTED_TO = {
+    "read": """GetWorkflow ListWorkflows ListWorkflowVersions GetPlan ListNodeTypes WaitRun GetRun ListRuns
+        StreamRunEvents ListRunEvents GetRunEffects GetRunAncestry ListOwed GetCompensation ListSchedules""",
+    "run": "CreateRun CancelRun BulkCancelRuns PauseRun ResumeRun ForkRun SignalRun",
+    "author": "RegisterWorkflows ValidateWorkflows DeclareNodeTypes",
+    "worker": "DeclareNodeTypes Work",
+    "approve": "ResolveInterrupt",
+    "operate": """RetryRun ForkRun RepublishEvents RequestCompensation RetryCompensation SkipCompensation
+        SubstituteCompensation TerminateCompensation ConfirmEffect DismissEffect ListAudit PauseSchedule
+        ResumeSchedule""",
+}
 
 WORKFLOW = {
     "id": "private-flow",
@@ -44,12 +53,10 @@ async def step() -> str:
     return "done by acme"
 
 
-def documented_scopes(name):
-    """From the protos' comments, so that the table is checked against the contract and not against itself."""
-    comment = re.search(rf"//(.*)\n\s*rpc {name}\(", PROTOS)[1]
-    if "Scope:" in comment:
-        return SCOPES & set(re.findall(r"\w+", comment.partition("Scope:")[2]))
-    return SCOPES if re.search("Any scope|its own scope", comment) else frozenset()
+def expected_scopes(name):
+    if name in ("Batch", "WhoAmI", "OpenSession"):
+        return SCOPES
+    return {scope for scope, names in ADMITTED_TO.items() if name in names.split()}
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -100,11 +107,11 @@ def naming_acmes(name, run_id):
     }
 
 
-async def test_the_table_of_scopes_is_the_one_that_the_protos_state():
-    table = {name: scopes for methods in REQUIRED.values() for name, scopes in methods.items()}
+async def test_the_protos_give_each_call_the_expected_scopes():
+    table = {name: scopes_of(method) for name, method in METHODS.items()}
     assert table.pop("GetCapabilities") is None
     assert {name: scopes & SCOPES for name, scopes in table.items()} == {
-        name: documented_scopes(name) for name in GUARDED
+        name: expected_scopes(name) for name in GUARDED
     }
     assert all(scopes and scopes <= ANY_KEY for scopes in table.values())
 
@@ -117,9 +124,9 @@ async def test_discovery_alone_needs_no_key(world):
         assert await outcome(call(nobody, METHODS[name], request)) == "unauthenticated", name
 
 
-@pytest.mark.parametrize("name", [name for name in GUARDED if documented_scopes(name) != SCOPES])
+@pytest.mark.parametrize("name", [name for name in GUARDED if expected_scopes(name) != SCOPES])
 async def test_every_other_scope_together_is_not_enough(world, name):
-    endpoint = await world.holder("acme", SCOPES - documented_scopes(name))
+    endpoint = await world.holder("acme", SCOPES - expected_scopes(name))
     assert await outcome(call(endpoint, METHODS[name], naming_acmes(name, world.run_id))) == "forbidden"
 
 
@@ -147,7 +154,7 @@ async def test_another_tenant_reaches_nothing(world, name):
         assert [reply.error.code for reply in replies] == ["id_tenant_mismatch", "not_found"]
         return
     pending = call(world.stranger, METHODS[name], request)
-    if not documented_scopes(name):
+    if not expected_scopes(name):
         assert await outcome(pending) == "forbidden"
     elif name == "BulkCancelRuns":
         assert [one.error.code for one in (await pending).outcomes] == ["id_tenant_mismatch"]

@@ -5,9 +5,9 @@ import pytest
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.serving.auth import Authenticator, Caller
+from flowkeel.serving.call_options import SCOPES
 from flowkeel.serving.key_service import KeyService
 from flowkeel.serving.keys import KeyRing
-from flowkeel.serving.scopes import SCOPES
 from flowkeel.store.open import open_store
 from flowkeel.v1 import key_pb2, run_pb2, run_pb2_grpc
 from flowkeel.wire.channels import Endpoint
@@ -73,9 +73,9 @@ async def test_a_missing_scope_is_reported_to_the_service_for_its_audit(ring):
     _, secret = await ring.create("acme", "ops-1", ["read"])
     runs = Runs()
     async with serving(runs, Authenticator(TOKEN, ring)) as server:
-        with pytest.raises(FlowkeelError, match="needs a key with the scope run"):
-            await call(Endpoint(server.address, secret), "CancelRun", {"run_id": "acme/x"})
-    assert runs.refusals == [("cancel_run", "acme/x", "ops-1", "forbidden")]
+        with pytest.raises(FlowkeelError, match="needs a key with the scope approve"):
+            await call(Endpoint(server.address, secret), "ResolveInterrupt", {"run_id": "acme/x"})
+    assert runs.refusals == [("interrupt.resolve", "acme/x", "ops-1", "forbidden")]
 
 
 async def test_a_revocation_on_another_replica_ends_that_keys_open_calls(ring):

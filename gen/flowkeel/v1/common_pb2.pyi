@@ -69,9 +69,9 @@ class _CompensationStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Co
     DESCRIPTOR: _descriptor.EnumDescriptor
     COMPENSATION_STATUS_UNSPECIFIED: _CompensationStatus.ValueType  # 0
     COMPENSATION_STATUS_NONE: _CompensationStatus.ValueType  # 1
-    """No unwind was asked for."""
+    """No compensation was asked for."""
     COMPENSATION_STATUS_PENDING: _CompensationStatus.ValueType  # 2
-    """Planned, and no inverse has started."""
+    """Planned, and no undo has started."""
     COMPENSATION_STATUS_RUNNING: _CompensationStatus.ValueType  # 3
     COMPENSATION_STATUS_COMPLETED: _CompensationStatus.ValueType  # 4
     """Every effect was undone."""
@@ -87,9 +87,9 @@ class CompensationStatus(_CompensationStatus, metaclass=_CompensationStatusEnumT
 
 COMPENSATION_STATUS_UNSPECIFIED: CompensationStatus.ValueType  # 0
 COMPENSATION_STATUS_NONE: CompensationStatus.ValueType  # 1
-"""No unwind was asked for."""
+"""No compensation was asked for."""
 COMPENSATION_STATUS_PENDING: CompensationStatus.ValueType  # 2
-"""Planned, and no inverse has started."""
+"""Planned, and no undo has started."""
 COMPENSATION_STATUS_RUNNING: CompensationStatus.ValueType  # 3
 COMPENSATION_STATUS_COMPLETED: CompensationStatus.ValueType  # 4
 """Every effect was undone."""

@@ -23,73 +23,94 @@ _sym_db = _symbol_database.Default()
 
 
 from flowkeel.v1 import common_pb2 as flowkeel_dot_v1_dot_common__pb2
+from flowkeel.v1 import options_pb2 as flowkeel_dot_v1_dot_options__pb2
 from flowkeel.v1 import run_pb2 as flowkeel_dot_v1_dot_run__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x66lowkeel/v1/compensation.proto\x12\x0b\x66lowkeel.v1\x1a\x18\x66lowkeel/v1/common.proto\x1a\x15\x66lowkeel/v1/run.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x84\x03\n\x11\x43ompensationEntry\x12\x0f\n\x07ordinal\x18\x01 \x01(\r\x12\x0f\n\x07node_id\x18\x02 \x01(\t\x12\r\n\x05visit\x18\x03 \x01(\r\x12\x11\n\x04item\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x07type_id\x18\x05 \x01(\t\x12&\n\x05state\x18\x06 \x01(\x0e\x32\x17.flowkeel.v1.EntryState\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\x11\n\teffect_id\x18\x08 \x01(\t\x12\x19\n\x11\x66orward_effect_id\x18\t \x01(\t\x12\x14\n\x0c\x63hild_run_id\x18\n \x01(\t\x12\x13\n\x0binputs_json\x18\x0b \x01(\t\x12\x10\n\x08\x61ttempts\x18\x0c \x01(\r\x12!\n\x05\x65rror\x18\r \x01(\x0b\x32\x12.flowkeel.v1.Error\x12\x14\n\x0cinterrupt_id\x18\x0e \x01(\t\x12\x17\n\x0foutcome_unknown\x18\x0f \x01(\x08\x12\x1c\n\x14undo_outcome_unknown\x18\x10 \x01(\x08\x42\x07\n\x05_item\"-\n\x0bKeptEffects\x12\x0f\n\x07node_id\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\"\x92\x01\n\x0eUnknownOutcome\x12\x11\n\teffect_id\x18\x01 \x01(\t\x12\x0f\n\x07node_id\x18\x02 \x01(\t\x12\r\n\x05visit\x18\x03 \x01(\r\x12\x11\n\x04item\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x14\n\x07ordinal\x18\x05 \x01(\rH\x01\x88\x01\x01\x12\x0f\n\x07of_undo\x18\x06 \x01(\x08\x42\x07\n\x05_itemB\n\n\x08_ordinal\"\x91\x01\n\x13\x43ompensationAttempt\x12\x0f\n\x07ordinal\x18\x01 \x01(\r\x12\x0f\n\x07node_id\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\x12\x0f\n\x07outcome\x18\x04 \x01(\t\x12&\n\x02\x61t\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06reason\x18\x06 \x01(\t\"\xe8\x02\n\x0c\x43ompensation\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12/\n\x06status\x18\x02 \x01(\x0e\x32\x1f.flowkeel.v1.CompensationStatus\x12\x14\n\x0cplan_version\x18\x03 \x01(\r\x12\x0f\n\x07trigger\x18\x04 \x01(\t\x12\x16\n\x0eordering_model\x18\x05 \x01(\t\x12/\n\x07\x65ntries\x18\x06 \x03(\x0b\x32\x1e.flowkeel.v1.CompensationEntry\x12\x32\n\x08\x61ttempts\x18\x07 \x03(\x0b\x32 .flowkeel.v1.CompensationAttempt\x12\x14\n\x0cinterrupt_id\x18\x08 \x01(\t\x12&\n\x04kept\x18\t \x03(\x0b\x32\x18.flowkeel.v1.KeptEffects\x12\x35\n\x10unknown_outcomes\x18\n \x03(\x0b\x32\x1b.flowkeel.v1.UnknownOutcome\"`\n\rActionContext\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x14\n\x0cplan_version\x18\x02 \x01(\r\x12\x15\n\rjustification\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"M\n\x0fListOwedRequest\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"R\n\x10ListOwedResponse\x12%\n\x04runs\x18\x01 \x03(\x0b\x32\x17.flowkeel.v1.RunSummary\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"(\n\x16GetCompensationRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"J\n\x17GetCompensationResponse\x12/\n\x0c\x63ompensation\x18\x01 \x01(\x0b\x32\x19.flowkeel.v1.Compensation\"I\n\x1aRequestCompensationRequest\x12+\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x1a.flowkeel.v1.ActionContext\"N\n\x1bRequestCompensationResponse\x12/\n\x0c\x63ompensation\x18\x01 \x01(\x0b\x32\x19.flowkeel.v1.Compensation\"i\n\x18RetryCompensationRequest\x12+\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x1a.flowkeel.v1.ActionContext\x12\x14\n\x07ordinal\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\n\n\x08_ordinal\"L\n\x19RetryCompensationResponse\x12/\n\x0c\x63ompensation\x18\x01 \x01(\x0b\x32\x19.flowkeel.v1.Compensation\"h\n\x17SkipCompensationRequest\x12+\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x1a.flowkeel.v1.ActionContext\x12\x14\n\x07ordinal\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\n\n\x08_ordinal\"K\n\x18SkipCompensationResponse\x12/\n\x0c\x63ompensation\x18\x01 \x01(\x0b\x32\x19.flowkeel.v1.Compensation\"\x94\x01\n\x1dSubstituteCompensationRequest\x12+\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x1a.flowkeel.v1.ActionContext\x12\x14\n\x07ordinal\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x07type_id\x18\x03 \x01(\t\x12\x13\n\x0binputs_json\x18\x04 \x01(\tB\n\n\x08_ordinal\"Q\n\x1eSubstituteCompensationResponse\x12/\n\x0c\x63ompensation\x18\x01 \x01(\x0b\x32\x19.flowkeel.v1.Compensation\"K\n\x1cTerminateCompensationRequest\x12+\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x1a.flowkeel.v1.ActionContext\"P\n\x1dTerminateCompensationResponse\x12/\n\x0c\x63ompensation\x18\x01 \x01(\x0b\x32\x19.flowkeel.v1.Compensation\"\xad\x01\n\x14\x43onfirmEffectRequest\x12+\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x1a.flowkeel.v1.ActionContext\x12\x14\n\x07ordinal\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12\x11\n\teffect_id\x18\x04 \x01(\t\x12\x0c\n\x04hold\x18\x05 \x01(\x08\x12\x14\n\x0coutputs_json\x18\x06 \x01(\tB\n\n\x08_ordinal\"H\n\x15\x43onfirmEffectResponse\x12/\n\x0c\x63ompensation\x18\x01 \x01(\x0b\x32\x19.flowkeel.v1.Compensation\"\x97\x01\n\x14\x44ismissEffectRequest\x12+\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x1a.flowkeel.v1.ActionContext\x12\x14\n\x07ordinal\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12\x11\n\teffect_id\x18\x04 \x01(\t\x12\x0c\n\x04hold\x18\x05 \x01(\x08\x42\n\n\x08_ordinal\"H\n\x15\x44ismissEffectResponse\x12/\n\x0c\x63ompensation\x18\x01 \x01(\x0b\x32\x19.flowkeel.v1.Compensation\"\"\n\x10ListAuditRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\xa1\x01\n\nAuditEntry\x12&\n\x02\x61t\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tprincipal\x18\x02 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x03 \x01(\t\x12\x10\n\x08resource\x18\x04 \x01(\t\x12\x0f\n\x07\x61llowed\x18\x05 \x01(\x08\x12\x0e\n\x06reason\x18\x06 \x01(\t\x12\x15\n\rjustification\x18\x07 \x01(\t\"=\n\x11ListAuditResponse\x12(\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x17.flowkeel.v1.AuditEntry*\xb5\x02\n\nEntryState\x12\x1b\n\x17\x45NTRY_STATE_UNSPECIFIED\x10\x00\x12\x17\n\x13\x45NTRY_STATE_PENDING\x10\x01\x12!\n\x1d\x45NTRY_STATE_AWAITING_APPROVAL\x10\x02\x12\x17\n\x13\x45NTRY_STATE_RUNNING\x10\x03\x12\x19\n\x15\x45NTRY_STATE_COMPLETED\x10\x04\x12\x16\n\x12\x45NTRY_STATE_FAILED\x10\x05\x12\x14\n\x10\x45NTRY_STATE_HELD\x10\x06\x12\x17\n\x13\x45NTRY_STATE_SKIPPED\x10\x07\x12\x1a\n\x16\x45NTRY_STATE_TERMINATED\x10\x08\x12\x1c\n\x18\x45NTRY_STATE_IRREVERSIBLE\x10\t\x12\x19\n\x15\x45NTRY_STATE_DISMISSED\x10\n2\xca\x07\n\x13\x43ompensationService\x12G\n\x08ListOwed\x12\x1c.flowkeel.v1.ListOwedRequest\x1a\x1d.flowkeel.v1.ListOwedResponse\x12\\\n\x0fGetCompensation\x12#.flowkeel.v1.GetCompensationRequest\x1a$.flowkeel.v1.GetCompensationResponse\x12h\n\x13RequestCompensation\x12\'.flowkeel.v1.RequestCompensationRequest\x1a(.flowkeel.v1.RequestCompensationResponse\x12\x62\n\x11RetryCompensation\x12%.flowkeel.v1.RetryCompensationRequest\x1a&.flowkeel.v1.RetryCompensationResponse\x12_\n\x10SkipCompensation\x12$.flowkeel.v1.SkipCompensationRequest\x1a%.flowkeel.v1.SkipCompensationResponse\x12q\n\x16SubstituteCompensation\x12*.flowkeel.v1.SubstituteCompensationRequest\x1a+.flowkeel.v1.SubstituteCompensationResponse\x12n\n\x15TerminateCompensation\x12).flowkeel.v1.TerminateCompensationRequest\x1a*.flowkeel.v1.TerminateCompensationResponse\x12V\n\rConfirmEffect\x12!.flowkeel.v1.ConfirmEffectRequest\x1a\".flowkeel.v1.ConfirmEffectResponse\x12V\n\rDismissEffect\x12!.flowkeel.v1.DismissEffectRequest\x1a\".flowkeel.v1.DismissEffectResponse\x12J\n\tListAudit\x12\x1d.flowkeel.v1.ListAuditRequest\x1a\x1e.flowkeel.v1.ListAuditResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x66lowkeel/v1/compensation.proto\x12\x0b\x66lowkeel.v1\x1a\x18\x66lowkeel/v1/common.proto\x1a\x19\x66lowkeel/v1/options.proto\x1a\x15\x66lowkeel/v1/run.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x84\x03\n\x11\x43ompensationEntry\x12\x0f\n\x07ordinal\x18\x01 \x01(\r\x12\x0f\n\x07node_id\x18\x02 \x01(\t\x12\r\n\x05visit\x18\x03 \x01(\r\x12\x11\n\x04item\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x07type_id\x18\x05 \x01(\t\x12&\n\x05state\x18\x06 \x01(\x0e\x32\x17.flowkeel.v1.EntryState\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\x11\n\teffect_id\x18\x08 \x01(\t\x12\x19\n\x11\x66orward_effect_id\x18\t \x01(\t\x12\x14\n\x0c\x63hild_run_id\x18\n \x01(\t\x12\x13\n\x0binputs_json\x18\x0b \x01(\t\x12\x10\n\x08\x61ttempts\x18\x0c \x01(\r\x12!\n\x05\x65rror\x18\r \x01(\x0b\x32\x12.flowkeel.v1.Error\x12\x14\n\x0cinterrupt_id\x18\x0e \x01(\t\x12\x17\n\x0foutcome_unknown\x18\x0f \x01(\x08\x12\x1c\n\x14undo_outcome_unknown\x18\x10 \x01(\x08\x42\x07\n\x05_item\"-\n\x0bKeptEffects\x12\x0f\n\x07node_id\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\"\x92\x01\n\x0eUnknownOutcome\x12\x11\n\teffect_id\x18\x01 \x01(\t\x12\x0f\n\x07node_id\x18\x02 \x01(\t\x12\r\n\x05visit\x18\x03 \x01(\r\x12\x11\n\x04item\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x14\n\x07ordinal\x18\x05 \x01(\rH\x01\x88\x01\x01\x12\x0f\n\x07of_undo\x18\x06 \x01(\x08\x42\x07\n\x05_itemB\n\n\x08_ordinal\"\x91\x01\n\x13\x43ompensationAttempt\x12\x0f\n\x07ordinal\x18\x01 \x01(\r\x12\x0f\n\x07node_id\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\x12\x0f\n\x07outcome\x18\x04 \x01(\t\x12&\n\x02\x61t\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06reason\x18\x06 \x01(\t\"\xe8\x02\n\x0c\x43ompensation\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12/\n\x06status\x18\x02 \x01(\x0e\x32\x1f.flowkeel.v1.CompensationStatus\x12\x14\n\x0cplan_version\x18\x03 \x01(\r\x12\x0f\n\x07trigger\x18\x04 \x01(\t\x12\x16\n\x0eordering_model\x18\x05 \x01(\t\x12/\n\x07\x65ntries\x18\x06 \x03(\x0b\x32\x1e.flowkeel.v1.CompensationEntry\x12\x32\n\x08\x61ttempts\x18\x07 \x03(\x0b\x32 .flowkeel.v1.CompensationAttempt\x12\x14\n\x0cinterrupt_id\x18\x08 \x01(\t\x12&\n\x04kept\x18\t \x03(\x0b\x32\x18.flowkeel.v1.KeptEffects\x12\x35\n\x10unknown_outcomes\x18\n \x03(\x0b\x32\x1b.flowkeel.v1.UnknownOutcome\"`\n\rActionContext\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x14\n\x0cplan_version\x18\x02 \x01(\r\x12\x15\n\rjustification\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"M\n\x0fListOwedRequest\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"R\n\x10ListOwedResponse\x12%\n\x04runs\x18\x01 \x03(\x0b\x32\x17.flowkeel.v1.RunSummary\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"(\n\x16GetCompensationRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"J\n\x17GetCompensationResponse\x12/\n\x0c\x63ompensation\x18\x01 \x01(\x0b\x32\x19.flowkeel.v1.Compensation\"I\n\x1aRequestCompensationRequest\x12+\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x1a.flowkeel.v1.ActionContext\"N\n\x1bRequestCompensationResponse\x12/\n\x0c\x63ompensation\x18\x01 \x01(\x0b\x32\x19.flowkeel.v1.Compensation\"i\n\x18RetryCompensationRequest\x12+\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x1a.flowkeel.v1.ActionContext\x12\x14\n\x07ordinal\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\n\n\x08_ordinal\"L\n\x19RetryCompensationResponse\x12/\n\x0c\x63ompensation\x18\x01 \x01(\x0b\x32\x19.flowkeel.v1.Compensation\"h\n\x17SkipCompensationRequest\x12+\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x1a.flowkeel.v1.ActionContext\x12\x14\n\x07ordinal\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\n\n\x08_ordinal\"K\n\x18SkipCompensationResponse\x12/\n\x0c\x63ompensation\x18\x01 \x01(\x0b\x32\x19.flowkeel.v1.Compensation\"\x94\x01\n\x1dSubstituteCompensationRequest\x12+\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x1a.flowkeel.v1.ActionContext\x12\x14\n\x07ordinal\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x07type_id\x18\x03 \x01(\t\x12\x13\n\x0binputs_json\x18\x04 \x01(\tB\n\n\x08_ordinal\"Q\n\x1eSubstituteCompensationResponse\x12/\n\x0c\x63ompensation\x18\x01 \x01(\x0b\x32\x19.flowkeel.v1.Compensation\"K\n\x1cTerminateCompensationRequest\x12+\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x1a.flowkeel.v1.ActionContext\"P\n\x1dTerminateCompensationResponse\x12/\n\x0c\x63ompensation\x18\x01 \x01(\x0b\x32\x19.flowkeel.v1.Compensation\"\xad\x01\n\x14\x43onfirmEffectRequest\x12+\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x1a.flowkeel.v1.ActionContext\x12\x14\n\x07ordinal\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12\x11\n\teffect_id\x18\x04 \x01(\t\x12\x0c\n\x04hold\x18\x05 \x01(\x08\x12\x14\n\x0coutputs_json\x18\x06 \x01(\tB\n\n\x08_ordinal\"H\n\x15\x43onfirmEffectResponse\x12/\n\x0c\x63ompensation\x18\x01 \x01(\x0b\x32\x19.flowkeel.v1.Compensation\"\x97\x01\n\x14\x44ismissEffectRequest\x12+\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x1a.flowkeel.v1.ActionContext\x12\x14\n\x07ordinal\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12\x11\n\teffect_id\x18\x04 \x01(\t\x12\x0c\n\x04hold\x18\x05 \x01(\x08\x42\n\n\x08_ordinal\"H\n\x15\x44ismissEffectResponse\x12/\n\x0c\x63ompensation\x18\x01 \x01(\x0b\x32\x19.flowkeel.v1.Compensation\"\"\n\x10ListAuditRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\xa1\x01\n\nAuditEntry\x12&\n\x02\x61t\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tprincipal\x18\x02 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x03 \x01(\t\x12\x10\n\x08resource\x18\x04 \x01(\t\x12\x0f\n\x07\x61llowed\x18\x05 \x01(\x08\x12\x0e\n\x06reason\x18\x06 \x01(\t\x12\x15\n\rjustification\x18\x07 \x01(\t\"=\n\x11ListAuditResponse\x12(\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x17.flowkeel.v1.AuditEntry*\xb5\x02\n\nEntryState\x12\x1b\n\x17\x45NTRY_STATE_UNSPECIFIED\x10\x00\x12\x17\n\x13\x45NTRY_STATE_PENDING\x10\x01\x12!\n\x1d\x45NTRY_STATE_AWAITING_APPROVAL\x10\x02\x12\x17\n\x13\x45NTRY_STATE_RUNNING\x10\x03\x12\x19\n\x15\x45NTRY_STATE_COMPLETED\x10\x04\x12\x16\n\x12\x45NTRY_STATE_FAILED\x10\x05\x12\x14\n\x10\x45NTRY_STATE_HELD\x10\x06\x12\x17\n\x13\x45NTRY_STATE_SKIPPED\x10\x07\x12\x1a\n\x16\x45NTRY_STATE_TERMINATED\x10\x08\x12\x1c\n\x18\x45NTRY_STATE_IRREVERSIBLE\x10\t\x12\x19\n\x15\x45NTRY_STATE_DISMISSED\x10\n2\xdf\x0c\n\x13\x43ompensationService\x12^\n\x08ListOwed\x12\x1c.flowkeel.v1.ListOwedRequest\x1a\x1d.flowkeel.v1.ListOwedResponse\"\x15\xf2\x87\x1c\x11\n\x04read\"\tGET /owed\x12\x88\x01\n\x0fGetCompensation\x12#.flowkeel.v1.GetCompensationRequest\x1a$.flowkeel.v1.GetCompensationResponse\"*\xf2\x87\x1c&\n\x04read\"\x1eGET /runs/{runId}/compensation\x12\xb6\x01\n\x13RequestCompensation\x12\'.flowkeel.v1.RequestCompensationRequest\x1a(.flowkeel.v1.RequestCompensationResponse\"L\xf2\x87\x1cH\n\x07operate\"\'POST /runs/{runId}/compensation:request*\x14\x63ompensation.request\x12\xac\x01\n\x11RetryCompensation\x12%.flowkeel.v1.RetryCompensationRequest\x1a&.flowkeel.v1.RetryCompensationResponse\"H\xf2\x87\x1c\x44\n\x07operate\"%POST /runs/{runId}/compensation:retry*\x12\x63ompensation.retry\x12\xa7\x01\n\x10SkipCompensation\x12$.flowkeel.v1.SkipCompensationRequest\x1a%.flowkeel.v1.SkipCompensationResponse\"F\xf2\x87\x1c\x42\n\x07operate\"$POST /runs/{runId}/compensation:skip*\x11\x63ompensation.skip\x12\xc5\x01\n\x16SubstituteCompensation\x12*.flowkeel.v1.SubstituteCompensationRequest\x1a+.flowkeel.v1.SubstituteCompensationResponse\"R\xf2\x87\x1cN\n\x07operate\"*POST /runs/{runId}/compensation:substitute*\x17\x63ompensation.substitute\x12\xc0\x01\n\x15TerminateCompensation\x12).flowkeel.v1.TerminateCompensationRequest\x1a*.flowkeel.v1.TerminateCompensationResponse\"P\xf2\x87\x1cL\n\x07operate\")POST /runs/{runId}/compensation:terminate*\x16\x63ompensation.terminate\x12\xa4\x01\n\rConfirmEffect\x12!.flowkeel.v1.ConfirmEffectRequest\x1a\".flowkeel.v1.ConfirmEffectResponse\"L\xf2\x87\x1cH\n\x07operate\"\'POST /runs/{runId}/compensation:confirm*\x14\x63ompensation.confirm\x12\xa4\x01\n\rDismissEffect\x12!.flowkeel.v1.DismissEffectRequest\x1a\".flowkeel.v1.DismissEffectResponse\"L\xf2\x87\x1cH\n\x07operate\"\'POST /runs/{runId}/compensation:dismiss*\x14\x63ompensation.dismiss\x12r\n\tListAudit\x12\x1d.flowkeel.v1.ListAuditRequest\x1a\x1e.flowkeel.v1.ListAuditResponse\"&\xf2\x87\x1c\"\n\x07operate\"\x17GET /runs/{runId}/auditb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'flowkeel.v1.compensation_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ENTRYSTATE']._serialized_start=3264
-  _globals['_ENTRYSTATE']._serialized_end=3573
-  _globals['_COMPENSATIONENTRY']._serialized_start=130
-  _globals['_COMPENSATIONENTRY']._serialized_end=518
-  _globals['_KEPTEFFECTS']._serialized_start=520
-  _globals['_KEPTEFFECTS']._serialized_end=565
-  _globals['_UNKNOWNOUTCOME']._serialized_start=568
-  _globals['_UNKNOWNOUTCOME']._serialized_end=714
-  _globals['_COMPENSATIONATTEMPT']._serialized_start=717
-  _globals['_COMPENSATIONATTEMPT']._serialized_end=862
-  _globals['_COMPENSATION']._serialized_start=865
-  _globals['_COMPENSATION']._serialized_end=1225
-  _globals['_ACTIONCONTEXT']._serialized_start=1227
-  _globals['_ACTIONCONTEXT']._serialized_end=1323
-  _globals['_LISTOWEDREQUEST']._serialized_start=1325
-  _globals['_LISTOWEDREQUEST']._serialized_end=1402
-  _globals['_LISTOWEDRESPONSE']._serialized_start=1404
-  _globals['_LISTOWEDRESPONSE']._serialized_end=1486
-  _globals['_GETCOMPENSATIONREQUEST']._serialized_start=1488
-  _globals['_GETCOMPENSATIONREQUEST']._serialized_end=1528
-  _globals['_GETCOMPENSATIONRESPONSE']._serialized_start=1530
-  _globals['_GETCOMPENSATIONRESPONSE']._serialized_end=1604
-  _globals['_REQUESTCOMPENSATIONREQUEST']._serialized_start=1606
-  _globals['_REQUESTCOMPENSATIONREQUEST']._serialized_end=1679
-  _globals['_REQUESTCOMPENSATIONRESPONSE']._serialized_start=1681
-  _globals['_REQUESTCOMPENSATIONRESPONSE']._serialized_end=1759
-  _globals['_RETRYCOMPENSATIONREQUEST']._serialized_start=1761
-  _globals['_RETRYCOMPENSATIONREQUEST']._serialized_end=1866
-  _globals['_RETRYCOMPENSATIONRESPONSE']._serialized_start=1868
-  _globals['_RETRYCOMPENSATIONRESPONSE']._serialized_end=1944
-  _globals['_SKIPCOMPENSATIONREQUEST']._serialized_start=1946
-  _globals['_SKIPCOMPENSATIONREQUEST']._serialized_end=2050
-  _globals['_SKIPCOMPENSATIONRESPONSE']._serialized_start=2052
-  _globals['_SKIPCOMPENSATIONRESPONSE']._serialized_end=2127
-  _globals['_SUBSTITUTECOMPENSATIONREQUEST']._serialized_start=2130
-  _globals['_SUBSTITUTECOMPENSATIONREQUEST']._serialized_end=2278
-  _globals['_SUBSTITUTECOMPENSATIONRESPONSE']._serialized_start=2280
-  _globals['_SUBSTITUTECOMPENSATIONRESPONSE']._serialized_end=2361
-  _globals['_TERMINATECOMPENSATIONREQUEST']._serialized_start=2363
-  _globals['_TERMINATECOMPENSATIONREQUEST']._serialized_end=2438
-  _globals['_TERMINATECOMPENSATIONRESPONSE']._serialized_start=2440
-  _globals['_TERMINATECOMPENSATIONRESPONSE']._serialized_end=2520
-  _globals['_CONFIRMEFFECTREQUEST']._serialized_start=2523
-  _globals['_CONFIRMEFFECTREQUEST']._serialized_end=2696
-  _globals['_CONFIRMEFFECTRESPONSE']._serialized_start=2698
-  _globals['_CONFIRMEFFECTRESPONSE']._serialized_end=2770
-  _globals['_DISMISSEFFECTREQUEST']._serialized_start=2773
-  _globals['_DISMISSEFFECTREQUEST']._serialized_end=2924
-  _globals['_DISMISSEFFECTRESPONSE']._serialized_start=2926
-  _globals['_DISMISSEFFECTRESPONSE']._serialized_end=2998
-  _globals['_LISTAUDITREQUEST']._serialized_start=3000
-  _globals['_LISTAUDITREQUEST']._serialized_end=3034
-  _globals['_AUDITENTRY']._serialized_start=3037
-  _globals['_AUDITENTRY']._serialized_end=3198
-  _globals['_LISTAUDITRESPONSE']._serialized_start=3200
-  _globals['_LISTAUDITRESPONSE']._serialized_end=3261
-  _globals['_COMPENSATIONSERVICE']._serialized_start=3576
-  _globals['_COMPENSATIONSERVICE']._serialized_end=4546
+  _globals['_COMPENSATIONSERVICE'].methods_by_name['ListOwed']._loaded_options = None
+  _globals['_COMPENSATIONSERVICE'].methods_by_name['ListOwed']._serialized_options = b'\362\207\034\021\n\004read\"\tGET /owed'
+  _globals['_COMPENSATIONSERVICE'].methods_by_name['GetCompensation']._loaded_options = None
+  _globals['_COMPENSATIONSERVICE'].methods_by_name['GetCompensation']._serialized_options = b'\362\207\034&\n\004read\"\036GET /runs/{runId}/compensation'
+  _globals['_COMPENSATIONSERVICE'].methods_by_name['RequestCompensation']._loaded_options = None
+  _globals['_COMPENSATIONSERVICE'].methods_by_name['RequestCompensation']._serialized_options = b'\362\207\034H\n\007operate\"\'POST /runs/{runId}/compensation:request*\024compensation.request'
+  _globals['_COMPENSATIONSERVICE'].methods_by_name['RetryCompensation']._loaded_options = None
+  _globals['_COMPENSATIONSERVICE'].methods_by_name['RetryCompensation']._serialized_options = b'\362\207\034D\n\007operate\"%POST /runs/{runId}/compensation:retry*\022compensation.retry'
+  _globals['_COMPENSATIONSERVICE'].methods_by_name['SkipCompensation']._loaded_options = None
+  _globals['_COMPENSATIONSERVICE'].methods_by_name['SkipCompensation']._serialized_options = b'\362\207\034B\n\007operate\"$POST /runs/{runId}/compensation:skip*\021compensation.skip'
+  _globals['_COMPENSATIONSERVICE'].methods_by_name['SubstituteCompensation']._loaded_options = None
+  _globals['_COMPENSATIONSERVICE'].methods_by_name['SubstituteCompensation']._serialized_options = b'\362\207\034N\n\007operate\"*POST /runs/{runId}/compensation:substitute*\027compensation.substitute'
+  _globals['_COMPENSATIONSERVICE'].methods_by_name['TerminateCompensation']._loaded_options = None
+  _globals['_COMPENSATIONSERVICE'].methods_by_name['TerminateCompensation']._serialized_options = b'\362\207\034L\n\007operate\")POST /runs/{runId}/compensation:terminate*\026compensation.terminate'
+  _globals['_COMPENSATIONSERVICE'].methods_by_name['ConfirmEffect']._loaded_options = None
+  _globals['_COMPENSATIONSERVICE'].methods_by_name['ConfirmEffect']._serialized_options = b'\362\207\034H\n\007operate\"\'POST /runs/{runId}/compensation:confirm*\024compensation.confirm'
+  _globals['_COMPENSATIONSERVICE'].methods_by_name['DismissEffect']._loaded_options = None
+  _globals['_COMPENSATIONSERVICE'].methods_by_name['DismissEffect']._serialized_options = b'\362\207\034H\n\007operate\"\'POST /runs/{runId}/compensation:dismiss*\024compensation.dismiss'
+  _globals['_COMPENSATIONSERVICE'].methods_by_name['ListAudit']._loaded_options = None
+  _globals['_COMPENSATIONSERVICE'].methods_by_name['ListAudit']._serialized_options = b'\362\207\034\"\n\007operate\"\027GET /runs/{runId}/audit'
+  _globals['_ENTRYSTATE']._serialized_start=3291
+  _globals['_ENTRYSTATE']._serialized_end=3600
+  _globals['_COMPENSATIONENTRY']._serialized_start=157
+  _globals['_COMPENSATIONENTRY']._serialized_end=545
+  _globals['_KEPTEFFECTS']._serialized_start=547
+  _globals['_KEPTEFFECTS']._serialized_end=592
+  _globals['_UNKNOWNOUTCOME']._serialized_start=595
+  _globals['_UNKNOWNOUTCOME']._serialized_end=741
+  _globals['_COMPENSATIONATTEMPT']._serialized_start=744
+  _globals['_COMPENSATIONATTEMPT']._serialized_end=889
+  _globals['_COMPENSATION']._serialized_start=892
+  _globals['_COMPENSATION']._serialized_end=1252
+  _globals['_ACTIONCONTEXT']._serialized_start=1254
+  _globals['_ACTIONCONTEXT']._serialized_end=1350
+  _globals['_LISTOWEDREQUEST']._serialized_start=1352
+  _globals['_LISTOWEDREQUEST']._serialized_end=1429
+  _globals['_LISTOWEDRESPONSE']._serialized_start=1431
+  _globals['_LISTOWEDRESPONSE']._serialized_end=1513
+  _globals['_GETCOMPENSATIONREQUEST']._serialized_start=1515
+  _globals['_GETCOMPENSATIONREQUEST']._serialized_end=1555
+  _globals['_GETCOMPENSATIONRESPONSE']._serialized_start=1557
+  _globals['_GETCOMPENSATIONRESPONSE']._serialized_end=1631
+  _globals['_REQUESTCOMPENSATIONREQUEST']._serialized_start=1633
+  _globals['_REQUESTCOMPENSATIONREQUEST']._serialized_end=1706
+  _globals['_REQUESTCOMPENSATIONRESPONSE']._serialized_start=1708
+  _globals['_REQUESTCOMPENSATIONRESPONSE']._serialized_end=1786
+  _globals['_RETRYCOMPENSATIONREQUEST']._serialized_start=1788
+  _globals['_RETRYCOMPENSATIONREQUEST']._serialized_end=1893
+  _globals['_RETRYCOMPENSATIONRESPONSE']._serialized_start=1895
+  _globals['_RETRYCOMPENSATIONRESPONSE']._serialized_end=1971
+  _globals['_SKIPCOMPENSATIONREQUEST']._serialized_start=1973
+  _globals['_SKIPCOMPENSATIONREQUEST']._serialized_end=2077
+  _globals['_SKIPCOMPENSATIONRESPONSE']._serialized_start=2079
+  _globals['_SKIPCOMPENSATIONRESPONSE']._serialized_end=2154
+  _globals['_SUBSTITUTECOMPENSATIONREQUEST']._serialized_start=2157
+  _globals['_SUBSTITUTECOMPENSATIONREQUEST']._serialized_end=2305
+  _globals['_SUBSTITUTECOMPENSATIONRESPONSE']._serialized_start=2307
+  _globals['_SUBSTITUTECOMPENSATIONRESPONSE']._serialized_end=2388
+  _globals['_TERMINATECOMPENSATIONREQUEST']._serialized_start=2390
+  _globals['_TERMINATECOMPENSATIONREQUEST']._serialized_end=2465
+  _globals['_TERMINATECOMPENSATIONRESPONSE']._serialized_start=2467
+  _globals['_TERMINATECOMPENSATIONRESPONSE']._serialized_end=2547
+  _globals['_CONFIRMEFFECTREQUEST']._serialized_start=2550
+  _globals['_CONFIRMEFFECTREQUEST']._serialized_end=2723
+  _globals['_CONFIRMEFFECTRESPONSE']._serialized_start=2725
+  _globals['_CONFIRMEFFECTRESPONSE']._serialized_end=2797
+  _globals['_DISMISSEFFECTREQUEST']._serialized_start=2800
+  _globals['_DISMISSEFFECTREQUEST']._serialized_end=2951
+  _globals['_DISMISSEFFECTRESPONSE']._serialized_start=2953
+  _globals['_DISMISSEFFECTRESPONSE']._serialized_end=3025
+  _globals['_LISTAUDITREQUEST']._serialized_start=3027
+  _globals['_LISTAUDITREQUEST']._serialized_end=3061
+  _globals['_AUDITENTRY']._serialized_start=3064
+  _globals['_AUDITENTRY']._serialized_end=3225
+  _globals['_LISTAUDITRESPONSE']._serialized_start=3227
+  _globals['_LISTAUDITRESPONSE']._serialized_end=3288
+  _globals['_COMPENSATIONSERVICE']._serialized_start=3603
+  _globals['_COMPENSATIONSERVICE']._serialized_end=5234
 # @@protoc_insertion_point(module_scope)

@@ -33,10 +33,10 @@ class _EntryStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EntryState
     """Its turn has not come."""
     ENTRY_STATE_AWAITING_APPROVAL: _EntryState.ValueType  # 2
     ENTRY_STATE_RUNNING: _EntryState.ValueType  # 3
-    """Its inverse is running, or between attempts."""
+    """Its undo is running, or between attempts."""
     ENTRY_STATE_COMPLETED: _EntryState.ValueType  # 4
     ENTRY_STATE_FAILED: _EntryState.ValueType  # 5
-    """Its inverse gave up or was denied."""
+    """Its undo gave up or was denied."""
     ENTRY_STATE_HELD: _EntryState.ValueType  # 6
     """It waits for an operator."""
     ENTRY_STATE_SKIPPED: _EntryState.ValueType  # 7
@@ -49,17 +49,17 @@ class _EntryStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EntryState
     """An operator found that the effect never happened."""
 
 class EntryState(_EntryState, metaclass=_EntryStateEnumTypeWrapper):
-    """Where one entry of an unwind stands."""
+    """Where one entry of a compensation plan stands."""
 
 ENTRY_STATE_UNSPECIFIED: EntryState.ValueType  # 0
 ENTRY_STATE_PENDING: EntryState.ValueType  # 1
 """Its turn has not come."""
 ENTRY_STATE_AWAITING_APPROVAL: EntryState.ValueType  # 2
 ENTRY_STATE_RUNNING: EntryState.ValueType  # 3
-"""Its inverse is running, or between attempts."""
+"""Its undo is running, or between attempts."""
 ENTRY_STATE_COMPLETED: EntryState.ValueType  # 4
 ENTRY_STATE_FAILED: EntryState.ValueType  # 5
-"""Its inverse gave up or was denied."""
+"""Its undo gave up or was denied."""
 ENTRY_STATE_HELD: EntryState.ValueType  # 6
 """It waits for an operator."""
 ENTRY_STATE_SKIPPED: EntryState.ValueType  # 7
@@ -103,23 +103,23 @@ class CompensationEntry(_message.Message):
     item: _builtins.int
     """Which item, in a map."""
     type_id: _builtins.str
-    """The inverse's node type; empty for a child run or an irreversible effect."""
+    """The undo's node type; empty for a child run or an irreversible effect."""
     state: Global___EntryState.ValueType
     """Where it stands."""
     reason: _builtins.str
     """Why it is held or failed, such as `retries-exhausted` or `unknown-outcome`."""
     effect_id: _builtins.str
-    """The inverse's idempotency key."""
+    """The undo's idempotency key."""
     forward_effect_id: _builtins.str
     """The effect that it undoes."""
     child_run_id: _builtins.str
-    """The child run that it unwinds, or that had the irreversible effect; otherwise empty."""
+    """The child run that it undoes, or that had the irreversible effect; otherwise empty."""
     inputs_json: _builtins.str
-    """The inverse's inputs, with sensitive values masked."""
+    """The undo's inputs, with sensitive values masked."""
     attempts: _builtins.int
     """How many attempts have started."""
     interrupt_id: _builtins.str
-    """The open approval of its inverse or its waiver, for ResolveInterrupt."""
+    """The open approval of its undo or its waiver, for ResolveInterrupt."""
     outcome_unknown: _builtins.bool
     """The forward effect may or may not have happened."""
     undo_outcome_unknown: _builtins.bool
@@ -279,7 +279,7 @@ Global___CompensationAttempt: _TypeAlias = CompensationAttempt  # noqa: Y015
 
 @_typing.final
 class Compensation(_message.Message):
-    """A run's unwind."""
+    """A run's compensation."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -296,7 +296,7 @@ class Compensation(_message.Message):
     run_id: _builtins.str
     """`<tenant>/<opaque>`."""
     status: _common_pb2.CompensationStatus.ValueType
-    """The rollup. With none there is no plan."""
+    """How far it has got. With none there is no plan."""
     plan_version: _builtins.int
     """From 1; each substitution adds one."""
     trigger: _builtins.str
@@ -315,7 +315,7 @@ class Compensation(_message.Message):
 
     @_builtins.property
     def kept(self) -> _containers.RepeatedCompositeFieldContainer[Global___KeptEffects]:
-        """What no unwind will undo. It is listed also when there is no plan."""
+        """What will never be undone. It is listed also when there is no plan."""
 
     @_builtins.property
     def unknown_outcomes(self) -> _containers.RepeatedCompositeFieldContainer[Global___UnknownOutcome]:
@@ -459,7 +459,7 @@ Global___GetCompensationRequest: _TypeAlias = GetCompensationRequest  # noqa: Y0
 
 @_typing.final
 class GetCompensationResponse(_message.Message):
-    """The unwind."""
+    """The compensation."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -483,7 +483,7 @@ Global___GetCompensationResponse: _TypeAlias = GetCompensationResponse  # noqa: 
 
 @_typing.final
 class RequestCompensationRequest(_message.Message):
-    """Asks for an unwind."""
+    """Asks for a run's effects to be undone."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -639,7 +639,7 @@ Global___SkipCompensationResponse: _TypeAlias = SkipCompensationResponse  # noqa
 
 @_typing.final
 class SubstituteCompensationRequest(_message.Message):
-    """Names an entry and its new inverse."""
+    """Names an entry and its new undo."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

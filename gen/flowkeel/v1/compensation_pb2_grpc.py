@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class CompensationServiceStub:
-    """Operator recovery of unwinds. Every action, and every refusal of one, is audited on its run.
+    """Lets operators inspect and recover runs' compensation. Every action, and every refusal of one, is audited on its run.
     """
 
     def __init__(self, channel):
@@ -88,74 +88,74 @@ class CompensationServiceStub:
 
 
 class CompensationServiceServicer:
-    """Operator recovery of unwinds. Every action, and every refusal of one, is audited on its run.
+    """Lets operators inspect and recover runs' compensation. Every action, and every refusal of one, is audited on its run.
     """
 
     def ListOwed(self, request, context):
-        """Runs whose unwind is unfinished, held or partial, newest first. Scope: read.
+        """Runs whose compensation is unfinished, held or partial, newest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetCompensation(self, request, context):
-        """A run's unwind plan and its attempts. Scope: read.
+        """A run's compensation plan and its attempts.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def RequestCompensation(self, request, context):
-        """Unwinds a run, stopping it first if it is live. Scope: operate.
+        """Undoes a run's effects, stopping it first if it is live.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def RetryCompensation(self, request, context):
-        """Tries a held or failed entry again, under the same effect id. Scope: operate.
+        """Tries a held or failed entry again, under the same effect id.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SkipCompensation(self, request, context):
-        """Waives one entry. Scope: operate.
+        """Waives one entry.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SubstituteCompensation(self, request, context):
-        """Retries an entry with another node type, in a new plan version that voids earlier approvals. Scope: operate.
+        """Retries an entry with another node type, in a new plan version that voids earlier approvals.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def TerminateCompensation(self, request, context):
-        """Waives all that is left and closes the plan for good. Scope: operate.
+        """Waives all that is left and closes the plan for good.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ConfirmEffect(self, request, context):
-        """Says that an effect of unknown outcome happened. Its undo, or a resume, goes on from the outputs. Scope: operate.
+        """Says that an effect of unknown outcome happened. Its undo, or a resume, goes on from the outputs.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def DismissEffect(self, request, context):
-        """Says that an effect of unknown outcome did not happen, so nothing is owed for it. Scope: operate.
+        """Says that an effect of unknown outcome did not happen, so nothing is owed for it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListAudit(self, request, context):
-        """A run's audit trail, oldest first. Scope: operate.
+        """A run's audit trail, oldest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -223,7 +223,7 @@ def add_CompensationServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class CompensationService:
-    """Operator recovery of unwinds. Every action, and every refusal of one, is audited on its run.
+    """Lets operators inspect and recover runs' compensation. Every action, and every refusal of one, is audited on its run.
     """
 
     @staticmethod

@@ -27,61 +27,61 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class CompensationServiceStub:
-    """Operator recovery of unwinds. Every action, and every refusal of one, is audited on its run."""
+    """Lets operators inspect and recover runs' compensation. Every action, and every refusal of one, is audited on its run."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> CompensationServiceAsyncStub: ...
     ListOwed: _grpc.UnaryUnaryMultiCallable[_compensation_pb2.ListOwedRequest, _compensation_pb2.ListOwedResponse]
-    """Runs whose unwind is unfinished, held or partial, newest first. Scope: read."""
+    """Runs whose compensation is unfinished, held or partial, newest first."""
     GetCompensation: _grpc.UnaryUnaryMultiCallable[_compensation_pb2.GetCompensationRequest, _compensation_pb2.GetCompensationResponse]
-    """A run's unwind plan and its attempts. Scope: read."""
+    """A run's compensation plan and its attempts."""
     RequestCompensation: _grpc.UnaryUnaryMultiCallable[_compensation_pb2.RequestCompensationRequest, _compensation_pb2.RequestCompensationResponse]
-    """Unwinds a run, stopping it first if it is live. Scope: operate."""
+    """Undoes a run's effects, stopping it first if it is live."""
     RetryCompensation: _grpc.UnaryUnaryMultiCallable[_compensation_pb2.RetryCompensationRequest, _compensation_pb2.RetryCompensationResponse]
-    """Tries a held or failed entry again, under the same effect id. Scope: operate."""
+    """Tries a held or failed entry again, under the same effect id."""
     SkipCompensation: _grpc.UnaryUnaryMultiCallable[_compensation_pb2.SkipCompensationRequest, _compensation_pb2.SkipCompensationResponse]
-    """Waives one entry. Scope: operate."""
+    """Waives one entry."""
     SubstituteCompensation: _grpc.UnaryUnaryMultiCallable[_compensation_pb2.SubstituteCompensationRequest, _compensation_pb2.SubstituteCompensationResponse]
-    """Retries an entry with another node type, in a new plan version that voids earlier approvals. Scope: operate."""
+    """Retries an entry with another node type, in a new plan version that voids earlier approvals."""
     TerminateCompensation: _grpc.UnaryUnaryMultiCallable[_compensation_pb2.TerminateCompensationRequest, _compensation_pb2.TerminateCompensationResponse]
-    """Waives all that is left and closes the plan for good. Scope: operate."""
+    """Waives all that is left and closes the plan for good."""
     ConfirmEffect: _grpc.UnaryUnaryMultiCallable[_compensation_pb2.ConfirmEffectRequest, _compensation_pb2.ConfirmEffectResponse]
-    """Says that an effect of unknown outcome happened. Its undo, or a resume, goes on from the outputs. Scope: operate."""
+    """Says that an effect of unknown outcome happened. Its undo, or a resume, goes on from the outputs."""
     DismissEffect: _grpc.UnaryUnaryMultiCallable[_compensation_pb2.DismissEffectRequest, _compensation_pb2.DismissEffectResponse]
-    """Says that an effect of unknown outcome did not happen, so nothing is owed for it. Scope: operate."""
+    """Says that an effect of unknown outcome did not happen, so nothing is owed for it."""
     ListAudit: _grpc.UnaryUnaryMultiCallable[_compensation_pb2.ListAuditRequest, _compensation_pb2.ListAuditResponse]
-    """A run's audit trail, oldest first. Scope: operate."""
+    """A run's audit trail, oldest first."""
 
 @_typing.type_check_only
 class CompensationServiceAsyncStub(CompensationServiceStub):
-    """Operator recovery of unwinds. Every action, and every refusal of one, is audited on its run."""
+    """Lets operators inspect and recover runs' compensation. Every action, and every refusal of one, is audited on its run."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListOwed: _aio.UnaryUnaryMultiCallable[_compensation_pb2.ListOwedRequest, _compensation_pb2.ListOwedResponse]  # type: ignore[assignment]
-    """Runs whose unwind is unfinished, held or partial, newest first. Scope: read."""
+    """Runs whose compensation is unfinished, held or partial, newest first."""
     GetCompensation: _aio.UnaryUnaryMultiCallable[_compensation_pb2.GetCompensationRequest, _compensation_pb2.GetCompensationResponse]  # type: ignore[assignment]
-    """A run's unwind plan and its attempts. Scope: read."""
+    """A run's compensation plan and its attempts."""
     RequestCompensation: _aio.UnaryUnaryMultiCallable[_compensation_pb2.RequestCompensationRequest, _compensation_pb2.RequestCompensationResponse]  # type: ignore[assignment]
-    """Unwinds a run, stopping it first if it is live. Scope: operate."""
+    """Undoes a run's effects, stopping it first if it is live."""
     RetryCompensation: _aio.UnaryUnaryMultiCallable[_compensation_pb2.RetryCompensationRequest, _compensation_pb2.RetryCompensationResponse]  # type: ignore[assignment]
-    """Tries a held or failed entry again, under the same effect id. Scope: operate."""
+    """Tries a held or failed entry again, under the same effect id."""
     SkipCompensation: _aio.UnaryUnaryMultiCallable[_compensation_pb2.SkipCompensationRequest, _compensation_pb2.SkipCompensationResponse]  # type: ignore[assignment]
-    """Waives one entry. Scope: operate."""
+    """Waives one entry."""
     SubstituteCompensation: _aio.UnaryUnaryMultiCallable[_compensation_pb2.SubstituteCompensationRequest, _compensation_pb2.SubstituteCompensationResponse]  # type: ignore[assignment]
-    """Retries an entry with another node type, in a new plan version that voids earlier approvals. Scope: operate."""
+    """Retries an entry with another node type, in a new plan version that voids earlier approvals."""
     TerminateCompensation: _aio.UnaryUnaryMultiCallable[_compensation_pb2.TerminateCompensationRequest, _compensation_pb2.TerminateCompensationResponse]  # type: ignore[assignment]
-    """Waives all that is left and closes the plan for good. Scope: operate."""
+    """Waives all that is left and closes the plan for good."""
     ConfirmEffect: _aio.UnaryUnaryMultiCallable[_compensation_pb2.ConfirmEffectRequest, _compensation_pb2.ConfirmEffectResponse]  # type: ignore[assignment]
-    """Says that an effect of unknown outcome happened. Its undo, or a resume, goes on from the outputs. Scope: operate."""
+    """Says that an effect of unknown outcome happened. Its undo, or a resume, goes on from the outputs."""
     DismissEffect: _aio.UnaryUnaryMultiCallable[_compensation_pb2.DismissEffectRequest, _compensation_pb2.DismissEffectResponse]  # type: ignore[assignment]
-    """Says that an effect of unknown outcome did not happen, so nothing is owed for it. Scope: operate."""
+    """Says that an effect of unknown outcome did not happen, so nothing is owed for it."""
     ListAudit: _aio.UnaryUnaryMultiCallable[_compensation_pb2.ListAuditRequest, _compensation_pb2.ListAuditResponse]  # type: ignore[assignment]
-    """A run's audit trail, oldest first. Scope: operate."""
+    """A run's audit trail, oldest first."""
 
 class CompensationServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Operator recovery of unwinds. Every action, and every refusal of one, is audited on its run."""
+    """Lets operators inspect and recover runs' compensation. Every action, and every refusal of one, is audited on its run."""
 
     @_abc_1.abstractmethod
     def ListOwed(
@@ -89,7 +89,7 @@ class CompensationServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _compensation_pb2.ListOwedRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_compensation_pb2.ListOwedResponse, _abc.Awaitable[_compensation_pb2.ListOwedResponse]]:
-        """Runs whose unwind is unfinished, held or partial, newest first. Scope: read."""
+        """Runs whose compensation is unfinished, held or partial, newest first."""
 
     @_abc_1.abstractmethod
     def GetCompensation(
@@ -97,7 +97,7 @@ class CompensationServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _compensation_pb2.GetCompensationRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_compensation_pb2.GetCompensationResponse, _abc.Awaitable[_compensation_pb2.GetCompensationResponse]]:
-        """A run's unwind plan and its attempts. Scope: read."""
+        """A run's compensation plan and its attempts."""
 
     @_abc_1.abstractmethod
     def RequestCompensation(
@@ -105,7 +105,7 @@ class CompensationServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _compensation_pb2.RequestCompensationRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_compensation_pb2.RequestCompensationResponse, _abc.Awaitable[_compensation_pb2.RequestCompensationResponse]]:
-        """Unwinds a run, stopping it first if it is live. Scope: operate."""
+        """Undoes a run's effects, stopping it first if it is live."""
 
     @_abc_1.abstractmethod
     def RetryCompensation(
@@ -113,7 +113,7 @@ class CompensationServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _compensation_pb2.RetryCompensationRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_compensation_pb2.RetryCompensationResponse, _abc.Awaitable[_compensation_pb2.RetryCompensationResponse]]:
-        """Tries a held or failed entry again, under the same effect id. Scope: operate."""
+        """Tries a held or failed entry again, under the same effect id."""
 
     @_abc_1.abstractmethod
     def SkipCompensation(
@@ -121,7 +121,7 @@ class CompensationServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _compensation_pb2.SkipCompensationRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_compensation_pb2.SkipCompensationResponse, _abc.Awaitable[_compensation_pb2.SkipCompensationResponse]]:
-        """Waives one entry. Scope: operate."""
+        """Waives one entry."""
 
     @_abc_1.abstractmethod
     def SubstituteCompensation(
@@ -129,7 +129,7 @@ class CompensationServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _compensation_pb2.SubstituteCompensationRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_compensation_pb2.SubstituteCompensationResponse, _abc.Awaitable[_compensation_pb2.SubstituteCompensationResponse]]:
-        """Retries an entry with another node type, in a new plan version that voids earlier approvals. Scope: operate."""
+        """Retries an entry with another node type, in a new plan version that voids earlier approvals."""
 
     @_abc_1.abstractmethod
     def TerminateCompensation(
@@ -137,7 +137,7 @@ class CompensationServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _compensation_pb2.TerminateCompensationRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_compensation_pb2.TerminateCompensationResponse, _abc.Awaitable[_compensation_pb2.TerminateCompensationResponse]]:
-        """Waives all that is left and closes the plan for good. Scope: operate."""
+        """Waives all that is left and closes the plan for good."""
 
     @_abc_1.abstractmethod
     def ConfirmEffect(
@@ -145,7 +145,7 @@ class CompensationServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _compensation_pb2.ConfirmEffectRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_compensation_pb2.ConfirmEffectResponse, _abc.Awaitable[_compensation_pb2.ConfirmEffectResponse]]:
-        """Says that an effect of unknown outcome happened. Its undo, or a resume, goes on from the outputs. Scope: operate."""
+        """Says that an effect of unknown outcome happened. Its undo, or a resume, goes on from the outputs."""
 
     @_abc_1.abstractmethod
     def DismissEffect(
@@ -153,7 +153,7 @@ class CompensationServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _compensation_pb2.DismissEffectRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_compensation_pb2.DismissEffectResponse, _abc.Awaitable[_compensation_pb2.DismissEffectResponse]]:
-        """Says that an effect of unknown outcome did not happen, so nothing is owed for it. Scope: operate."""
+        """Says that an effect of unknown outcome did not happen, so nothing is owed for it."""
 
     @_abc_1.abstractmethod
     def ListAudit(
@@ -161,6 +161,6 @@ class CompensationServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _compensation_pb2.ListAuditRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_compensation_pb2.ListAuditResponse, _abc.Awaitable[_compensation_pb2.ListAuditResponse]]:
-        """A run's audit trail, oldest first. Scope: operate."""
+        """A run's audit trail, oldest first."""
 
 def add_CompensationServiceServicer_to_server(servicer: CompensationServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -22,40 +22,51 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from flowkeel.v1 import options_pb2 as flowkeel_dot_v1_dot_options__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x66lowkeel/v1/key.proto\x12\x0b\x66lowkeel.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbc\x01\n\x03Key\x12\x0e\n\x06key_id\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x11\n\tprincipal\x18\x03 \x01(\t\x12\"\n\x06scopes\x18\x04 \x03(\x0e\x32\x12.flowkeel.v1.Scope\x12.\n\ncreated_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nrevoked_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"Y\n\x10\x43reateKeyRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x11\n\tprincipal\x18\x02 \x01(\t\x12\"\n\x06scopes\x18\x03 \x03(\x0e\x32\x12.flowkeel.v1.Scope\"B\n\x11\x43reateKeyResponse\x12\x1d\n\x03key\x18\x01 \x01(\x0b\x32\x10.flowkeel.v1.Key\x12\x0e\n\x06secret\x18\x02 \x01(\t\"!\n\x0fListKeysRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\"2\n\x10ListKeysResponse\x12\x1e\n\x04keys\x18\x01 \x03(\x0b\x32\x10.flowkeel.v1.Key\"\"\n\x10RevokeKeyRequest\x12\x0e\n\x06key_id\x18\x01 \x01(\t\"2\n\x11RevokeKeyResponse\x12\x1d\n\x03key\x18\x01 \x01(\x0b\x32\x10.flowkeel.v1.Key\"\x14\n\x12OpenSessionRequest\"8\n\x13OpenSessionResponse\x12\r\n\x05token\x18\x01 \x01(\t\x12\x12\n\nlifetime_s\x18\x02 \x01(\r\"\x0f\n\rWhoAmIRequest\"W\n\x0eWhoAmIResponse\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x11\n\tprincipal\x18\x02 \x01(\t\x12\"\n\x06scopes\x18\x03 \x03(\x0e\x32\x12.flowkeel.v1.Scope*\x87\x01\n\x05Scope\x12\x15\n\x11SCOPE_UNSPECIFIED\x10\x00\x12\x0e\n\nSCOPE_READ\x10\x01\x12\r\n\tSCOPE_RUN\x10\x02\x12\x10\n\x0cSCOPE_AUTHOR\x10\x03\x12\x10\n\x0cSCOPE_WORKER\x10\x04\x12\x11\n\rSCOPE_APPROVE\x10\x05\x12\x11\n\rSCOPE_OPERATE\x10\x06\x32\x82\x03\n\nKeyService\x12J\n\tCreateKey\x12\x1d.flowkeel.v1.CreateKeyRequest\x1a\x1e.flowkeel.v1.CreateKeyResponse\x12G\n\x08ListKeys\x12\x1c.flowkeel.v1.ListKeysRequest\x1a\x1d.flowkeel.v1.ListKeysResponse\x12J\n\tRevokeKey\x12\x1d.flowkeel.v1.RevokeKeyRequest\x1a\x1e.flowkeel.v1.RevokeKeyResponse\x12\x41\n\x06WhoAmI\x12\x1a.flowkeel.v1.WhoAmIRequest\x1a\x1b.flowkeel.v1.WhoAmIResponse\x12P\n\x0bOpenSession\x12\x1f.flowkeel.v1.OpenSessionRequest\x1a .flowkeel.v1.OpenSessionResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x66lowkeel/v1/key.proto\x12\x0b\x66lowkeel.v1\x1a\x19\x66lowkeel/v1/options.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbc\x01\n\x03Key\x12\x0e\n\x06key_id\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x11\n\tprincipal\x18\x03 \x01(\t\x12\"\n\x06scopes\x18\x04 \x03(\x0e\x32\x12.flowkeel.v1.Scope\x12.\n\ncreated_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nrevoked_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"Y\n\x10\x43reateKeyRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x11\n\tprincipal\x18\x02 \x01(\t\x12\"\n\x06scopes\x18\x03 \x03(\x0e\x32\x12.flowkeel.v1.Scope\"B\n\x11\x43reateKeyResponse\x12\x1d\n\x03key\x18\x01 \x01(\x0b\x32\x10.flowkeel.v1.Key\x12\x0e\n\x06secret\x18\x02 \x01(\t\"!\n\x0fListKeysRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\"2\n\x10ListKeysResponse\x12\x1e\n\x04keys\x18\x01 \x03(\x0b\x32\x10.flowkeel.v1.Key\"\"\n\x10RevokeKeyRequest\x12\x0e\n\x06key_id\x18\x01 \x01(\t\"2\n\x11RevokeKeyResponse\x12\x1d\n\x03key\x18\x01 \x01(\x0b\x32\x10.flowkeel.v1.Key\"\x14\n\x12OpenSessionRequest\"8\n\x13OpenSessionResponse\x12\r\n\x05token\x18\x01 \x01(\t\x12\x12\n\nlifetime_s\x18\x02 \x01(\r\"\x0f\n\rWhoAmIRequest\"W\n\x0eWhoAmIResponse\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x11\n\tprincipal\x18\x02 \x01(\t\x12\"\n\x06scopes\x18\x03 \x03(\x0e\x32\x12.flowkeel.v1.Scope*\x87\x01\n\x05Scope\x12\x15\n\x11SCOPE_UNSPECIFIED\x10\x00\x12\x0e\n\nSCOPE_READ\x10\x01\x12\r\n\tSCOPE_RUN\x10\x02\x12\x10\n\x0cSCOPE_AUTHOR\x10\x03\x12\x10\n\x0cSCOPE_WORKER\x10\x04\x12\x11\n\rSCOPE_APPROVE\x10\x05\x12\x11\n\rSCOPE_OPERATE\x10\x06\x32\xf3\x03\n\nKeyService\x12\\\n\tCreateKey\x12\x1d.flowkeel.v1.CreateKeyRequest\x1a\x1e.flowkeel.v1.CreateKeyResponse\"\x10\xf2\x87\x1c\x0c\"\nPOST /keys\x12X\n\x08ListKeys\x12\x1c.flowkeel.v1.ListKeysRequest\x1a\x1d.flowkeel.v1.ListKeysResponse\"\x0f\xf2\x87\x1c\x0b\"\tGET /keys\x12k\n\tRevokeKey\x12\x1d.flowkeel.v1.RevokeKeyRequest\x1a\x1e.flowkeel.v1.RevokeKeyResponse\"\x1f\xf2\x87\x1c\x1b\"\x19POST /keys/{keyId}:revoke\x12V\n\x06WhoAmI\x12\x1a.flowkeel.v1.WhoAmIRequest\x1a\x1b.flowkeel.v1.WhoAmIResponse\"\x13\xf2\x87\x1c\x0f\x10\x01\"\x0bGET /whoami\x12h\n\x0bOpenSession\x12\x1f.flowkeel.v1.OpenSessionRequest\x1a .flowkeel.v1.OpenSessionResponse\"\x16\xf2\x87\x1c\x12\x10\x01\"\x0ePOST /sessionsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'flowkeel.v1.key_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SCOPE']._serialized_start=783
-  _globals['_SCOPE']._serialized_end=918
-  _globals['_KEY']._serialized_start=72
-  _globals['_KEY']._serialized_end=260
-  _globals['_CREATEKEYREQUEST']._serialized_start=262
-  _globals['_CREATEKEYREQUEST']._serialized_end=351
-  _globals['_CREATEKEYRESPONSE']._serialized_start=353
-  _globals['_CREATEKEYRESPONSE']._serialized_end=419
-  _globals['_LISTKEYSREQUEST']._serialized_start=421
-  _globals['_LISTKEYSREQUEST']._serialized_end=454
-  _globals['_LISTKEYSRESPONSE']._serialized_start=456
-  _globals['_LISTKEYSRESPONSE']._serialized_end=506
-  _globals['_REVOKEKEYREQUEST']._serialized_start=508
-  _globals['_REVOKEKEYREQUEST']._serialized_end=542
-  _globals['_REVOKEKEYRESPONSE']._serialized_start=544
-  _globals['_REVOKEKEYRESPONSE']._serialized_end=594
-  _globals['_OPENSESSIONREQUEST']._serialized_start=596
-  _globals['_OPENSESSIONREQUEST']._serialized_end=616
-  _globals['_OPENSESSIONRESPONSE']._serialized_start=618
-  _globals['_OPENSESSIONRESPONSE']._serialized_end=674
-  _globals['_WHOAMIREQUEST']._serialized_start=676
-  _globals['_WHOAMIREQUEST']._serialized_end=691
-  _globals['_WHOAMIRESPONSE']._serialized_start=693
-  _globals['_WHOAMIRESPONSE']._serialized_end=780
-  _globals['_KEYSERVICE']._serialized_start=921
-  _globals['_KEYSERVICE']._serialized_end=1307
+  _globals['_KEYSERVICE'].methods_by_name['CreateKey']._loaded_options = None
+  _globals['_KEYSERVICE'].methods_by_name['CreateKey']._serialized_options = b'\362\207\034\014\"\nPOST /keys'
+  _globals['_KEYSERVICE'].methods_by_name['ListKeys']._loaded_options = None
+  _globals['_KEYSERVICE'].methods_by_name['ListKeys']._serialized_options = b'\362\207\034\013\"\tGET /keys'
+  _globals['_KEYSERVICE'].methods_by_name['RevokeKey']._loaded_options = None
+  _globals['_KEYSERVICE'].methods_by_name['RevokeKey']._serialized_options = b'\362\207\034\033\"\031POST /keys/{keyId}:revoke'
+  _globals['_KEYSERVICE'].methods_by_name['WhoAmI']._loaded_options = None
+  _globals['_KEYSERVICE'].methods_by_name['WhoAmI']._serialized_options = b'\362\207\034\017\020\001\"\013GET /whoami'
+  _globals['_KEYSERVICE'].methods_by_name['OpenSession']._loaded_options = None
+  _globals['_KEYSERVICE'].methods_by_name['OpenSession']._serialized_options = b'\362\207\034\022\020\001\"\016POST /sessions'
+  _globals['_SCOPE']._serialized_start=810
+  _globals['_SCOPE']._serialized_end=945
+  _globals['_KEY']._serialized_start=99
+  _globals['_KEY']._serialized_end=287
+  _globals['_CREATEKEYREQUEST']._serialized_start=289
+  _globals['_CREATEKEYREQUEST']._serialized_end=378
+  _globals['_CREATEKEYRESPONSE']._serialized_start=380
+  _globals['_CREATEKEYRESPONSE']._serialized_end=446
+  _globals['_LISTKEYSREQUEST']._serialized_start=448
+  _globals['_LISTKEYSREQUEST']._serialized_end=481
+  _globals['_LISTKEYSRESPONSE']._serialized_start=483
+  _globals['_LISTKEYSRESPONSE']._serialized_end=533
+  _globals['_REVOKEKEYREQUEST']._serialized_start=535
+  _globals['_REVOKEKEYREQUEST']._serialized_end=569
+  _globals['_REVOKEKEYRESPONSE']._serialized_start=571
+  _globals['_REVOKEKEYRESPONSE']._serialized_end=621
+  _globals['_OPENSESSIONREQUEST']._serialized_start=623
+  _globals['_OPENSESSIONREQUEST']._serialized_end=643
+  _globals['_OPENSESSIONRESPONSE']._serialized_start=645
+  _globals['_OPENSESSIONRESPONSE']._serialized_end=701
+  _globals['_WHOAMIREQUEST']._serialized_start=703
+  _globals['_WHOAMIREQUEST']._serialized_end=718
+  _globals['_WHOAMIRESPONSE']._serialized_start=720
+  _globals['_WHOAMIRESPONSE']._serialized_end=807
+  _globals['_KEYSERVICE']._serialized_start=948
+  _globals['_KEYSERVICE']._serialized_end=1447
 # @@protoc_insertion_point(module_scope)

@@ -38,7 +38,7 @@ class _ScopeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Scope.ValueType
     SCOPE_APPROVE: _Scope.ValueType  # 5
     """Answer interrupts."""
     SCOPE_OPERATE: _Scope.ValueType  # 6
-    """Recover unwinds and dead letters, and read the audit trail."""
+    """Recover compensations and dead letters, and read the audit trail."""
 
 class Scope(_Scope, metaclass=_ScopeEnumTypeWrapper):
     """What a key may do."""
@@ -55,7 +55,7 @@ SCOPE_WORKER: Scope.ValueType  # 4
 SCOPE_APPROVE: Scope.ValueType  # 5
 """Answer interrupts."""
 SCOPE_OPERATE: Scope.ValueType  # 6
-"""Recover unwinds and dead letters, and read the audit trail."""
+"""Recover compensations and dead letters, and read the audit trail."""
 Global___Scope: _TypeAlias = Scope  # noqa: Y015
 
 @_typing.final

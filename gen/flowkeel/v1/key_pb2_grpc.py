@@ -88,14 +88,14 @@ class KeyServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def WhoAmI(self, request, context):
-        """What the caller's own key is bound to. Any scope.
+        """What the caller's own key is bound to.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def OpenSession(self, request, context):
-        """Trades the caller's key for a token that expires, for a browser to keep. Any scope.
+        """Trades the caller's key for a token that expires, for a browser to keep.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -40,9 +40,9 @@ class KeyServiceStub:
     RevokeKey: _grpc.UnaryUnaryMultiCallable[_key_pb2.RevokeKeyRequest, _key_pb2.RevokeKeyResponse]
     """Ends a key for good, on open streams too."""
     WhoAmI: _grpc.UnaryUnaryMultiCallable[_key_pb2.WhoAmIRequest, _key_pb2.WhoAmIResponse]
-    """What the caller's own key is bound to. Any scope."""
+    """What the caller's own key is bound to."""
     OpenSession: _grpc.UnaryUnaryMultiCallable[_key_pb2.OpenSessionRequest, _key_pb2.OpenSessionResponse]
-    """Trades the caller's key for a token that expires, for a browser to keep. Any scope."""
+    """Trades the caller's key for a token that expires, for a browser to keep."""
 
 @_typing.type_check_only
 class KeyServiceAsyncStub(KeyServiceStub):
@@ -56,9 +56,9 @@ class KeyServiceAsyncStub(KeyServiceStub):
     RevokeKey: _aio.UnaryUnaryMultiCallable[_key_pb2.RevokeKeyRequest, _key_pb2.RevokeKeyResponse]  # type: ignore[assignment]
     """Ends a key for good, on open streams too."""
     WhoAmI: _aio.UnaryUnaryMultiCallable[_key_pb2.WhoAmIRequest, _key_pb2.WhoAmIResponse]  # type: ignore[assignment]
-    """What the caller's own key is bound to. Any scope."""
+    """What the caller's own key is bound to."""
     OpenSession: _aio.UnaryUnaryMultiCallable[_key_pb2.OpenSessionRequest, _key_pb2.OpenSessionResponse]  # type: ignore[assignment]
-    """Trades the caller's key for a token that expires, for a browser to keep. Any scope."""
+    """Trades the caller's key for a token that expires, for a browser to keep."""
 
 class KeyServiceServicer(metaclass=_abc_1.ABCMeta):
     """API keys. Only a hash of each is stored. All but WhoAmI and OpenSession need the service token."""
@@ -93,7 +93,7 @@ class KeyServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _key_pb2.WhoAmIRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_key_pb2.WhoAmIResponse, _abc.Awaitable[_key_pb2.WhoAmIResponse]]:
-        """What the caller's own key is bound to. Any scope."""
+        """What the caller's own key is bound to."""
 
     @_abc_1.abstractmethod
     def OpenSession(
@@ -101,6 +101,6 @@ class KeyServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _key_pb2.OpenSessionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_key_pb2.OpenSessionResponse, _abc.Awaitable[_key_pb2.OpenSessionResponse]]:
-        """Trades the caller's key for a token that expires, for a browser to keep. Any scope."""
+        """Trades the caller's key for a token that expires, for a browser to keep."""
 
 def add_KeyServiceServicer_to_server(servicer: KeyServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

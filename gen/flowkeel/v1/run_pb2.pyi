@@ -31,7 +31,7 @@ class _AttentionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Attention.V
     ATTENTION_WAITS_FOR_INPUT: _Attention.ValueType  # 1
     """An approval or a clarification is open."""
     ATTENTION_OWES_UNDO: _Attention.ValueType  # 2
-    """An unwind is unfinished, held or partial."""
+    """Its compensation is unfinished, held or partial."""
     ATTENTION_DEAD_LETTER: _Attention.ValueType  # 3
     """It failed for good, and was neither resumed nor undone."""
     ATTENTION_SET_ASIDE: _Attention.ValueType  # 4
@@ -44,7 +44,7 @@ ATTENTION_UNSPECIFIED: Attention.ValueType  # 0
 ATTENTION_WAITS_FOR_INPUT: Attention.ValueType  # 1
 """An approval or a clarification is open."""
 ATTENTION_OWES_UNDO: Attention.ValueType  # 2
-"""An unwind is unfinished, held or partial."""
+"""Its compensation is unfinished, held or partial."""
 ATTENTION_DEAD_LETTER: Attention.ValueType  # 3
 """It failed for good, and was neither resumed nor undone."""
 ATTENTION_SET_ASIDE: Attention.ValueType  # 4
@@ -670,7 +670,7 @@ class Interrupt(_message.Message):
     number of `edits`, and the latest edit as `data.artifactData`.
     """
     compensation: _builtins.bool
-    """It approves an inverse or a waiver, not a forward node."""
+    """It approves an undo or a waiver, not a forward node."""
     @_builtins.property
     def requested_at(self) -> _timestamp_pb2.Timestamp:
         """When it was raised."""
@@ -844,7 +844,7 @@ class GetRunResponse(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def run(self) -> Global___Run:
-        """A fold of its log."""
+        """As its log now has it."""
 
     def __init__(
         self,
@@ -880,7 +880,7 @@ class ListRunsRequest(_message.Message):
     status: _common_pb2.RunStatus.ValueType
     """Runs with this status."""
     compensation_status: _common_pb2.CompensationStatus.ValueType
-    """Runs with this rollup."""
+    """Runs with this compensation status."""
     tag: _builtins.str
     """Runs with this tag."""
     page_size: _builtins.int
@@ -1599,7 +1599,7 @@ Global___GetRunEffectsRequest: _TypeAlias = GetRunEffectsRequest  # noqa: Y015
 
 @_typing.final
 class GetRunEffectsResponse(_message.Message):
-    """The effect ledger."""
+    """A run's attempts at effects."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1624,7 +1624,7 @@ class GetRunEffectsResponse(_message.Message):
         state: Global___EffectState.ValueType
         """What is known of it."""
         forward_effect_id: _builtins.str
-        """For an inverse, the effect that it undoes."""
+        """For an undo, the effect that it undoes."""
         @_builtins.property
         def at(self) -> _timestamp_pb2.Timestamp:
             """When that became known."""

@@ -137,14 +137,14 @@ class RunServiceServicer:
     """
 
     def CreateRun(self, request, context):
-        """Starts a run, and with `wait` answers when it ends. Scope: run.
+        """Starts a run, and with `wait` answers when it ends.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def WaitRun(self, request, context):
-        """Answers when the run ends, however it ends. Scope: read.
+        """Answers when the run ends, however it ends.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -158,112 +158,112 @@ class RunServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetRun(self, request, context):
-        """A run as it stands, node by node. Scope: read.
+        """A run as it stands, node by node.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListRuns(self, request, context):
-        """Runs, newest first. Scope: read.
+        """Runs, newest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def StreamRunEvents(self, request, context):
-        """A run's events in order, past and then live, up to its terminal event. Scope: read.
+        """A run's events in order, past and then live, up to its terminal event.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListRunEvents(self, request, context):
-        """A page of a run's events, those after its terminal event included. Scope: read.
+        """A page of a run's events, those after its terminal event included.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def CancelRun(self, request, context):
-        """Stops new work, and unwinds if the workflow says so. Scope: run.
+        """Stops new work, and undoes the run's effects if its workflow says so.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def BulkCancelRuns(self, request, context):
-        """CancelRun for up to 100 runs. Scope: run.
+        """CancelRun for up to 100 runs.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def PauseRun(self, request, context):
-        """Starts no more nodes until ResumeRun. Scope: run.
+        """Starts no more nodes until ResumeRun.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ResumeRun(self, request, context):
-        """Lets a paused run go on. Scope: run.
+        """Lets a paused run go on.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def RetryRun(self, request, context):
-        """Tries a run that is set aside again now, and is refused with the cause if it still is. Scope: operate.
+        """Tries a run that is set aside again now, and is refused with the cause if it still is.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ForkRun(self, request, context):
-        """Makes a new run from another's log. Scope: run, or operate for FORK_MODE_RESUME.
+        """Makes a new run from another's log. FORK_MODE_RESUME needs the scope operate, and the other modes run.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ResolveInterrupt(self, request, context):
-        """Answers an approval, a clarification or an external event. Scope: approve.
+        """Answers an approval, a clarification or an external event.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SignalRun(self, request, context):
-        """Sends an external event, which is kept until a node waits for it. Scope: run.
+        """Sends an external event, which is kept until a node waits for it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetRunEffects(self, request, context):
-        """Every attempt at an effect, forward and inverse. Scope: read.
+        """Every attempt at an effect or at its undo.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetRunAncestry(self, request, context):
-        """The runs above and below this one. Scope: read.
+        """The runs above and below this one.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def RepublishEvents(self, request, context):
-        """Publishes the caller's tenant's stored events again, under their own ids. Scope: operate.
+        """Publishes the caller's tenant's stored events again, under their own ids.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetCapabilities(self, request, context):
-        """What this host implements, with its limits and its recovery bound. Needs no key.
+        """What this host implements, with its limits and its recovery bound.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

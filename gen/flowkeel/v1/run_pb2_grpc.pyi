@@ -34,43 +34,43 @@ class RunServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> RunServiceAsyncStub: ...
     CreateRun: _grpc.UnaryUnaryMultiCallable[_run_pb2.CreateRunRequest, _run_pb2.CreateRunResponse]
-    """Starts a run, and with `wait` answers when it ends. Scope: run."""
+    """Starts a run, and with `wait` answers when it ends."""
     WaitRun: _grpc.UnaryUnaryMultiCallable[_run_pb2.WaitRunRequest, _run_pb2.WaitRunResponse]
-    """Answers when the run ends, however it ends. Scope: read."""
+    """Answers when the run ends, however it ends."""
     Batch: _grpc.StreamStreamMultiCallable[_run_pb2.BatchRequest, _run_pb2.BatchResponse]
     """CreateRun and WaitRun, many to a message, answered in any order. Each call needs its own scope."""
     GetRun: _grpc.UnaryUnaryMultiCallable[_run_pb2.GetRunRequest, _run_pb2.GetRunResponse]
-    """A run as it stands, node by node. Scope: read."""
+    """A run as it stands, node by node."""
     ListRuns: _grpc.UnaryUnaryMultiCallable[_run_pb2.ListRunsRequest, _run_pb2.ListRunsResponse]
-    """Runs, newest first. Scope: read."""
+    """Runs, newest first."""
     StreamRunEvents: _grpc.UnaryStreamMultiCallable[_run_pb2.StreamRunEventsRequest, _run_pb2.StreamRunEventsResponse]
-    """A run's events in order, past and then live, up to its terminal event. Scope: read."""
+    """A run's events in order, past and then live, up to its terminal event."""
     ListRunEvents: _grpc.UnaryUnaryMultiCallable[_run_pb2.ListRunEventsRequest, _run_pb2.ListRunEventsResponse]
-    """A page of a run's events, those after its terminal event included. Scope: read."""
+    """A page of a run's events, those after its terminal event included."""
     CancelRun: _grpc.UnaryUnaryMultiCallable[_run_pb2.CancelRunRequest, _run_pb2.CancelRunResponse]
-    """Stops new work, and unwinds if the workflow says so. Scope: run."""
+    """Stops new work, and undoes the run's effects if its workflow says so."""
     BulkCancelRuns: _grpc.UnaryUnaryMultiCallable[_run_pb2.BulkCancelRunsRequest, _run_pb2.BulkCancelRunsResponse]
-    """CancelRun for up to 100 runs. Scope: run."""
+    """CancelRun for up to 100 runs."""
     PauseRun: _grpc.UnaryUnaryMultiCallable[_run_pb2.PauseRunRequest, _run_pb2.PauseRunResponse]
-    """Starts no more nodes until ResumeRun. Scope: run."""
+    """Starts no more nodes until ResumeRun."""
     ResumeRun: _grpc.UnaryUnaryMultiCallable[_run_pb2.ResumeRunRequest, _run_pb2.ResumeRunResponse]
-    """Lets a paused run go on. Scope: run."""
+    """Lets a paused run go on."""
     RetryRun: _grpc.UnaryUnaryMultiCallable[_run_pb2.RetryRunRequest, _run_pb2.RetryRunResponse]
-    """Tries a run that is set aside again now, and is refused with the cause if it still is. Scope: operate."""
+    """Tries a run that is set aside again now, and is refused with the cause if it still is."""
     ForkRun: _grpc.UnaryUnaryMultiCallable[_run_pb2.ForkRunRequest, _run_pb2.ForkRunResponse]
-    """Makes a new run from another's log. Scope: run, or operate for FORK_MODE_RESUME."""
+    """Makes a new run from another's log. FORK_MODE_RESUME needs the scope operate, and the other modes run."""
     ResolveInterrupt: _grpc.UnaryUnaryMultiCallable[_run_pb2.ResolveInterruptRequest, _run_pb2.ResolveInterruptResponse]
-    """Answers an approval, a clarification or an external event. Scope: approve."""
+    """Answers an approval, a clarification or an external event."""
     SignalRun: _grpc.UnaryUnaryMultiCallable[_run_pb2.SignalRunRequest, _run_pb2.SignalRunResponse]
-    """Sends an external event, which is kept until a node waits for it. Scope: run."""
+    """Sends an external event, which is kept until a node waits for it."""
     GetRunEffects: _grpc.UnaryUnaryMultiCallable[_run_pb2.GetRunEffectsRequest, _run_pb2.GetRunEffectsResponse]
-    """Every attempt at an effect, forward and inverse. Scope: read."""
+    """Every attempt at an effect or at its undo."""
     GetRunAncestry: _grpc.UnaryUnaryMultiCallable[_run_pb2.GetRunAncestryRequest, _run_pb2.GetRunAncestryResponse]
-    """The runs above and below this one. Scope: read."""
+    """The runs above and below this one."""
     RepublishEvents: _grpc.UnaryStreamMultiCallable[_run_pb2.RepublishEventsRequest, _run_pb2.RepublishEventsResponse]
-    """Publishes the caller's tenant's stored events again, under their own ids. Scope: operate."""
+    """Publishes the caller's tenant's stored events again, under their own ids."""
     GetCapabilities: _grpc.UnaryUnaryMultiCallable[_run_pb2.GetCapabilitiesRequest, _run_pb2.GetCapabilitiesResponse]
-    """What this host implements, with its limits and its recovery bound. Needs no key."""
+    """What this host implements, with its limits and its recovery bound."""
 
 @_typing.type_check_only
 class RunServiceAsyncStub(RunServiceStub):
@@ -78,43 +78,43 @@ class RunServiceAsyncStub(RunServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     CreateRun: _aio.UnaryUnaryMultiCallable[_run_pb2.CreateRunRequest, _run_pb2.CreateRunResponse]  # type: ignore[assignment]
-    """Starts a run, and with `wait` answers when it ends. Scope: run."""
+    """Starts a run, and with `wait` answers when it ends."""
     WaitRun: _aio.UnaryUnaryMultiCallable[_run_pb2.WaitRunRequest, _run_pb2.WaitRunResponse]  # type: ignore[assignment]
-    """Answers when the run ends, however it ends. Scope: read."""
+    """Answers when the run ends, however it ends."""
     Batch: _aio.StreamStreamMultiCallable[_run_pb2.BatchRequest, _run_pb2.BatchResponse]  # type: ignore[assignment]
     """CreateRun and WaitRun, many to a message, answered in any order. Each call needs its own scope."""
     GetRun: _aio.UnaryUnaryMultiCallable[_run_pb2.GetRunRequest, _run_pb2.GetRunResponse]  # type: ignore[assignment]
-    """A run as it stands, node by node. Scope: read."""
+    """A run as it stands, node by node."""
     ListRuns: _aio.UnaryUnaryMultiCallable[_run_pb2.ListRunsRequest, _run_pb2.ListRunsResponse]  # type: ignore[assignment]
-    """Runs, newest first. Scope: read."""
+    """Runs, newest first."""
     StreamRunEvents: _aio.UnaryStreamMultiCallable[_run_pb2.StreamRunEventsRequest, _run_pb2.StreamRunEventsResponse]  # type: ignore[assignment]
-    """A run's events in order, past and then live, up to its terminal event. Scope: read."""
+    """A run's events in order, past and then live, up to its terminal event."""
     ListRunEvents: _aio.UnaryUnaryMultiCallable[_run_pb2.ListRunEventsRequest, _run_pb2.ListRunEventsResponse]  # type: ignore[assignment]
-    """A page of a run's events, those after its terminal event included. Scope: read."""
+    """A page of a run's events, those after its terminal event included."""
     CancelRun: _aio.UnaryUnaryMultiCallable[_run_pb2.CancelRunRequest, _run_pb2.CancelRunResponse]  # type: ignore[assignment]
-    """Stops new work, and unwinds if the workflow says so. Scope: run."""
+    """Stops new work, and undoes the run's effects if its workflow says so."""
     BulkCancelRuns: _aio.UnaryUnaryMultiCallable[_run_pb2.BulkCancelRunsRequest, _run_pb2.BulkCancelRunsResponse]  # type: ignore[assignment]
-    """CancelRun for up to 100 runs. Scope: run."""
+    """CancelRun for up to 100 runs."""
     PauseRun: _aio.UnaryUnaryMultiCallable[_run_pb2.PauseRunRequest, _run_pb2.PauseRunResponse]  # type: ignore[assignment]
-    """Starts no more nodes until ResumeRun. Scope: run."""
+    """Starts no more nodes until ResumeRun."""
     ResumeRun: _aio.UnaryUnaryMultiCallable[_run_pb2.ResumeRunRequest, _run_pb2.ResumeRunResponse]  # type: ignore[assignment]
-    """Lets a paused run go on. Scope: run."""
+    """Lets a paused run go on."""
     RetryRun: _aio.UnaryUnaryMultiCallable[_run_pb2.RetryRunRequest, _run_pb2.RetryRunResponse]  # type: ignore[assignment]
-    """Tries a run that is set aside again now, and is refused with the cause if it still is. Scope: operate."""
+    """Tries a run that is set aside again now, and is refused with the cause if it still is."""
     ForkRun: _aio.UnaryUnaryMultiCallable[_run_pb2.ForkRunRequest, _run_pb2.ForkRunResponse]  # type: ignore[assignment]
-    """Makes a new run from another's log. Scope: run, or operate for FORK_MODE_RESUME."""
+    """Makes a new run from another's log. FORK_MODE_RESUME needs the scope operate, and the other modes run."""
     ResolveInterrupt: _aio.UnaryUnaryMultiCallable[_run_pb2.ResolveInterruptRequest, _run_pb2.ResolveInterruptResponse]  # type: ignore[assignment]
-    """Answers an approval, a clarification or an external event. Scope: approve."""
+    """Answers an approval, a clarification or an external event."""
     SignalRun: _aio.UnaryUnaryMultiCallable[_run_pb2.SignalRunRequest, _run_pb2.SignalRunResponse]  # type: ignore[assignment]
-    """Sends an external event, which is kept until a node waits for it. Scope: run."""
+    """Sends an external event, which is kept until a node waits for it."""
     GetRunEffects: _aio.UnaryUnaryMultiCallable[_run_pb2.GetRunEffectsRequest, _run_pb2.GetRunEffectsResponse]  # type: ignore[assignment]
-    """Every attempt at an effect, forward and inverse. Scope: read."""
+    """Every attempt at an effect or at its undo."""
     GetRunAncestry: _aio.UnaryUnaryMultiCallable[_run_pb2.GetRunAncestryRequest, _run_pb2.GetRunAncestryResponse]  # type: ignore[assignment]
-    """The runs above and below this one. Scope: read."""
+    """The runs above and below this one."""
     RepublishEvents: _aio.UnaryStreamMultiCallable[_run_pb2.RepublishEventsRequest, _run_pb2.RepublishEventsResponse]  # type: ignore[assignment]
-    """Publishes the caller's tenant's stored events again, under their own ids. Scope: operate."""
+    """Publishes the caller's tenant's stored events again, under their own ids."""
     GetCapabilities: _aio.UnaryUnaryMultiCallable[_run_pb2.GetCapabilitiesRequest, _run_pb2.GetCapabilitiesResponse]  # type: ignore[assignment]
-    """What this host implements, with its limits and its recovery bound. Needs no key."""
+    """What this host implements, with its limits and its recovery bound."""
 
 class RunServiceServicer(metaclass=_abc_1.ABCMeta):
     """Starts, follows and steers runs. A reply means that what it reports is durable."""
@@ -125,7 +125,7 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_pb2.CreateRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.CreateRunResponse, _abc.Awaitable[_run_pb2.CreateRunResponse]]:
-        """Starts a run, and with `wait` answers when it ends. Scope: run."""
+        """Starts a run, and with `wait` answers when it ends."""
 
     @_abc_1.abstractmethod
     def WaitRun(
@@ -133,7 +133,7 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_pb2.WaitRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.WaitRunResponse, _abc.Awaitable[_run_pb2.WaitRunResponse]]:
-        """Answers when the run ends, however it ends. Scope: read."""
+        """Answers when the run ends, however it ends."""
 
     @_abc_1.abstractmethod
     def Batch(
@@ -149,7 +149,7 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_pb2.GetRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.GetRunResponse, _abc.Awaitable[_run_pb2.GetRunResponse]]:
-        """A run as it stands, node by node. Scope: read."""
+        """A run as it stands, node by node."""
 
     @_abc_1.abstractmethod
     def ListRuns(
@@ -157,7 +157,7 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_pb2.ListRunsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.ListRunsResponse, _abc.Awaitable[_run_pb2.ListRunsResponse]]:
-        """Runs, newest first. Scope: read."""
+        """Runs, newest first."""
 
     @_abc_1.abstractmethod
     def StreamRunEvents(
@@ -165,7 +165,7 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_pb2.StreamRunEventsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_run_pb2.StreamRunEventsResponse], _abc.AsyncIterator[_run_pb2.StreamRunEventsResponse]]:
-        """A run's events in order, past and then live, up to its terminal event. Scope: read."""
+        """A run's events in order, past and then live, up to its terminal event."""
 
     @_abc_1.abstractmethod
     def ListRunEvents(
@@ -173,7 +173,7 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_pb2.ListRunEventsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.ListRunEventsResponse, _abc.Awaitable[_run_pb2.ListRunEventsResponse]]:
-        """A page of a run's events, those after its terminal event included. Scope: read."""
+        """A page of a run's events, those after its terminal event included."""
 
     @_abc_1.abstractmethod
     def CancelRun(
@@ -181,7 +181,7 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_pb2.CancelRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.CancelRunResponse, _abc.Awaitable[_run_pb2.CancelRunResponse]]:
-        """Stops new work, and unwinds if the workflow says so. Scope: run."""
+        """Stops new work, and undoes the run's effects if its workflow says so."""
 
     @_abc_1.abstractmethod
     def BulkCancelRuns(
@@ -189,7 +189,7 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_pb2.BulkCancelRunsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.BulkCancelRunsResponse, _abc.Awaitable[_run_pb2.BulkCancelRunsResponse]]:
-        """CancelRun for up to 100 runs. Scope: run."""
+        """CancelRun for up to 100 runs."""
 
     @_abc_1.abstractmethod
     def PauseRun(
@@ -197,7 +197,7 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_pb2.PauseRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.PauseRunResponse, _abc.Awaitable[_run_pb2.PauseRunResponse]]:
-        """Starts no more nodes until ResumeRun. Scope: run."""
+        """Starts no more nodes until ResumeRun."""
 
     @_abc_1.abstractmethod
     def ResumeRun(
@@ -205,7 +205,7 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_pb2.ResumeRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.ResumeRunResponse, _abc.Awaitable[_run_pb2.ResumeRunResponse]]:
-        """Lets a paused run go on. Scope: run."""
+        """Lets a paused run go on."""
 
     @_abc_1.abstractmethod
     def RetryRun(
@@ -213,7 +213,7 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_pb2.RetryRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.RetryRunResponse, _abc.Awaitable[_run_pb2.RetryRunResponse]]:
-        """Tries a run that is set aside again now, and is refused with the cause if it still is. Scope: operate."""
+        """Tries a run that is set aside again now, and is refused with the cause if it still is."""
 
     @_abc_1.abstractmethod
     def ForkRun(
@@ -221,7 +221,7 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_pb2.ForkRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.ForkRunResponse, _abc.Awaitable[_run_pb2.ForkRunResponse]]:
-        """Makes a new run from another's log. Scope: run, or operate for FORK_MODE_RESUME."""
+        """Makes a new run from another's log. FORK_MODE_RESUME needs the scope operate, and the other modes run."""
 
     @_abc_1.abstractmethod
     def ResolveInterrupt(
@@ -229,7 +229,7 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_pb2.ResolveInterruptRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.ResolveInterruptResponse, _abc.Awaitable[_run_pb2.ResolveInterruptResponse]]:
-        """Answers an approval, a clarification or an external event. Scope: approve."""
+        """Answers an approval, a clarification or an external event."""
 
     @_abc_1.abstractmethod
     def SignalRun(
@@ -237,7 +237,7 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_pb2.SignalRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.SignalRunResponse, _abc.Awaitable[_run_pb2.SignalRunResponse]]:
-        """Sends an external event, which is kept until a node waits for it. Scope: run."""
+        """Sends an external event, which is kept until a node waits for it."""
 
     @_abc_1.abstractmethod
     def GetRunEffects(
@@ -245,7 +245,7 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_pb2.GetRunEffectsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.GetRunEffectsResponse, _abc.Awaitable[_run_pb2.GetRunEffectsResponse]]:
-        """Every attempt at an effect, forward and inverse. Scope: read."""
+        """Every attempt at an effect or at its undo."""
 
     @_abc_1.abstractmethod
     def GetRunAncestry(
@@ -253,7 +253,7 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_pb2.GetRunAncestryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.GetRunAncestryResponse, _abc.Awaitable[_run_pb2.GetRunAncestryResponse]]:
-        """The runs above and below this one. Scope: read."""
+        """The runs above and below this one."""
 
     @_abc_1.abstractmethod
     def RepublishEvents(
@@ -261,7 +261,7 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_pb2.RepublishEventsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_run_pb2.RepublishEventsResponse], _abc.AsyncIterator[_run_pb2.RepublishEventsResponse]]:
-        """Publishes the caller's tenant's stored events again, under their own ids. Scope: operate."""
+        """Publishes the caller's tenant's stored events again, under their own ids."""
 
     @_abc_1.abstractmethod
     def GetCapabilities(
@@ -269,6 +269,6 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_pb2.GetCapabilitiesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.GetCapabilitiesResponse, _abc.Awaitable[_run_pb2.GetCapabilitiesResponse]]:
-        """What this host implements, with its limits and its recovery bound. Needs no key."""
+        """What this host implements, with its limits and its recovery bound."""
 
 def add_RunServiceServicer_to_server(servicer: RunServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -22,30 +22,37 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from flowkeel.v1 import options_pb2 as flowkeel_dot_v1_dot_options__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x66lowkeel/v1/schedule.proto\x12\x0b\x66lowkeel.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc8\x01\n\x08Schedule\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x12\n\ntrigger_id\x18\x02 \x01(\t\x12\x0c\n\x04\x63ron\x18\x03 \x01(\t\x12\x10\n\x08timezone\x18\x04 \x01(\t\x12\x0f\n\x07overlap\x18\x05 \x01(\t\x12\x10\n\x08\x63\x61tch_up\x18\x06 \x01(\t\x12\x0e\n\x06paused\x18\x07 \x01(\x08\x12+\n\x07next_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0blast_run_id\x18\t \x01(\t\"+\n\x14ListSchedulesRequest\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\"A\n\x15ListSchedulesResponse\x12(\n\tschedules\x18\x01 \x03(\x0b\x32\x15.flowkeel.v1.Schedule\"?\n\x14PauseScheduleRequest\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x12\n\ntrigger_id\x18\x02 \x01(\t\"@\n\x15PauseScheduleResponse\x12\'\n\x08schedule\x18\x01 \x01(\x0b\x32\x15.flowkeel.v1.Schedule\"@\n\x15ResumeScheduleRequest\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x12\n\ntrigger_id\x18\x02 \x01(\t\"A\n\x16ResumeScheduleResponse\x12\'\n\x08schedule\x18\x01 \x01(\x0b\x32\x15.flowkeel.v1.Schedule2\x9c\x02\n\x0fScheduleService\x12V\n\rListSchedules\x12!.flowkeel.v1.ListSchedulesRequest\x1a\".flowkeel.v1.ListSchedulesResponse\x12V\n\rPauseSchedule\x12!.flowkeel.v1.PauseScheduleRequest\x1a\".flowkeel.v1.PauseScheduleResponse\x12Y\n\x0eResumeSchedule\x12\".flowkeel.v1.ResumeScheduleRequest\x1a#.flowkeel.v1.ResumeScheduleResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x66lowkeel/v1/schedule.proto\x12\x0b\x66lowkeel.v1\x1a\x19\x66lowkeel/v1/options.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc8\x01\n\x08Schedule\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x12\n\ntrigger_id\x18\x02 \x01(\t\x12\x0c\n\x04\x63ron\x18\x03 \x01(\t\x12\x10\n\x08timezone\x18\x04 \x01(\t\x12\x0f\n\x07overlap\x18\x05 \x01(\t\x12\x10\n\x08\x63\x61tch_up\x18\x06 \x01(\t\x12\x0e\n\x06paused\x18\x07 \x01(\x08\x12+\n\x07next_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0blast_run_id\x18\t \x01(\t\"+\n\x14ListSchedulesRequest\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\"A\n\x15ListSchedulesResponse\x12(\n\tschedules\x18\x01 \x03(\x0b\x32\x15.flowkeel.v1.Schedule\"?\n\x14PauseScheduleRequest\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x12\n\ntrigger_id\x18\x02 \x01(\t\"@\n\x15PauseScheduleResponse\x12\'\n\x08schedule\x18\x01 \x01(\x0b\x32\x15.flowkeel.v1.Schedule\"@\n\x15ResumeScheduleRequest\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x12\n\ntrigger_id\x18\x02 \x01(\t\"A\n\x16ResumeScheduleResponse\x12\'\n\x08schedule\x18\x01 \x01(\x0b\x32\x15.flowkeel.v1.Schedule2\xb9\x03\n\x0fScheduleService\x12r\n\rListSchedules\x12!.flowkeel.v1.ListSchedulesRequest\x1a\".flowkeel.v1.ListSchedulesResponse\"\x1a\xf2\x87\x1c\x16\n\x04read\"\x0eGET /schedules\x12\x95\x01\n\rPauseSchedule\x12!.flowkeel.v1.PauseScheduleRequest\x1a\".flowkeel.v1.PauseScheduleResponse\"=\xf2\x87\x1c\x39\n\x07operate\".POST /schedules/{workflowId}/{triggerId}:pause\x12\x99\x01\n\x0eResumeSchedule\x12\".flowkeel.v1.ResumeScheduleRequest\x1a#.flowkeel.v1.ResumeScheduleResponse\">\xf2\x87\x1c:\n\x07operate\"/POST /schedules/{workflowId}/{triggerId}:resumeb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'flowkeel.v1.schedule_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SCHEDULE']._serialized_start=77
-  _globals['_SCHEDULE']._serialized_end=277
-  _globals['_LISTSCHEDULESREQUEST']._serialized_start=279
-  _globals['_LISTSCHEDULESREQUEST']._serialized_end=322
-  _globals['_LISTSCHEDULESRESPONSE']._serialized_start=324
-  _globals['_LISTSCHEDULESRESPONSE']._serialized_end=389
-  _globals['_PAUSESCHEDULEREQUEST']._serialized_start=391
-  _globals['_PAUSESCHEDULEREQUEST']._serialized_end=454
-  _globals['_PAUSESCHEDULERESPONSE']._serialized_start=456
-  _globals['_PAUSESCHEDULERESPONSE']._serialized_end=520
-  _globals['_RESUMESCHEDULEREQUEST']._serialized_start=522
-  _globals['_RESUMESCHEDULEREQUEST']._serialized_end=586
-  _globals['_RESUMESCHEDULERESPONSE']._serialized_start=588
-  _globals['_RESUMESCHEDULERESPONSE']._serialized_end=653
-  _globals['_SCHEDULESERVICE']._serialized_start=656
-  _globals['_SCHEDULESERVICE']._serialized_end=940
+  _globals['_SCHEDULESERVICE'].methods_by_name['ListSchedules']._loaded_options = None
+  _globals['_SCHEDULESERVICE'].methods_by_name['ListSchedules']._serialized_options = b'\362\207\034\026\n\004read\"\016GET /schedules'
+  _globals['_SCHEDULESERVICE'].methods_by_name['PauseSchedule']._loaded_options = None
+  _globals['_SCHEDULESERVICE'].methods_by_name['PauseSchedule']._serialized_options = b'\362\207\0349\n\007operate\".POST /schedules/{workflowId}/{triggerId}:pause'
+  _globals['_SCHEDULESERVICE'].methods_by_name['ResumeSchedule']._loaded_options = None
+  _globals['_SCHEDULESERVICE'].methods_by_name['ResumeSchedule']._serialized_options = b'\362\207\034:\n\007operate\"/POST /schedules/{workflowId}/{triggerId}:resume'
+  _globals['_SCHEDULE']._serialized_start=104
+  _globals['_SCHEDULE']._serialized_end=304
+  _globals['_LISTSCHEDULESREQUEST']._serialized_start=306
+  _globals['_LISTSCHEDULESREQUEST']._serialized_end=349
+  _globals['_LISTSCHEDULESRESPONSE']._serialized_start=351
+  _globals['_LISTSCHEDULESRESPONSE']._serialized_end=416
+  _globals['_PAUSESCHEDULEREQUEST']._serialized_start=418
+  _globals['_PAUSESCHEDULEREQUEST']._serialized_end=481
+  _globals['_PAUSESCHEDULERESPONSE']._serialized_start=483
+  _globals['_PAUSESCHEDULERESPONSE']._serialized_end=547
+  _globals['_RESUMESCHEDULEREQUEST']._serialized_start=549
+  _globals['_RESUMESCHEDULEREQUEST']._serialized_end=613
+  _globals['_RESUMESCHEDULERESPONSE']._serialized_start=615
+  _globals['_RESUMESCHEDULERESPONSE']._serialized_end=680
+  _globals['_SCHEDULESERVICE']._serialized_start=683
+  _globals['_SCHEDULESERVICE']._serialized_end=1124
 # @@protoc_insertion_point(module_scope)

@@ -57,21 +57,21 @@ class ScheduleServiceServicer:
     """
 
     def ListSchedules(self, request, context):
-        """By workflow and trigger id. Scope: read.
+        """By workflow and trigger id.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def PauseSchedule(self, request, context):
-        """Starts no more runs until ResumeSchedule, whatever versions are registered. Scope: operate.
+        """Starts no more runs until ResumeSchedule, whatever versions are registered.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ResumeSchedule(self, request, context):
-        """Goes on from the next slot; those that passed while paused do not run. Scope: operate.
+        """Goes on from the next slot; those that passed while paused do not run.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

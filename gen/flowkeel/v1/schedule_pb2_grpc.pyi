@@ -34,11 +34,11 @@ class ScheduleServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ScheduleServiceAsyncStub: ...
     ListSchedules: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.ListSchedulesRequest, _schedule_pb2.ListSchedulesResponse]
-    """By workflow and trigger id. Scope: read."""
+    """By workflow and trigger id."""
     PauseSchedule: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.PauseScheduleRequest, _schedule_pb2.PauseScheduleResponse]
-    """Starts no more runs until ResumeSchedule, whatever versions are registered. Scope: operate."""
+    """Starts no more runs until ResumeSchedule, whatever versions are registered."""
     ResumeSchedule: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.ResumeScheduleRequest, _schedule_pb2.ResumeScheduleResponse]
-    """Goes on from the next slot; those that passed while paused do not run. Scope: operate."""
+    """Goes on from the next slot; those that passed while paused do not run."""
 
 @_typing.type_check_only
 class ScheduleServiceAsyncStub(ScheduleServiceStub):
@@ -46,11 +46,11 @@ class ScheduleServiceAsyncStub(ScheduleServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListSchedules: _aio.UnaryUnaryMultiCallable[_schedule_pb2.ListSchedulesRequest, _schedule_pb2.ListSchedulesResponse]  # type: ignore[assignment]
-    """By workflow and trigger id. Scope: read."""
+    """By workflow and trigger id."""
     PauseSchedule: _aio.UnaryUnaryMultiCallable[_schedule_pb2.PauseScheduleRequest, _schedule_pb2.PauseScheduleResponse]  # type: ignore[assignment]
-    """Starts no more runs until ResumeSchedule, whatever versions are registered. Scope: operate."""
+    """Starts no more runs until ResumeSchedule, whatever versions are registered."""
     ResumeSchedule: _aio.UnaryUnaryMultiCallable[_schedule_pb2.ResumeScheduleRequest, _schedule_pb2.ResumeScheduleResponse]  # type: ignore[assignment]
-    """Goes on from the next slot; those that passed while paused do not run. Scope: operate."""
+    """Goes on from the next slot; those that passed while paused do not run."""
 
 class ScheduleServiceServicer(metaclass=_abc_1.ABCMeta):
     """The schedules that definitions declare in their `schedule` triggers."""
@@ -61,7 +61,7 @@ class ScheduleServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _schedule_pb2.ListSchedulesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_schedule_pb2.ListSchedulesResponse, _abc.Awaitable[_schedule_pb2.ListSchedulesResponse]]:
-        """By workflow and trigger id. Scope: read."""
+        """By workflow and trigger id."""
 
     @_abc_1.abstractmethod
     def PauseSchedule(
@@ -69,7 +69,7 @@ class ScheduleServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _schedule_pb2.PauseScheduleRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_schedule_pb2.PauseScheduleResponse, _abc.Awaitable[_schedule_pb2.PauseScheduleResponse]]:
-        """Starts no more runs until ResumeSchedule, whatever versions are registered. Scope: operate."""
+        """Starts no more runs until ResumeSchedule, whatever versions are registered."""
 
     @_abc_1.abstractmethod
     def ResumeSchedule(
@@ -77,6 +77,6 @@ class ScheduleServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _schedule_pb2.ResumeScheduleRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_schedule_pb2.ResumeScheduleResponse, _abc.Awaitable[_schedule_pb2.ResumeScheduleResponse]]:
-        """Goes on from the next slot; those that passed while paused do not run. Scope: operate."""
+        """Goes on from the next slot; those that passed while paused do not run."""
 
 def add_ScheduleServiceServicer_to_server(servicer: ScheduleServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -22,9 +22,10 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from flowkeel.v1 import options_pb2 as flowkeel_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x66lowkeel/v1/worker.proto\x12\x0b\x66lowkeel.v1\"\xeb\x01\n\x05Hello\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08type_ids\x18\x02 \x03(\t\x12\x10\n\x08\x63\x61pacity\x18\x03 \x01(\r\x12#\n\x04held\x18\x04 \x03(\x0b\x32\x15.flowkeel.v1.HeldTask\x12?\n\x0ftype_capacities\x18\x05 \x03(\x0b\x32&.flowkeel.v1.Hello.TypeCapacitiesEntry\x12\x13\n\x0binstance_id\x18\x06 \x01(\t\x1a\x35\n\x13TypeCapacitiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"-\n\x08HeldTask\x12\r\n\x05token\x18\x01 \x01(\t\x12\x12\n\nelapsed_ms\x18\x02 \x01(\x04\"\x98\x02\n\x04Task\x12\r\n\x05token\x18\x01 \x01(\t\x12\x0f\n\x07type_id\x18\x02 \x01(\t\x12\x13\n\x0binputs_json\x18\x03 \x01(\t\x12\x11\n\teffect_id\x18\x04 \x01(\t\x12\x0e\n\x06run_id\x18\x05 \x01(\t\x12\x13\n\x0bworkflow_id\x18\x06 \x01(\t\x12\x0f\n\x07node_id\x18\x07 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x08 \x01(\r\x12\r\n\x05visit\x18\t \x01(\r\x12\x11\n\x04item\x18\n \x01(\rH\x00\x88\x01\x01\x12\x12\n\ntimeout_ms\x18\x0b \x01(\x04\x12\x19\n\x11\x66orward_effect_id\x18\x0c \x01(\t\x12\x13\n\x0btraceparent\x18\r \x01(\t\x12\x12\n\ntracestate\x18\x0e \x01(\tB\x07\n\x05_item\"g\n\x0bTaskFailure\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x14\n\x0c\x64\x65tails_json\x18\x03 \x01(\t\x12\x11\n\tretryable\x18\x04 \x01(\x08\x12\x10\n\x08\x64\x65\x63lared\x18\x05 \x01(\x08\"k\n\nTaskResult\x12\r\n\x05token\x18\x01 \x01(\t\x12\x16\n\x0coutputs_json\x18\x02 \x01(\tH\x00\x12+\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x18.flowkeel.v1.TaskFailureH\x00\x42\t\n\x07outcome\"=\n\tTaskChunk\x12\r\n\x05token\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x12\x12\n\nchunk_json\x18\x03 \x01(\t\"\xaa\x01\n\x0bWorkRequest\x12!\n\x05hello\x18\x01 \x01(\x0b\x32\x12.flowkeel.v1.Hello\x12(\n\x07results\x18\x02 \x03(\x0b\x32\x17.flowkeel.v1.TaskResult\x12&\n\x06\x63hunks\x18\x03 \x03(\x0b\x32\x16.flowkeel.v1.TaskChunk\x12\x10\n\x08\x64raining\x18\x04 \x01(\x08\x12\x14\n\x0c\x64isconnected\x18\x05 \x01(\x08\"\x8f\x01\n\x0cWorkResponse\x12 \n\x05tasks\x18\x01 \x03(\x0b\x32\x11.flowkeel.v1.Task\x12\x14\n\x0c\x61\x63knowledged\x18\x02 \x03(\t\x12\x0c\n\x04stop\x18\x03 \x03(\t\x12\x14\n\x0cheartbeat_ms\x18\x04 \x01(\r\x12\x10\n\x08\x64raining\x18\x05 \x01(\x08\x12\x11\n\tabandoned\x18\x06 \x03(\t2P\n\rWorkerService\x12?\n\x04Work\x12\x18.flowkeel.v1.WorkRequest\x1a\x19.flowkeel.v1.WorkResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x66lowkeel/v1/worker.proto\x12\x0b\x66lowkeel.v1\x1a\x19\x66lowkeel/v1/options.proto\"\xeb\x01\n\x05Hello\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08type_ids\x18\x02 \x03(\t\x12\x10\n\x08\x63\x61pacity\x18\x03 \x01(\r\x12#\n\x04held\x18\x04 \x03(\x0b\x32\x15.flowkeel.v1.HeldTask\x12?\n\x0ftype_capacities\x18\x05 \x03(\x0b\x32&.flowkeel.v1.Hello.TypeCapacitiesEntry\x12\x13\n\x0binstance_id\x18\x06 \x01(\t\x1a\x35\n\x13TypeCapacitiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"-\n\x08HeldTask\x12\r\n\x05token\x18\x01 \x01(\t\x12\x12\n\nelapsed_ms\x18\x02 \x01(\x04\"\x98\x02\n\x04Task\x12\r\n\x05token\x18\x01 \x01(\t\x12\x0f\n\x07type_id\x18\x02 \x01(\t\x12\x13\n\x0binputs_json\x18\x03 \x01(\t\x12\x11\n\teffect_id\x18\x04 \x01(\t\x12\x0e\n\x06run_id\x18\x05 \x01(\t\x12\x13\n\x0bworkflow_id\x18\x06 \x01(\t\x12\x0f\n\x07node_id\x18\x07 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x08 \x01(\r\x12\r\n\x05visit\x18\t \x01(\r\x12\x11\n\x04item\x18\n \x01(\rH\x00\x88\x01\x01\x12\x12\n\ntimeout_ms\x18\x0b \x01(\x04\x12\x19\n\x11\x66orward_effect_id\x18\x0c \x01(\t\x12\x13\n\x0btraceparent\x18\r \x01(\t\x12\x12\n\ntracestate\x18\x0e \x01(\tB\x07\n\x05_item\"g\n\x0bTaskFailure\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x14\n\x0c\x64\x65tails_json\x18\x03 \x01(\t\x12\x11\n\tretryable\x18\x04 \x01(\x08\x12\x10\n\x08\x64\x65\x63lared\x18\x05 \x01(\x08\"k\n\nTaskResult\x12\r\n\x05token\x18\x01 \x01(\t\x12\x16\n\x0coutputs_json\x18\x02 \x01(\tH\x00\x12+\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x18.flowkeel.v1.TaskFailureH\x00\x42\t\n\x07outcome\"=\n\tTaskChunk\x12\r\n\x05token\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x12\x12\n\nchunk_json\x18\x03 \x01(\t\"\xaa\x01\n\x0bWorkRequest\x12!\n\x05hello\x18\x01 \x01(\x0b\x32\x12.flowkeel.v1.Hello\x12(\n\x07results\x18\x02 \x03(\x0b\x32\x17.flowkeel.v1.TaskResult\x12&\n\x06\x63hunks\x18\x03 \x03(\x0b\x32\x16.flowkeel.v1.TaskChunk\x12\x10\n\x08\x64raining\x18\x04 \x01(\x08\x12\x14\n\x0c\x64isconnected\x18\x05 \x01(\x08\"\x8f\x01\n\x0cWorkResponse\x12 \n\x05tasks\x18\x01 \x03(\x0b\x32\x11.flowkeel.v1.Task\x12\x14\n\x0c\x61\x63knowledged\x18\x02 \x03(\t\x12\x0c\n\x04stop\x18\x03 \x03(\t\x12\x14\n\x0cheartbeat_ms\x18\x04 \x01(\r\x12\x10\n\x08\x64raining\x18\x05 \x01(\x08\x12\x11\n\tabandoned\x18\x06 \x03(\t2^\n\rWorkerService\x12M\n\x04Work\x12\x18.flowkeel.v1.WorkRequest\x1a\x19.flowkeel.v1.WorkResponse\"\x0c\xf2\x87\x1c\x08\n\x06worker(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,24 +34,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_HELLO_TYPECAPACITIESENTRY']._loaded_options = None
   _globals['_HELLO_TYPECAPACITIESENTRY']._serialized_options = b'8\001'
-  _globals['_HELLO']._serialized_start=42
-  _globals['_HELLO']._serialized_end=277
-  _globals['_HELLO_TYPECAPACITIESENTRY']._serialized_start=224
-  _globals['_HELLO_TYPECAPACITIESENTRY']._serialized_end=277
-  _globals['_HELDTASK']._serialized_start=279
-  _globals['_HELDTASK']._serialized_end=324
-  _globals['_TASK']._serialized_start=327
-  _globals['_TASK']._serialized_end=607
-  _globals['_TASKFAILURE']._serialized_start=609
-  _globals['_TASKFAILURE']._serialized_end=712
-  _globals['_TASKRESULT']._serialized_start=714
-  _globals['_TASKRESULT']._serialized_end=821
-  _globals['_TASKCHUNK']._serialized_start=823
-  _globals['_TASKCHUNK']._serialized_end=884
-  _globals['_WORKREQUEST']._serialized_start=887
-  _globals['_WORKREQUEST']._serialized_end=1057
-  _globals['_WORKRESPONSE']._serialized_start=1060
-  _globals['_WORKRESPONSE']._serialized_end=1203
-  _globals['_WORKERSERVICE']._serialized_start=1205
-  _globals['_WORKERSERVICE']._serialized_end=1285
+  _globals['_WORKERSERVICE'].methods_by_name['Work']._loaded_options = None
+  _globals['_WORKERSERVICE'].methods_by_name['Work']._serialized_options = b'\362\207\034\010\n\006worker'
+  _globals['_HELLO']._serialized_start=69
+  _globals['_HELLO']._serialized_end=304
+  _globals['_HELLO_TYPECAPACITIESENTRY']._serialized_start=251
+  _globals['_HELLO_TYPECAPACITIESENTRY']._serialized_end=304
+  _globals['_HELDTASK']._serialized_start=306
+  _globals['_HELDTASK']._serialized_end=351
+  _globals['_TASK']._serialized_start=354
+  _globals['_TASK']._serialized_end=634
+  _globals['_TASKFAILURE']._serialized_start=636
+  _globals['_TASKFAILURE']._serialized_end=739
+  _globals['_TASKRESULT']._serialized_start=741
+  _globals['_TASKRESULT']._serialized_end=848
+  _globals['_TASKCHUNK']._serialized_start=850
+  _globals['_TASKCHUNK']._serialized_end=911
+  _globals['_WORKREQUEST']._serialized_start=914
+  _globals['_WORKREQUEST']._serialized_end=1084
+  _globals['_WORKRESPONSE']._serialized_start=1087
+  _globals['_WORKRESPONSE']._serialized_end=1230
+  _globals['_WORKERSERVICE']._serialized_start=1232
+  _globals['_WORKERSERVICE']._serialized_end=1326
 # @@protoc_insertion_point(module_scope)

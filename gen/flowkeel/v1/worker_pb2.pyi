@@ -114,7 +114,7 @@ Global___HeldTask: _TypeAlias = HeldTask  # noqa: Y015
 
 @_typing.final
 class Task(_message.Message):
-    """One attempt at one node execution, or at its inverse."""
+    """One attempt at one node execution, or at its undo."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -155,7 +155,7 @@ class Task(_message.Message):
     timeout_ms: _builtins.int
     """The attempt fails after this long; 0 for never."""
     forward_effect_id: _builtins.str
-    """For an inverse, the effect that it undoes."""
+    """For an undo, the effect that it undoes."""
     traceparent: _builtins.str
     """The W3C trace context of the run, or empty."""
     tracestate: _builtins.str

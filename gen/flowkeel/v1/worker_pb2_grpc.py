@@ -47,7 +47,7 @@ class WorkerServiceServicer:
     """
 
     def Work(self, request_iterator, context):
-        """The first message holds `hello`. Tasks flow while the worker holds fewer than its capacity. Scope: worker.
+        """The first message holds `hello`. Tasks flow while the worker holds fewer than its capacity.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -34,7 +34,7 @@ class WorkerServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> WorkerServiceAsyncStub: ...
     Work: _grpc.StreamStreamMultiCallable[_worker_pb2.WorkRequest, _worker_pb2.WorkResponse]
-    """The first message holds `hello`. Tasks flow while the worker holds fewer than its capacity. Scope: worker."""
+    """The first message holds `hello`. Tasks flow while the worker holds fewer than its capacity."""
 
 @_typing.type_check_only
 class WorkerServiceAsyncStub(WorkerServiceStub):
@@ -42,7 +42,7 @@ class WorkerServiceAsyncStub(WorkerServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Work: _aio.StreamStreamMultiCallable[_worker_pb2.WorkRequest, _worker_pb2.WorkResponse]  # type: ignore[assignment]
-    """The first message holds `hello`. Tasks flow while the worker holds fewer than its capacity. Scope: worker."""
+    """The first message holds `hello`. Tasks flow while the worker holds fewer than its capacity."""
 
 class WorkerServiceServicer(metaclass=_abc_1.ABCMeta):
     """Hands tasks to users' code, at least once each."""
@@ -53,6 +53,6 @@ class WorkerServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_worker_pb2.WorkRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_worker_pb2.WorkResponse], _abc.AsyncIterator[_worker_pb2.WorkResponse]]:
-        """The first message holds `hello`. Tasks flow while the worker holds fewer than its capacity. Scope: worker."""
+        """The first message holds `hello`. Tasks flow while the worker holds fewer than its capacity."""
 
 def add_WorkerServiceServicer_to_server(servicer: WorkerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -23,52 +23,69 @@ _sym_db = _symbol_database.Default()
 
 
 from flowkeel.v1 import common_pb2 as flowkeel_dot_v1_dot_common__pb2
+from flowkeel.v1 import options_pb2 as flowkeel_dot_v1_dot_options__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x66lowkeel/v1/workflow.proto\x12\x0b\x66lowkeel.v1\x1a\x18\x66lowkeel/v1/common.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"&\n\x08\x44ocument\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\"\x88\x01\n\x0fWorkflowVersion\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x31\n\rregistered_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"]\n\x18RegisterWorkflowsRequest\x12(\n\tdocuments\x18\x01 \x03(\x0b\x32\x15.flowkeel.v1.Document\x12\x17\n\x0fnode_types_json\x18\x02 \x03(\t\"K\n\x19RegisterWorkflowsResponse\x12.\n\x08versions\x18\x01 \x03(\x0b\x32\x1c.flowkeel.v1.WorkflowVersion\"]\n\x18ValidateWorkflowsRequest\x12(\n\tdocuments\x18\x01 \x03(\x0b\x32\x15.flowkeel.v1.Document\x12\x17\n\x0fnode_types_json\x18\x02 \x03(\t\"?\n\x19ValidateWorkflowsResponse\x12\"\n\x06issues\x18\x01 \x03(\x0b\x32\x12.flowkeel.v1.Issue\"9\n\x12GetWorkflowRequest\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\"]\n\x13GetWorkflowResponse\x12-\n\x07version\x18\x01 \x01(\x0b\x32\x1c.flowkeel.v1.WorkflowVersion\x12\x17\n\x0f\x64\x65\x66inition_json\x18\x02 \x01(\t\"=\n\x14ListWorkflowsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"a\n\x15ListWorkflowsResponse\x12/\n\tworkflows\x18\x01 \x03(\x0b\x32\x1c.flowkeel.v1.WorkflowVersion\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"Y\n\x1bListWorkflowVersionsRequest\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"g\n\x1cListWorkflowVersionsResponse\x12.\n\x08versions\x18\x01 \x03(\x0b\x32\x1c.flowkeel.v1.WorkflowVersion\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"U\n\x0eGetPlanRequest\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x13\n\x0bplan_digest\x18\x02 \x01(\t\x12\x19\n\x11\x64\x65\x66inition_digest\x18\x03 \x01(\t\"M\n\x0fGetPlanResponse\x12\x13\n\x0bplan_digest\x18\x01 \x01(\t\x12\x13\n\x0b\x62undle_json\x18\x02 \x01(\t\x12\x10\n\x08revision\x18\x03 \x01(\x04\"2\n\x17\x44\x65\x63lareNodeTypesRequest\x12\x17\n\x0fnode_types_json\x18\x01 \x03(\t\"\x1a\n\x18\x44\x65\x63lareNodeTypesResponse\"\x16\n\x14ListNodeTypesRequest\"0\n\x15ListNodeTypesResponse\x12\x17\n\x0fnode_types_json\x18\x01 \x03(\t2\xef\x05\n\x0fWorkflowService\x12\x62\n\x11RegisterWorkflows\x12%.flowkeel.v1.RegisterWorkflowsRequest\x1a&.flowkeel.v1.RegisterWorkflowsResponse\x12\x62\n\x11ValidateWorkflows\x12%.flowkeel.v1.ValidateWorkflowsRequest\x1a&.flowkeel.v1.ValidateWorkflowsResponse\x12P\n\x0bGetWorkflow\x12\x1f.flowkeel.v1.GetWorkflowRequest\x1a .flowkeel.v1.GetWorkflowResponse\x12V\n\rListWorkflows\x12!.flowkeel.v1.ListWorkflowsRequest\x1a\".flowkeel.v1.ListWorkflowsResponse\x12k\n\x14ListWorkflowVersions\x12(.flowkeel.v1.ListWorkflowVersionsRequest\x1a).flowkeel.v1.ListWorkflowVersionsResponse\x12\x44\n\x07GetPlan\x12\x1b.flowkeel.v1.GetPlanRequest\x1a\x1c.flowkeel.v1.GetPlanResponse\x12_\n\x10\x44\x65\x63lareNodeTypes\x12$.flowkeel.v1.DeclareNodeTypesRequest\x1a%.flowkeel.v1.DeclareNodeTypesResponse\x12V\n\rListNodeTypes\x12!.flowkeel.v1.ListNodeTypesRequest\x1a\".flowkeel.v1.ListNodeTypesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x66lowkeel/v1/workflow.proto\x12\x0b\x66lowkeel.v1\x1a\x18\x66lowkeel/v1/common.proto\x1a\x19\x66lowkeel/v1/options.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"&\n\x08\x44ocument\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\"\x88\x01\n\x0fWorkflowVersion\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x31\n\rregistered_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"]\n\x18RegisterWorkflowsRequest\x12(\n\tdocuments\x18\x01 \x03(\x0b\x32\x15.flowkeel.v1.Document\x12\x17\n\x0fnode_types_json\x18\x02 \x03(\t\"K\n\x19RegisterWorkflowsResponse\x12.\n\x08versions\x18\x01 \x03(\x0b\x32\x1c.flowkeel.v1.WorkflowVersion\"]\n\x18ValidateWorkflowsRequest\x12(\n\tdocuments\x18\x01 \x03(\x0b\x32\x15.flowkeel.v1.Document\x12\x17\n\x0fnode_types_json\x18\x02 \x03(\t\"?\n\x19ValidateWorkflowsResponse\x12\"\n\x06issues\x18\x01 \x03(\x0b\x32\x12.flowkeel.v1.Issue\"9\n\x12GetWorkflowRequest\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\"]\n\x13GetWorkflowResponse\x12-\n\x07version\x18\x01 \x01(\x0b\x32\x1c.flowkeel.v1.WorkflowVersion\x12\x17\n\x0f\x64\x65\x66inition_json\x18\x02 \x01(\t\"=\n\x14ListWorkflowsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"a\n\x15ListWorkflowsResponse\x12/\n\tworkflows\x18\x01 \x03(\x0b\x32\x1c.flowkeel.v1.WorkflowVersion\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"Y\n\x1bListWorkflowVersionsRequest\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"g\n\x1cListWorkflowVersionsResponse\x12.\n\x08versions\x18\x01 \x03(\x0b\x32\x1c.flowkeel.v1.WorkflowVersion\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"U\n\x0eGetPlanRequest\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x13\n\x0bplan_digest\x18\x02 \x01(\t\x12\x19\n\x11\x64\x65\x66inition_digest\x18\x03 \x01(\t\"M\n\x0fGetPlanResponse\x12\x13\n\x0bplan_digest\x18\x01 \x01(\t\x12\x13\n\x0b\x62undle_json\x18\x02 \x01(\t\x12\x10\n\x08revision\x18\x03 \x01(\x04\"2\n\x17\x44\x65\x63lareNodeTypesRequest\x12\x17\n\x0fnode_types_json\x18\x01 \x03(\t\"\x1a\n\x18\x44\x65\x63lareNodeTypesResponse\"\x16\n\x14ListNodeTypesRequest\"0\n\x15ListNodeTypesResponse\x12\x17\n\x0fnode_types_json\x18\x01 \x03(\t2\x8d\x08\n\x0fWorkflowService\x12\x81\x01\n\x11RegisterWorkflows\x12%.flowkeel.v1.RegisterWorkflowsRequest\x1a&.flowkeel.v1.RegisterWorkflowsResponse\"\x1d\xf2\x87\x1c\x19\n\x06\x61uthor\"\x0fPOST /workflows\x12\x8a\x01\n\x11ValidateWorkflows\x12%.flowkeel.v1.ValidateWorkflowsRequest\x1a&.flowkeel.v1.ValidateWorkflowsResponse\"&\xf2\x87\x1c\"\n\x06\x61uthor\"\x18POST /workflows:validate\x12y\n\x0bGetWorkflow\x12\x1f.flowkeel.v1.GetWorkflowRequest\x1a .flowkeel.v1.GetWorkflowResponse\"\'\xf2\x87\x1c#\n\x04read\"\x1bGET /workflows/{workflowId}\x12r\n\rListWorkflows\x12!.flowkeel.v1.ListWorkflowsRequest\x1a\".flowkeel.v1.ListWorkflowsResponse\"\x1a\xf2\x87\x1c\x16\n\x04read\"\x0eGET /workflows\x12\x9d\x01\n\x14ListWorkflowVersions\x12(.flowkeel.v1.ListWorkflowVersionsRequest\x1a).flowkeel.v1.ListWorkflowVersionsResponse\"0\xf2\x87\x1c,\n\x04read\"$GET /workflows/{workflowId}/versions\x12[\n\x07GetPlan\x12\x1b.flowkeel.v1.GetPlanRequest\x1a\x1c.flowkeel.v1.GetPlanResponse\"\x15\xf2\x87\x1c\x11\n\x04read\"\tGET /plan\x12\x87\x01\n\x10\x44\x65\x63lareNodeTypes\x12$.flowkeel.v1.DeclareNodeTypesRequest\x1a%.flowkeel.v1.DeclareNodeTypesResponse\"&\xf2\x87\x1c\"\n\x06\x61uthor\n\x06worker\"\x10POST /node-types\x12s\n\rListNodeTypes\x12!.flowkeel.v1.ListNodeTypesRequest\x1a\".flowkeel.v1.ListNodeTypesResponse\"\x1b\xf2\x87\x1c\x17\n\x04read\"\x0fGET /node-typesb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'flowkeel.v1.workflow_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_DOCUMENT']._serialized_start=102
-  _globals['_DOCUMENT']._serialized_end=140
-  _globals['_WORKFLOWVERSION']._serialized_start=143
-  _globals['_WORKFLOWVERSION']._serialized_end=279
-  _globals['_REGISTERWORKFLOWSREQUEST']._serialized_start=281
-  _globals['_REGISTERWORKFLOWSREQUEST']._serialized_end=374
-  _globals['_REGISTERWORKFLOWSRESPONSE']._serialized_start=376
-  _globals['_REGISTERWORKFLOWSRESPONSE']._serialized_end=451
-  _globals['_VALIDATEWORKFLOWSREQUEST']._serialized_start=453
-  _globals['_VALIDATEWORKFLOWSREQUEST']._serialized_end=546
-  _globals['_VALIDATEWORKFLOWSRESPONSE']._serialized_start=548
-  _globals['_VALIDATEWORKFLOWSRESPONSE']._serialized_end=611
-  _globals['_GETWORKFLOWREQUEST']._serialized_start=613
-  _globals['_GETWORKFLOWREQUEST']._serialized_end=670
-  _globals['_GETWORKFLOWRESPONSE']._serialized_start=672
-  _globals['_GETWORKFLOWRESPONSE']._serialized_end=765
-  _globals['_LISTWORKFLOWSREQUEST']._serialized_start=767
-  _globals['_LISTWORKFLOWSREQUEST']._serialized_end=828
-  _globals['_LISTWORKFLOWSRESPONSE']._serialized_start=830
-  _globals['_LISTWORKFLOWSRESPONSE']._serialized_end=927
-  _globals['_LISTWORKFLOWVERSIONSREQUEST']._serialized_start=929
-  _globals['_LISTWORKFLOWVERSIONSREQUEST']._serialized_end=1018
-  _globals['_LISTWORKFLOWVERSIONSRESPONSE']._serialized_start=1020
-  _globals['_LISTWORKFLOWVERSIONSRESPONSE']._serialized_end=1123
-  _globals['_GETPLANREQUEST']._serialized_start=1125
-  _globals['_GETPLANREQUEST']._serialized_end=1210
-  _globals['_GETPLANRESPONSE']._serialized_start=1212
-  _globals['_GETPLANRESPONSE']._serialized_end=1289
-  _globals['_DECLARENODETYPESREQUEST']._serialized_start=1291
-  _globals['_DECLARENODETYPESREQUEST']._serialized_end=1341
-  _globals['_DECLARENODETYPESRESPONSE']._serialized_start=1343
-  _globals['_DECLARENODETYPESRESPONSE']._serialized_end=1369
-  _globals['_LISTNODETYPESREQUEST']._serialized_start=1371
-  _globals['_LISTNODETYPESREQUEST']._serialized_end=1393
-  _globals['_LISTNODETYPESRESPONSE']._serialized_start=1395
-  _globals['_LISTNODETYPESRESPONSE']._serialized_end=1443
-  _globals['_WORKFLOWSERVICE']._serialized_start=1446
-  _globals['_WORKFLOWSERVICE']._serialized_end=2197
+  _globals['_WORKFLOWSERVICE'].methods_by_name['RegisterWorkflows']._loaded_options = None
+  _globals['_WORKFLOWSERVICE'].methods_by_name['RegisterWorkflows']._serialized_options = b'\362\207\034\031\n\006author\"\017POST /workflows'
+  _globals['_WORKFLOWSERVICE'].methods_by_name['ValidateWorkflows']._loaded_options = None
+  _globals['_WORKFLOWSERVICE'].methods_by_name['ValidateWorkflows']._serialized_options = b'\362\207\034\"\n\006author\"\030POST /workflows:validate'
+  _globals['_WORKFLOWSERVICE'].methods_by_name['GetWorkflow']._loaded_options = None
+  _globals['_WORKFLOWSERVICE'].methods_by_name['GetWorkflow']._serialized_options = b'\362\207\034#\n\004read\"\033GET /workflows/{workflowId}'
+  _globals['_WORKFLOWSERVICE'].methods_by_name['ListWorkflows']._loaded_options = None
+  _globals['_WORKFLOWSERVICE'].methods_by_name['ListWorkflows']._serialized_options = b'\362\207\034\026\n\004read\"\016GET /workflows'
+  _globals['_WORKFLOWSERVICE'].methods_by_name['ListWorkflowVersions']._loaded_options = None
+  _globals['_WORKFLOWSERVICE'].methods_by_name['ListWorkflowVersions']._serialized_options = b'\362\207\034,\n\004read\"$GET /workflows/{workflowId}/versions'
+  _globals['_WORKFLOWSERVICE'].methods_by_name['GetPlan']._loaded_options = None
+  _globals['_WORKFLOWSERVICE'].methods_by_name['GetPlan']._serialized_options = b'\362\207\034\021\n\004read\"\tGET /plan'
+  _globals['_WORKFLOWSERVICE'].methods_by_name['DeclareNodeTypes']._loaded_options = None
+  _globals['_WORKFLOWSERVICE'].methods_by_name['DeclareNodeTypes']._serialized_options = b'\362\207\034\"\n\006author\n\006worker\"\020POST /node-types'
+  _globals['_WORKFLOWSERVICE'].methods_by_name['ListNodeTypes']._loaded_options = None
+  _globals['_WORKFLOWSERVICE'].methods_by_name['ListNodeTypes']._serialized_options = b'\362\207\034\027\n\004read\"\017GET /node-types'
+  _globals['_DOCUMENT']._serialized_start=129
+  _globals['_DOCUMENT']._serialized_end=167
+  _globals['_WORKFLOWVERSION']._serialized_start=170
+  _globals['_WORKFLOWVERSION']._serialized_end=306
+  _globals['_REGISTERWORKFLOWSREQUEST']._serialized_start=308
+  _globals['_REGISTERWORKFLOWSREQUEST']._serialized_end=401
+  _globals['_REGISTERWORKFLOWSRESPONSE']._serialized_start=403
+  _globals['_REGISTERWORKFLOWSRESPONSE']._serialized_end=478
+  _globals['_VALIDATEWORKFLOWSREQUEST']._serialized_start=480
+  _globals['_VALIDATEWORKFLOWSREQUEST']._serialized_end=573
+  _globals['_VALIDATEWORKFLOWSRESPONSE']._serialized_start=575
+  _globals['_VALIDATEWORKFLOWSRESPONSE']._serialized_end=638
+  _globals['_GETWORKFLOWREQUEST']._serialized_start=640
+  _globals['_GETWORKFLOWREQUEST']._serialized_end=697
+  _globals['_GETWORKFLOWRESPONSE']._serialized_start=699
+  _globals['_GETWORKFLOWRESPONSE']._serialized_end=792
+  _globals['_LISTWORKFLOWSREQUEST']._serialized_start=794
+  _globals['_LISTWORKFLOWSREQUEST']._serialized_end=855
+  _globals['_LISTWORKFLOWSRESPONSE']._serialized_start=857
+  _globals['_LISTWORKFLOWSRESPONSE']._serialized_end=954
+  _globals['_LISTWORKFLOWVERSIONSREQUEST']._serialized_start=956
+  _globals['_LISTWORKFLOWVERSIONSREQUEST']._serialized_end=1045
+  _globals['_LISTWORKFLOWVERSIONSRESPONSE']._serialized_start=1047
+  _globals['_LISTWORKFLOWVERSIONSRESPONSE']._serialized_end=1150
+  _globals['_GETPLANREQUEST']._serialized_start=1152
+  _globals['_GETPLANREQUEST']._serialized_end=1237
+  _globals['_GETPLANRESPONSE']._serialized_start=1239
+  _globals['_GETPLANRESPONSE']._serialized_end=1316
+  _globals['_DECLARENODETYPESREQUEST']._serialized_start=1318
+  _globals['_DECLARENODETYPESREQUEST']._serialized_end=1368
+  _globals['_DECLARENODETYPESRESPONSE']._serialized_start=1370
+  _globals['_DECLARENODETYPESRESPONSE']._serialized_end=1396
+  _globals['_LISTNODETYPESREQUEST']._serialized_start=1398
+  _globals['_LISTNODETYPESREQUEST']._serialized_end=1420
+  _globals['_LISTNODETYPESRESPONSE']._serialized_start=1422
+  _globals['_LISTNODETYPESRESPONSE']._serialized_end=1470
+  _globals['_WORKFLOWSERVICE']._serialized_start=1473
+  _globals['_WORKFLOWSERVICE']._serialized_end=2510
 # @@protoc_insertion_point(module_scope)

@@ -82,56 +82,56 @@ class WorkflowServiceServicer:
     """
 
     def RegisterWorkflows(self, request, context):
-        """Stores all of the documents and node types, or none. Runs started after it returns use them. Scope: author.
+        """Stores all of the documents and node types, or none. Runs started after it returns use them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ValidateWorkflows(self, request, context):
-        """Reports what RegisterWorkflows would refuse, and stores nothing. Scope: author.
+        """Reports what RegisterWorkflows would refuse, and stores nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetWorkflow(self, request, context):
-        """One version of a definition. Scope: read.
+        """One version of a definition.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListWorkflows(self, request, context):
-        """The latest version of each workflow, by id. Scope: read.
+        """The latest version of each workflow, by id.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListWorkflowVersions(self, request, context):
-        """A workflow's versions, newest first. Scope: read.
+        """A workflow's versions, newest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetPlan(self, request, context):
-        """What a run started now would pin, or what an earlier run did pin. Scope: read.
+        """What a run started now would pin, or what an earlier run did pin.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def DeclareNodeTypes(self, request, context):
-        """Adds node types to the catalogue, or replaces them. Scope: worker or author.
+        """Adds node types to the catalogue, or replaces them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListNodeTypes(self, request, context):
-        """The catalogue, by type id. Scope: read.
+        """The catalogue, by type id.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -34,21 +34,21 @@ class WorkflowServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> WorkflowServiceAsyncStub: ...
     RegisterWorkflows: _grpc.UnaryUnaryMultiCallable[_workflow_pb2.RegisterWorkflowsRequest, _workflow_pb2.RegisterWorkflowsResponse]
-    """Stores all of the documents and node types, or none. Runs started after it returns use them. Scope: author."""
+    """Stores all of the documents and node types, or none. Runs started after it returns use them."""
     ValidateWorkflows: _grpc.UnaryUnaryMultiCallable[_workflow_pb2.ValidateWorkflowsRequest, _workflow_pb2.ValidateWorkflowsResponse]
-    """Reports what RegisterWorkflows would refuse, and stores nothing. Scope: author."""
+    """Reports what RegisterWorkflows would refuse, and stores nothing."""
     GetWorkflow: _grpc.UnaryUnaryMultiCallable[_workflow_pb2.GetWorkflowRequest, _workflow_pb2.GetWorkflowResponse]
-    """One version of a definition. Scope: read."""
+    """One version of a definition."""
     ListWorkflows: _grpc.UnaryUnaryMultiCallable[_workflow_pb2.ListWorkflowsRequest, _workflow_pb2.ListWorkflowsResponse]
-    """The latest version of each workflow, by id. Scope: read."""
+    """The latest version of each workflow, by id."""
     ListWorkflowVersions: _grpc.UnaryUnaryMultiCallable[_workflow_pb2.ListWorkflowVersionsRequest, _workflow_pb2.ListWorkflowVersionsResponse]
-    """A workflow's versions, newest first. Scope: read."""
+    """A workflow's versions, newest first."""
     GetPlan: _grpc.UnaryUnaryMultiCallable[_workflow_pb2.GetPlanRequest, _workflow_pb2.GetPlanResponse]
-    """What a run started now would pin, or what an earlier run did pin. Scope: read."""
+    """What a run started now would pin, or what an earlier run did pin."""
     DeclareNodeTypes: _grpc.UnaryUnaryMultiCallable[_workflow_pb2.DeclareNodeTypesRequest, _workflow_pb2.DeclareNodeTypesResponse]
-    """Adds node types to the catalogue, or replaces them. Scope: worker or author."""
+    """Adds node types to the catalogue, or replaces them."""
     ListNodeTypes: _grpc.UnaryUnaryMultiCallable[_workflow_pb2.ListNodeTypesRequest, _workflow_pb2.ListNodeTypesResponse]
-    """The catalogue, by type id. Scope: read."""
+    """The catalogue, by type id."""
 
 @_typing.type_check_only
 class WorkflowServiceAsyncStub(WorkflowServiceStub):
@@ -56,21 +56,21 @@ class WorkflowServiceAsyncStub(WorkflowServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     RegisterWorkflows: _aio.UnaryUnaryMultiCallable[_workflow_pb2.RegisterWorkflowsRequest, _workflow_pb2.RegisterWorkflowsResponse]  # type: ignore[assignment]
-    """Stores all of the documents and node types, or none. Runs started after it returns use them. Scope: author."""
+    """Stores all of the documents and node types, or none. Runs started after it returns use them."""
     ValidateWorkflows: _aio.UnaryUnaryMultiCallable[_workflow_pb2.ValidateWorkflowsRequest, _workflow_pb2.ValidateWorkflowsResponse]  # type: ignore[assignment]
-    """Reports what RegisterWorkflows would refuse, and stores nothing. Scope: author."""
+    """Reports what RegisterWorkflows would refuse, and stores nothing."""
     GetWorkflow: _aio.UnaryUnaryMultiCallable[_workflow_pb2.GetWorkflowRequest, _workflow_pb2.GetWorkflowResponse]  # type: ignore[assignment]
-    """One version of a definition. Scope: read."""
+    """One version of a definition."""
     ListWorkflows: _aio.UnaryUnaryMultiCallable[_workflow_pb2.ListWorkflowsRequest, _workflow_pb2.ListWorkflowsResponse]  # type: ignore[assignment]
-    """The latest version of each workflow, by id. Scope: read."""
+    """The latest version of each workflow, by id."""
     ListWorkflowVersions: _aio.UnaryUnaryMultiCallable[_workflow_pb2.ListWorkflowVersionsRequest, _workflow_pb2.ListWorkflowVersionsResponse]  # type: ignore[assignment]
-    """A workflow's versions, newest first. Scope: read."""
+    """A workflow's versions, newest first."""
     GetPlan: _aio.UnaryUnaryMultiCallable[_workflow_pb2.GetPlanRequest, _workflow_pb2.GetPlanResponse]  # type: ignore[assignment]
-    """What a run started now would pin, or what an earlier run did pin. Scope: read."""
+    """What a run started now would pin, or what an earlier run did pin."""
     DeclareNodeTypes: _aio.UnaryUnaryMultiCallable[_workflow_pb2.DeclareNodeTypesRequest, _workflow_pb2.DeclareNodeTypesResponse]  # type: ignore[assignment]
-    """Adds node types to the catalogue, or replaces them. Scope: worker or author."""
+    """Adds node types to the catalogue, or replaces them."""
     ListNodeTypes: _aio.UnaryUnaryMultiCallable[_workflow_pb2.ListNodeTypesRequest, _workflow_pb2.ListNodeTypesResponse]  # type: ignore[assignment]
-    """The catalogue, by type id. Scope: read."""
+    """The catalogue, by type id."""
 
 class WorkflowServiceServicer(metaclass=_abc_1.ABCMeta):
     """Definitions, their plans, and the catalogue of node types. The planner serves it and the scheduler relays it."""
@@ -81,7 +81,7 @@ class WorkflowServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _workflow_pb2.RegisterWorkflowsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_workflow_pb2.RegisterWorkflowsResponse, _abc.Awaitable[_workflow_pb2.RegisterWorkflowsResponse]]:
-        """Stores all of the documents and node types, or none. Runs started after it returns use them. Scope: author."""
+        """Stores all of the documents and node types, or none. Runs started after it returns use them."""
 
     @_abc_1.abstractmethod
     def ValidateWorkflows(
@@ -89,7 +89,7 @@ class WorkflowServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _workflow_pb2.ValidateWorkflowsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_workflow_pb2.ValidateWorkflowsResponse, _abc.Awaitable[_workflow_pb2.ValidateWorkflowsResponse]]:
-        """Reports what RegisterWorkflows would refuse, and stores nothing. Scope: author."""
+        """Reports what RegisterWorkflows would refuse, and stores nothing."""
 
     @_abc_1.abstractmethod
     def GetWorkflow(
@@ -97,7 +97,7 @@ class WorkflowServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _workflow_pb2.GetWorkflowRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_workflow_pb2.GetWorkflowResponse, _abc.Awaitable[_workflow_pb2.GetWorkflowResponse]]:
-        """One version of a definition. Scope: read."""
+        """One version of a definition."""
 
     @_abc_1.abstractmethod
     def ListWorkflows(
@@ -105,7 +105,7 @@ class WorkflowServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _workflow_pb2.ListWorkflowsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_workflow_pb2.ListWorkflowsResponse, _abc.Awaitable[_workflow_pb2.ListWorkflowsResponse]]:
-        """The latest version of each workflow, by id. Scope: read."""
+        """The latest version of each workflow, by id."""
 
     @_abc_1.abstractmethod
     def ListWorkflowVersions(
@@ -113,7 +113,7 @@ class WorkflowServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _workflow_pb2.ListWorkflowVersionsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_workflow_pb2.ListWorkflowVersionsResponse, _abc.Awaitable[_workflow_pb2.ListWorkflowVersionsResponse]]:
-        """A workflow's versions, newest first. Scope: read."""
+        """A workflow's versions, newest first."""
 
     @_abc_1.abstractmethod
     def GetPlan(
@@ -121,7 +121,7 @@ class WorkflowServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _workflow_pb2.GetPlanRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_workflow_pb2.GetPlanResponse, _abc.Awaitable[_workflow_pb2.GetPlanResponse]]:
-        """What a run started now would pin, or what an earlier run did pin. Scope: read."""
+        """What a run started now would pin, or what an earlier run did pin."""
 
     @_abc_1.abstractmethod
     def DeclareNodeTypes(
@@ -129,7 +129,7 @@ class WorkflowServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _workflow_pb2.DeclareNodeTypesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_workflow_pb2.DeclareNodeTypesResponse, _abc.Awaitable[_workflow_pb2.DeclareNodeTypesResponse]]:
-        """Adds node types to the catalogue, or replaces them. Scope: worker or author."""
+        """Adds node types to the catalogue, or replaces them."""
 
     @_abc_1.abstractmethod
     def ListNodeTypes(
@@ -137,6 +137,6 @@ class WorkflowServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _workflow_pb2.ListNodeTypesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_workflow_pb2.ListNodeTypesResponse, _abc.Awaitable[_workflow_pb2.ListNodeTypesResponse]]:
-        """The catalogue, by type id. Scope: read."""
+        """The catalogue, by type id."""
 
 def add_WorkflowServiceServicer_to_server(servicer: WorkflowServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

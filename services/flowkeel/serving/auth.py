@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import DEFAULT_TENANT, OPAQUE_PATTERN, TENANT_PATTERN
-from flowkeel.serving.scopes import ANY_KEY, SCOPES, SERVICE
+from flowkeel.serving.call_options import ANY_KEY, SCOPES, SERVICE
 from flowkeel.wire.channels import Endpoint, Metadata
 
 TENANT_HEADER: Final = "flowkeel-tenant"

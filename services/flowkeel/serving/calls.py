@@ -32,7 +32,7 @@ class Method:
     serialize: Callable[[Any], bytes]
     streams_requests: bool = False
     streams_replies: bool = False
-    refused: Callable[[Any, Caller, FlowkeelError], Awaitable[None]] | None = None
+    audit_refusal: Callable[[Any, Caller, FlowkeelError], Awaitable[None]] | None = None
 
 
 class Calls:
@@ -148,10 +148,10 @@ def _parse(method: Method, data: bytes) -> Any:
 
 
 async def _report_refusal(method: Method, request: Any, caller: Caller, refusal: FlowkeelError) -> None:
-    if method.refused is not None:
+    if method.audit_refusal is not None:
         # The caller hears only of the scope, whatever else is wrong with the request.
         with suppress(FlowkeelError):
-            await method.refused(_parse(method, request), caller, refusal)
+            await method.audit_refusal(_parse(method, request), caller, refusal)
 
 
 async def _send_all(method: Method, replies: AsyncGenerator[Any, None], context: Context) -> None:

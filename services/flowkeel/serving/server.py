@@ -16,9 +16,9 @@ from grpc_reflection.v1alpha import reflection
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.serving import listening
 from flowkeel.serving.auth import Authenticator
+from flowkeel.serving.call_options import options_of, scopes_of
 from flowkeel.serving.calls import Calls, Method
 from flowkeel.serving.relay import PATIENCE_S, Relay
-from flowkeel.serving.scopes import REQUIRED
 from flowkeel.serving.tls import ServerTls
 from flowkeel.wire.channels import BOTH_ENDS, PATIENT_PING_MS, PING_EVERY_MS, Endpoint, pings
 
@@ -83,7 +83,7 @@ class Server:
         self._add(
             service,
             (
-                Method(method.name, _scopes(method), relay.forwarder(method), parse=bytes, serialize=bytes)
+                Method(method.name, scopes_of(method), relay.forwarder(method), parse=bytes, serialize=bytes)
                 for method in service.methods
             ),
         )
@@ -162,22 +162,15 @@ def snake_case(name: str) -> str:
     return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
 
 
-def _scopes(method: MethodDescriptor) -> frozenset[str] | None:
-    return REQUIRED[method.containing_service.name][method.name]
-
-
 def _implemented(method: MethodDescriptor, implementation: Any) -> Method:
-    name = snake_case(method.name)
-    is_unary = not (method.client_streaming or method.server_streaming)
+    action = options_of(method).audited_as
     return Method(
         method.name,
-        _scopes(method),
-        getattr(implementation, name),
+        scopes_of(method),
+        getattr(implementation, snake_case(method.name)),
         parse=GetMessageClass(method.input_type).FromString,
         serialize=GetMessageClass(method.output_type).SerializeToString,
         streams_requests=method.client_streaming,
         streams_replies=method.server_streaming,
-        refused=partial(implementation.refused, name)
-        if is_unary and hasattr(implementation, "refused")
-        else None,
+        audit_refusal=partial(implementation.audit_refusal, action) if action else None,
     )

@@ -5,11 +5,12 @@ from importlib.metadata import version
 from typing import Any, Final
 
 import msgspec
+from google.protobuf import descriptor_pool
 
 from flowkeel.gateway.api import shapes
 from flowkeel.gateway.api.host import PREFIX
 from flowkeel.gateway.api.operations import PATH_PARAMETER, Operation
-from flowkeel.serving.scopes import ANY_KEY, REQUIRED, SERVICE
+from flowkeel.serving.call_options import ANY_KEY, SERVICE, scopes_of
 
 _TEXT: Final = {"type": "string"}
 _RUN_ID: Final = _TEXT | {"description": "The run id, with its slash written ~2F or %2F."}
@@ -35,8 +36,8 @@ def document(operations: Sequence[Operation]) -> dict[str, Any]:
 
 
 def _described(operation: Operation, schemas: dict[Any, Any], components: dict[str, Any]) -> dict[str, Any]:
-    service, _, method = operation.rpc.partition(".")
-    scopes = REQUIRED[service][method]
+    rpc = descriptor_pool.Default().FindMethodByName(f"flowkeel.v1.{operation.rpc}")
+    service, scopes = rpc.containing_service.name, scopes_of(rpc)
     parameters = [
         {"name": name, "in": "path", "required": True, "schema": _RUN_ID if name == "runId" else _TEXT}
         for name in PATH_PARAMETER.findall(operation.path)

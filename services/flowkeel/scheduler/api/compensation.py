@@ -26,11 +26,7 @@ class Recovery:
         self._controls = controls
         self._queries = queries
         self._planner = planner
-
-    async def refused(self, method_name: str, request: Any, caller: Caller, error: FlowkeelError) -> None:
-        if hasattr(request, "context"):
-            action = f"compensation.{method_name.partition('_')[0]}"
-            await self._controls.note_refusal(request.context.run_id, action, caller, error)
+        self.audit_refusal = controls.audit_refusal
 
     async def list_owed(self, request: pb.ListOwedRequest, caller: Caller) -> pb.ListOwedResponse:
         wanted = RunFilter(caller.tenant, workflow_id=request.workflow_id or None, attention=OWES_UNDO)
@@ -79,7 +75,7 @@ class Recovery:
             refusal = FlowkeelError(
                 "validation_error", "expected a substitute that is a registered node type"
             )
-            await self.refused("substitute_compensation", request, caller, refusal)
+            await self.audit_refusal("compensation.substitute", request, caller, refusal)
             raise refusal
         plan = await self._act(
             "substitute", request, caller, substitute=node_type, inputs_json=request.inputs_json

@@ -67,9 +67,9 @@ class Controls:
             await self.note_refusal(run_id, action, caller, refusal)
             raise
 
-    async def refused(self, method_name: str, request: Any, caller: Caller, error: FlowkeelError) -> None:
-        if method_name == "resolve_interrupt":
-            await self.note_refusal(request.run_id, "interrupt.resolve", caller, error)
+    async def audit_refusal(self, action: str, request: Any, caller: Caller, refusal: FlowkeelError) -> None:
+        """The server calls this when a caller lacks the scope of an RPC that has `audited_as`."""
+        await self.note_refusal(getattr(request, "context", request).run_id, action, caller, refusal)
 
     async def cancel_run(
         self, request: run_pb2.CancelRunRequest, caller: Caller

@@ -1,6 +1,7 @@
 """Starting runs and waiting for them, one call at a time or many to a message."""
 
 import asyncio
+import sys
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 from hashlib import sha256
@@ -9,6 +10,7 @@ from typing import Any, Final
 from flowkeel.engine.commands import Start
 from flowkeel.model import ids
 from flowkeel.model.errors import FlowkeelError
+from flowkeel.model.limits import Limits
 from flowkeel.model.values import admit, encode_canonical
 from flowkeel.scheduler.api.streams import reading
 from flowkeel.scheduler.cluster.requests import AwaitEnd, Begin, Progress
@@ -26,6 +28,7 @@ _KEY_BYTES: Final = 256
 _WORKFLOW_ID_LENGTH: Final = 128
 _CALLS_PER_STREAM: Final = 100_000
 _MINT_TRIES: Final = 64
+_NO_LIMITS: Final = Limits(value_bytes=sys.maxsize, value_depth=900)  # Python can decode little deeper
 
 # Gets the run's id and its Progress, or a FlowkeelError.
 Done = Callable[[str, Any], None]
@@ -51,12 +54,24 @@ def fingerprint(*parts: Any) -> str:
     return sha256(encode_canonical(parts)).hexdigest()[:32]
 
 
+def _start_fingerprint(start: Start, limits: Limits) -> str:
+    texts = {
+        "inputs": start.inputs_json,
+        "configurable": start.configurable_json,
+        "metadata": start.metadata_json,
+    }
+    values = [admit(text or "{}", f"the run's {name}", limits) for name, text in texts.items()]
+    return fingerprint(start.workflow_id, sorted(start.tags), *values)
+
+
 class Starts:
     def __init__(self, replica: Replica) -> None:
         self._router = replica.router
         self._group_commit = replica.engine.group_commit
         self._now_ms = replica.world.now_ms
         self._limits = replica.settings.limits
+        self._runs = replica.world.store.runs
+        self._spawn = replica.background.spawn
 
     def mint(self, tenant: str) -> str:
         """An id in one of this replica's partitions, if it has any, so that the run needs no relay."""
@@ -122,7 +137,9 @@ class Starts:
         finally:
             asker.gone = True
 
-    def _create(self, request: run_pb2.CreateRunRequest, asker: Asker, done: Done) -> None:
+    def _create(
+        self, request: run_pb2.CreateRunRequest, asker: Asker, done: Done, limits: Limits | None = None
+    ) -> None:
         caller = asker.caller
         caller.require("run")
         wait = request.wait
@@ -143,7 +160,13 @@ class Starts:
             start.traceparent, start.tracestate = accepted_trace(request.traceparent, request.tracestate)
         if key := request.idempotency_key:
             run_id = keyed_run_id(caller.tenant, key)
-            start.fingerprint = self._fingerprint(start)
+            try:
+                start.fingerprint = _start_fingerprint(start, limits or self._limits)
+            except FlowkeelError as refusal:
+                if limits or refusal.code != "payload_too_large":
+                    raise
+                self._spawn(self._repeat_or_refuse(run_id, request, asker, done, refusal))
+                return
         elif request_id := request.request_id:
             if not ids.REQUEST_ID_PATTERN.fullmatch(request_id):
                 raise FlowkeelError("validation_error", "expected a request_id of 16 to 64 of [A-Za-z0-9_-]")
@@ -154,14 +177,16 @@ class Starts:
         reply = partial(self._waited, run_id, asker, done, None) if wait else partial(done, run_id)
         self._router.call(run_id, begin, reply, patient=False)
 
-    def _fingerprint(self, start: Start) -> str:
-        texts = {
-            "inputs": start.inputs_json,
-            "configurable": start.configurable_json,
-            "metadata": start.metadata_json,
-        }
-        values = [admit(text or "{}", f"the run's {name}", self._limits) for name, text in texts.items()]
-        return fingerprint(start.workflow_id, sorted(start.tags), *values)
+    async def _repeat_or_refuse(
+        self, run_id: str, request: run_pb2.CreateRunRequest, asker: Asker, done: Done, refusal: FlowkeelError
+    ) -> None:
+        """A start that is too large today may repeat one that was accepted before the limits were lowered."""
+        try:
+            if not await self._runs.rows([run_id]):
+                raise refusal
+            self._create(request, asker, done, _NO_LIMITS)
+        except FlowkeelError as error:
+            done(run_id, error)
 
     def _wait(self, request: run_pb2.WaitRunRequest, asker: Asker, done: Done) -> None:
         asker.caller.require("read")
