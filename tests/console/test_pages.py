@@ -161,13 +161,16 @@ def test_a_run_is_started_from_the_form_and_rejected_with_every_digit_kept(dev, 
     form = region(page, "Start a run")
     confirm(form, **{"text:supplier": "007", "json:cents": "a lot"})
     expect(form.get_by_role("alert")).to_contain_text("cents")
-    confirm(form, **{"json:cents": str(2**63 - 1), "json:lines": f"[{LARGE}, 0.1000000000000000000001]"})
-    expect(region(page, "Inputs")).to_contain_text(f"[ {LARGE}, 0.1000000000000000000001 ]")
+    confirm(
+        form, **{"json:cents": str(2**63 - 1), "json:lines": f"[{LARGE}, 0.1000000000000000000001, 19.90]"}
+    )
+    expect(region(page, "Inputs")).to_contain_text(f"[ {LARGE}, 0.1000000000000000000001, 19.90 ]")
     expect(region(page, "Inputs")).to_contain_text('"supplier": "007"')
     act(page, "Send back", justification="check the lines")
     expect(region(page, "Timeline")).to_contain_text("loop repeated")
     dialog = ask(page, "Reject")
     expect(dialog).to_contain_text(f'"cents": {2**63 - 1}')
+    expect(dialog).to_contain_text("19.90")  # by now it has been through a worker
     confirm(dialog)
     expect(node(page, "decline")).to_contain_text("Completed")
     run = dev.client.get_run(page.url.partition("/runs/")[2])

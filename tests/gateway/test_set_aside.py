@@ -9,6 +9,7 @@ from flowkeel.hosting.embedded import embedded
 from flowkeel.sdk import Worker
 from tests.gateway.support import ACCEPT, HOST, Http, fine
 
+SET_ASIDE = (422, "flowkeel.run_set_aside")
 PAY = {"id": "pay", "typeId": "test.fine", "compensation": {"nodeTypeId": "test.fine"}, "next": "gate"}
 
 
@@ -47,7 +48,7 @@ async def corrupt(tmp_path, session):
 async def test_a_retry_gives_the_cause_until_the_log_is_mended(corrupt):
     http, run, mend = corrupt
     refused = await http.send("POST", f"{HOST}{run}:retry")
-    assert refused.status == 409
+    assert (refused.status, refused.body["error"]) == SET_ASIDE
     assert "is corrupt" in refused.body["message"]
     assert len((await http.get(f"{HOST}/runs?attention=set-aside"))["runs"]) == 1
 
@@ -61,7 +62,7 @@ async def test_a_retry_gives_the_cause_until_the_log_is_mended(corrupt):
 
 async def test_only_a_cancel_that_keeps_effects_ends_it(corrupt):
     http, run, _ = corrupt
-    assert (await http.send("POST", f"{HOST}{run}:cancel")).status == 409
+    assert await http.refusal("POST", f"{HOST}{run}:cancel") == SET_ASIDE
 
     ended = await http.post(f"{HOST}{run}:cancel", {"keepEffects": True, "reason": "settled by hand"})
 

@@ -7,7 +7,7 @@ import structlog
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.serving.auth import Caller, check_principal, check_tenant
 from flowkeel.serving.keys import KEY_ID_PATTERN, SESSION_S, KeyRing
-from flowkeel.store.keys import StoredKey
+from flowkeel.store.rows import StoredKey
 from flowkeel.v1 import key_pb2
 from flowkeel.wire.enums import SCOPE
 from flowkeel.wire.times import timestamp

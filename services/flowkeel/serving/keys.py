@@ -15,7 +15,8 @@ from msgspec.structs import replace
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.serving.auth import Caller, hash_secret, revoked_key, unknown_key
 from flowkeel.store.errors import StoreUnavailable
-from flowkeel.store.keys import Keys, StoredKey
+from flowkeel.store.keys import KeyStore
+from flowkeel.store.rows import StoredKey
 
 KEY_ID_PATTERN: Final = re.compile(r"[0-9a-f]{16}")
 REFRESH_S: Final = 1.0
@@ -43,7 +44,9 @@ class KeyRing:
     So keys that have been used keep working while the database is away, when none can be revoked.
     """
 
-    def __init__(self, store: Keys, refresh_s: float = REFRESH_S, service_token: str | None = None) -> None:
+    def __init__(
+        self, store: KeyStore, refresh_s: float = REFRESH_S, service_token: str | None = None
+    ) -> None:
         self.store = store
         self._signing_key = (service_token or secrets.token_hex(32)).encode()
         self._refresh_s = refresh_s
