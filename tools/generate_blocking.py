@@ -44,9 +44,8 @@ def stub() -> str:
     for path in sorted(CLIENT.glob("*.py")):
         module = ast.parse(path.read_text())
         sources = origins(module, path.stem) | {"Iterator": "collections.abc"}
-        for member in (
-            each for owner in module.body if isinstance(owner, ast.ClassDef) for each in owner.body
-        ):
+        classes = [each for each in module.body if isinstance(each, ast.ClassDef)]
+        for member in (member for each in classes for member in each.body):
             if isinstance(member, ast.FunctionDef | ast.AsyncFunctionDef) and is_twinned(member):
                 calls.body.append(twin(member))
                 used = {each.id for each in ast.walk(calls.body[-1]) if isinstance(each, ast.Name)}

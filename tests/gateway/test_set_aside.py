@@ -1,8 +1,9 @@
 """Retrying and ending a run that is set aside, over REST."""
 
-import sqlite3
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
+from functools import partial
 
+import asyncpg
 import pytest
 
 from flowkeel.hosting.embedded import embedded
@@ -14,35 +15,34 @@ PAY = {"id": "pay", "typeId": "test.fine", "compensation": {"nodeTypeId": "test.
 
 
 @asynccontextmanager
-async def serving(path, session):
-    async with embedded(f"sqlite://{path}", http="127.0.0.1:0") as engine, Worker([fine], engine.address):
+async def serving(url, session):
+    async with embedded(url, http="127.0.0.1:0") as engine, Worker([fine], engine.address):
         yield Http(session, f"http://{engine.http_address}")
 
 
-def replace_first_row(path, data):
-    with closing(sqlite3.connect(path)) as database, database:
-        [(earlier,)] = database.execute("SELECT data FROM log WHERE first_record = 0")
-        database.execute("UPDATE log SET data = ? WHERE first_record = 0", [data])
+async def replace_first_row(url, data):
+    database = await asyncpg.connect(url)
+    earlier = await database.fetchval("SELECT data FROM flowkeel.log WHERE first_record = 0")
+    await database.execute("UPDATE flowkeel.log SET data = $1 WHERE first_record = 0", data)
+    await database.close()
     return earlier
 
 
 @pytest.fixture
-async def corrupt(tmp_path, session):
+async def corrupt(postgres_url, session):
     """A run that has paid and waits at a gate, and whose log was then damaged."""
-    path = tmp_path / "flowkeel.db"
-    async with serving(path, session) as http:
+    url = postgres_url
+    async with serving(url, session) as http:
         await http.register({"id": "main", "nodes": [PAY, {"id": "gate", "typeId": "core.approvalGate"}]})
         run = await http.start("main")
-        last = -1
-        while (page := await http.get(f"{run}/events/poll?afterSequence={last}"))[
-            "status"
-        ] != "waiting-approval":
-            last = page["lastSequence"]
-    intact = replace_first_row(path, b"\xff")
-    async with serving(path, session) as http:
+        page = await http.get(f"{run}/events/poll")
+        while page["status"] != "waiting-approval":
+            page = await http.get(f"{run}/events/poll?afterSequence={page['lastSequence']}")
+    intact = await replace_first_row(url, b"\xff")
+    async with serving(url, session) as http:
         refused = await http.send("POST", f"{run}/interrupts/gate", ACCEPT)
         assert "is corrupt" in refused.body["message"]
-        yield http, run, lambda: replace_first_row(path, intact)
+        yield http, run, partial(replace_first_row, url, intact)
 
 
 async def test_a_retry_gives_the_cause_until_the_log_is_mended(corrupt):
@@ -52,7 +52,7 @@ async def test_a_retry_gives_the_cause_until_the_log_is_mended(corrupt):
     assert "is corrupt" in refused.body["message"]
     assert len((await http.get(f"{HOST}/runs?attention=set-aside"))["runs"]) == 1
 
-    mend()
+    await mend()
 
     assert await http.post(f"{HOST}{run}:retry") == {"status": "waiting-approval"}
     await http.post(f"{run}/interrupts/gate", ACCEPT)

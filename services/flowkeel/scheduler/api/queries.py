@@ -39,7 +39,7 @@ class Queries:
 
     async def shown(self, run_id: str, caller: Caller, view: Callable[[Rebuilt], Sliced[Result]]) -> Result:
         caller.check_run_id(run_id)
-        return await self._reader.shown(run_id, view)
+        return await self._reader.shown(run_id, view, or_terminated=True)
 
     async def page(self, wanted: RunFilter, size: int, token: str) -> tuple[list[run_pb2.RunSummary], str]:
         if "\0" in f"{wanted.workflow_id}{wanted.tag}{''.join(wanted.other_tags)}":
@@ -103,7 +103,8 @@ class Queries:
     async def get_run_effects(
         self, request: run_pb2.GetRunEffectsRequest, caller: Caller
     ) -> run_pb2.GetRunEffectsResponse:
-        return await self.shown(request.run_id, caller, lambda run: views.effects_message(run.state))
+        caller.check_run_id(request.run_id)
+        return await self._reader.shown(request.run_id, lambda run: views.effects_message(run.state))
 
     async def get_run_ancestry(
         self, request: run_pb2.GetRunAncestryRequest, caller: Caller
