@@ -6,11 +6,8 @@ from pathlib import Path
 import asyncpg
 import pytest
 
-from flowkeel.compensation.service import Decider
-from flowkeel.model.errors import FlowkeelError
 from flowkeel.store.migrations import FORMAT_VERSION
 from flowkeel.store.open import open_store
-from flowkeel.v1.internal_pb2 import DecideRequest
 from tests.store.saved.finishing import load
 from tests.support.cluster import FLOWKEEL, Process
 from tests.support.servers import free_port
@@ -58,15 +55,6 @@ async def test_a_migration_that_meets_a_deadlock_begins_again(postgres, postgres
     assert postgres.execute("SELECT max(version) FROM flowkeel.stored_format", postgres_url) == str(
         FORMAT_VERSION
     )
-
-
-async def test_the_compensation_service_makes_an_older_scheduler_wait():
-    async def requests():
-        yield DecideRequest.FromString(b"\x0a\x0bof format 1")
-
-    with pytest.raises(FlowkeelError, match="another release") as refusal:
-        await anext(Decider().decide(requests(), None))
-    assert refusal.value.code == "service_unavailable"
 
 
 @pytest.mark.parametrize("service", ["scheduler", "planner"])

@@ -10,7 +10,7 @@ from flowkeel.model.ids import partition_of
 from flowkeel.model.plan import Schedule
 from flowkeel.model.values import encode
 from flowkeel.store.database import Database, Row, Script
-from flowkeel.store.rows import StoredSchedule as StoredSchedule
+from flowkeel.store.rows import StoredSchedule
 from flowkeel.store.tables import SCHEDULES
 
 _ONE: Final = "tenant = $1 AND workflow_id = $2 AND trigger_id = $3"
