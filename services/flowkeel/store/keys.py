@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Final
 
 from flowkeel.store.database import Database
-from flowkeel.store.rows import StoredKey as StoredKey
+from flowkeel.store.rows import StoredKey
 from flowkeel.store.tables import API_KEYS
 
 _COLUMNS: Final = API_KEYS.names
@@ -42,6 +42,3 @@ class KeyStore:
         """One tenant's keys, or everyone's, oldest first."""
         sql = f"SELECT {_COLUMNS} FROM api_keys WHERE $1 = '' OR tenant = $1 ORDER BY created_at_ms, key_id"
         return await self._keys(sql, tenant)
-
-
-Keys = KeyStore
