@@ -57,7 +57,7 @@ nodes:
     config: {cents: 100}
     inputs: {token: "Bearer {{ inputs.token }}", memo: {type: variable, variableName: account}}
     settings: {timeoutMs: 5000, retry: {multiplier: 1.5}, onUnknownOutcome: compensate}
-    compensation: {nodeTypeId: shop.step, inputMapping: {charge: "${nodes.charge.output.id}"}}
+    compensation: {nodeTypeId: shop.step, inputMapping: {account: "${nodes.start.output.account}"}}
   - id: reserve
     typeId: core.map
     config: {items: inputs.skus, typeId: shop.step, maxParallel: 2}

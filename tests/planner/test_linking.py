@@ -97,7 +97,10 @@ def test_a_child_is_given_what_it_declares():
 
 
 def test_a_variable_exists_once_something_assigns_it():
-    nodes = node("set", "core.setVariable", inputs={"total": 1}), node("a", inputs={"x": "{{ vars.total }}"})
+    nodes = (
+        node("set", "core.setVariable", inputs={"total": 1}, next="a"),
+        node("a", inputs={"x": "{{ vars.total }}"}),
+    )
     assert faults(flow(*nodes, variables=SECRETS)) == []
     assert only_issue(flow(nodes[1], variables=SECRETS)).kind == "dangling_ref"
     assert only_issue(flow(*nodes, variables=[{"name": "total", "type": "string"}])).kind == "invalid_field"

@@ -68,7 +68,7 @@ def gates_that_route_refine(plan: Plan) -> set[str]:
     nodes = {node.id: node for node in plan.nodes}
     looping, tested, untested = set(), set(), set()
     for edge in plan.edges:
-        if nodes[edge.source].type_id not in core_types.GATES or edge.rule == "any_failed":
+        if not core_types.kind_of(nodes[edge.source].type_id).is_gate or edge.rule == "any_failed":
             continue
         if edge.loopback and edge.loopback.on:
             looping.add(edge.source)

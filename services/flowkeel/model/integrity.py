@@ -11,14 +11,6 @@ from flowkeel.model.limits import Limits
 from flowkeel.model.plan import Bundle, Edge, Node, Plan
 from flowkeel.model.topology import survey
 
-_ACTIONS: Final[dict[str, type[plans.Action]]] = {
-    **dict.fromkeys(core_types.CORE_TYPES, plans.Builtin),
-    core_types.TRANSFORM: plans.Transform,
-    core_types.CONDITIONAL: plans.Conditional,
-    core_types.MERGE: plans.Merge,
-    core_types.SUB_WORKFLOW: plans.SubWorkflow,
-    core_types.MAP: plans.Map,
-}
 # The limits applied when the plan was admitted. Lowering them later must not fail the runs that pin it.
 _UNLIMITED: Final = Limits(edges=2**62)
 
@@ -75,7 +67,7 @@ def _positive(*numbers: int | None) -> bool:
 
 def _node_faults(node: Node) -> Iterator[tuple[str, str]]:
     action = node.action
-    if type(action) is not _ACTIONS.get(node.type_id, plans.WorkerTask):
+    if type(action) is not core_types.kind_of(node.type_id).action:
         yield "invalid_field", f"expected the action of {node.type_id}, found another"
     if isinstance(action, plans.Map) and (
         (action.type_id is None) == (action.workflow_id is None) or not _positive(action.max_parallel)

@@ -4,7 +4,6 @@ from typing import Annotated, Any, Final, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
-from flowkeel.model import core_types
 from flowkeel.model.limits import MAX_DURATION_MS
 from flowkeel.model.plan import CompensationTrigger, TriggerRule
 
@@ -286,78 +285,3 @@ class Definition(Shape):
     updated_at: str | None = None
     channels: Any = None
     schema: str | None = field(default=None, name="$schema")
-
-
-class NoConfig(Shape):
-    """This node type takes no config."""
-
-
-class TransformConfig(Shape):
-    """Computes one value."""
-
-    expression: Filled
-
-
-class Branch(Shape):
-    """Where to go when the expression's result equals `when`."""
-
-    when: Any
-    target: Name
-    loopback: Loopback | None = None
-
-
-class ConditionalConfig(Shape):
-    """Takes the first branch that matches, else `default`, else none."""
-
-    expression: Filled
-    branches: Annotated[list[Branch], Meta(min_length=1)]
-    default: Name | None = None
-
-
-class ParallelConfig(Shape):
-    """Starts every branch."""
-
-    branches: Annotated[list[Name], Meta(min_length=1)]
-
-
-class MergeConfig(Shape):
-    """Combines the values of the branches that completed."""
-
-    strategy: Literal["concat", "object_merge", "first", "custom"]
-    expression: Filled | None = None
-
-
-class MapConfig(Shape):
-    """Runs a worker's type, or a workflow, once for each item."""
-
-    items: Filled
-    type_id: TypeId | None = None
-    workflow_id: WorkflowId | None = None
-    max_parallel: Positive | None = None
-    max_failures: Count = 0
-
-
-class SubWorkflowConfig(Shape):
-    """Runs another workflow and waits for it."""
-
-    workflow_id: WorkflowId
-    wait_for_completion: bool = True
-    on_child_failure: Literal["fail-parent", "absorb"] = "fail-parent"
-    propagate_cancellation: bool = True
-    input_mapping: dict[str, Name] | None = None
-    output_mapping: dict[str, Name] | None = None
-
-
-# The core types whose config is structure. The others' is parameters, declared in `core_types`.
-CONFIGS: Final[dict[str, type[Shape]]] = {
-    core_types.TRANSFORM: TransformConfig,
-    core_types.CONDITIONAL: ConditionalConfig,
-    core_types.PARALLEL: ParallelConfig,
-    core_types.MERGE: MergeConfig,
-    core_types.MAP: MapConfig,
-    core_types.SUB_WORKFLOW: SubWorkflowConfig,
-    core_types.INPUT: NoConfig,
-    core_types.OUTPUT: NoConfig,
-    core_types.END: NoConfig,
-    core_types.COMMIT: NoConfig,
-}

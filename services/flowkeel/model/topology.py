@@ -15,7 +15,6 @@ from flowkeel.model.plan import Edge, Node
 from flowkeel.model.values import encode_canonical
 
 _MAX_SPELT: Final = 24
-_CANNOT_FAIL: Final = (core_types.INPUT, core_types.PARALLEL, core_types.COMMIT)
 
 
 class Fault(Struct, frozen=True):
@@ -74,9 +73,10 @@ def _edge_faults(types: dict[str, str], edges: Sequence[Edge]) -> Iterator[Fault
     first_into: dict[str, int] = {}
     for number, edge in enumerate(edges):
         source_type = types[edge.source]
-        if source_type in (core_types.OUTPUT, core_types.END):
+        shorthands = core_types.kind_of(source_type).shorthands
+        if not shorthands:
             yield Fault("unread_edge", f"expected no edge out of a {source_type} node", number)
-        elif edge.rule == "any_failed" and source_type in _CANNOT_FAIL:
+        elif edge.rule == "any_failed" and "onError" not in shorthands:
             yield Fault(
                 "unread_edge", f"expected no error route from {source_type}, which cannot fail", number
             )

@@ -9,18 +9,16 @@ from flowkeel.model.values import Json, JsonObject
 
 
 def definition_schema() -> JsonObject:
-    named = (shapes.Definition, shapes.ScheduleConfig, *shapes.CONFIGS.values(), *shapes.BINDINGS.values())
+    configs = {type_id: kind.config for type_id, kind in core_types.KINDS.items() if kind.config}
+    named = (shapes.Definition, shapes.ScheduleConfig, *configs.values(), *shapes.BINDINGS.values())
     _, definitions = msgspec.json.schema_components(named)
     node = definitions["Node"]
     node["properties"]["inputs"] = {"type": ["object", "null"], "additionalProperties": _reference("Input")}
     node["allOf"] = [
-        *(
-            _config_when("typeId", type_id, _reference(shape.__name__))
-            for type_id, shape in shapes.CONFIGS.items()
-        ),
+        *(_config_when("typeId", type_id, _reference(shape.__name__)) for type_id, shape in configs.items()),
         *(_config_when("typeId", type_id, _parameters(type_id)) for type_id in core_types.DECLARATIONS),
     ]
-    node["properties"]["typeId"]["examples"] = sorted({*core_types.CORE_TYPES, core_types.HTTP})
+    node["properties"]["typeId"]["examples"] = sorted(core_types.KINDS)
     definitions["Trigger"]["allOf"] = [_config_when("type", "schedule", _reference("ScheduleConfig"))]
     definitions["Input"] = {
         "description": "A binding, or a literal whose strings are {{ }} templates.",

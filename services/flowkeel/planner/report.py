@@ -61,6 +61,9 @@ class Report:
         if not self.stored:
             self.add(kind, place, message, hint, at_key=at_key)
 
+    def ignored(self, place: Place, reason: str, hint: str | None) -> None:
+        self.refuse_new("invalid_field", place, f"{reason}, so it would have no effect", hint, at_key=True)
+
     def unreadable(self, place: Place, message: str, hint: str | None = None) -> None:
         """Report a field with the wrong shape. Whatever follows from that, at or below it, is left out."""
         self.add("invalid_field", place, message, hint)

@@ -164,6 +164,6 @@ def _conclude(step: Step) -> None:
             _sweep(step, may_yield=False)
     if state.effect_facts or state.compensation is not None:
         step.note(record_types.ENDING)
-        if hooks.begin(step, ending.TRIGGERS.get(state.stop.cause) if state.stop else None):
+        if hooks.begin(step, ending.compensation_trigger(state)):
             return
     ending.finish(step)

@@ -20,6 +20,14 @@ TRIGGERS: Final[dict[str, CompensationTrigger]] = {
 }
 
 
+def compensation_trigger(state: RunState) -> CompensationTrigger | None:
+    trigger = TRIGGERS.get(state.stop.cause) if state.stop else None
+    # The failure came first if a route with `then: fail` was still open when something else stopped the run.
+    if state.failing is not None and trigger not in state.program.plan.compensation.triggers:
+        return "node-failure"
+    return trigger
+
+
 def stop(step: Step, why: StopCause) -> None:
     """The first cause stands."""
     if step.state.stop is None and not step.state.ending:

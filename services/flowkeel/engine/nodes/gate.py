@@ -13,7 +13,7 @@ from flowkeel.model.errors import Failure, FlowkeelError
 from flowkeel.model.gate_questions import question_of
 from flowkeel.model.owner import subject_of
 from flowkeel.model.schemas import compile_schema
-from flowkeel.model.values import Json, JsonObject, json_equal
+from flowkeel.model.values import ABSENT, Json, JsonObject, json_equal
 
 _KEY_CHARACTERS: Final = 256
 
@@ -37,7 +37,7 @@ def open_gate(step: Step, execution: Execution, parameters: JsonObject) -> None:
     step.emit("node.suspended", outcomes.about(execution, suspended), node_id)
     if state.mailbox is not None and state.publishes:
         for number, (name, body, sender, _) in state.mailbox.kept.items():
-            if awaits_signal(execution, name, body):
+            if is_meant_for(payload, name, body) and fits(payload, body):
                 resume(step, execution, body, sender, private={"signal": number})
                 return
 
@@ -71,25 +71,25 @@ def check_answer(question: JsonObject, value: Json) -> None:
     """What holds for an answer of any kind, and for a signal."""
     if "resumeSchema" in question:
         check_schema(compile_schema(question["resumeSchema"]), value, "resumeValue")
-    if question["kind"] == "external-event":
-        for name, expected in question["data"]["correlation"].items():
-            if not isinstance(value, dict) or name not in value or not json_equal(value[name], expected):
-                message = (
-                    f"resumeValue.{name}: expected the value in the interrupt's correlation, found another"
-                )
-                raise FlowkeelError("validation_error", message)
+    if question["kind"] == "external-event" and (name := _uncorrelated(question, value)) is not None:
+        message = f"resumeValue.{name}: expected the value in the interrupt's correlation, found another"
+        raise FlowkeelError("validation_error", message)
 
 
-def awaits_signal(execution: Execution, name: str, body: Json) -> bool:
-    assert execution.interrupt is not None
-    question = execution.interrupt.payload
-    if question["kind"] != "external-event" or question["data"]["eventType"] != name:
-        return False
-    try:
-        check_answer(question, body)
-    except FlowkeelError:
-        return False
-    return True
+def _uncorrelated(question: JsonObject, value: Json) -> str | None:
+    members = value if isinstance(value, dict) else {}
+    wanted: JsonObject = question["data"]["correlation"]
+    return next((name for name in wanted if not json_equal(members.get(name, ABSENT), wanted[name])), None)
+
+
+def is_meant_for(question: JsonObject, name: str, body: Json) -> bool:
+    """Whether a signal has the name and the correlation that a gate waits for."""
+    is_named = question["kind"] == "external-event" and question["data"]["eventType"] == name
+    return is_named and _uncorrelated(question, body) is None
+
+
+def fits(question: JsonObject, body: Json) -> bool:
+    return compile_schema(question.get("resumeSchema", True)).is_valid(body)
 
 
 def resolve(

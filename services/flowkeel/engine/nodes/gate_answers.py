@@ -211,15 +211,7 @@ def signal(step: Step, command: Signal) -> None:
         message = f"expected a signal's name, and its id if any, of 1 to {_NAME_CHARACTERS} characters"
         raise FlowkeelError("validation_error", message)
     body = admit(command.payload_json or "{}", "the signal's payload", state.program.limits)
-    waiting = state.gates.open.values() if state.gates else ()
-    taker = next(
-        (
-            each
-            for each in waiting
-            if gate.awaits_signal(each, command.name, body) and not _is_overdue(step, each)
-        ),
-        None,
-    )
+    taker = _taker(step, command.name, body)
     _check_room(state, mailbox, None if taker else len(encode(body)))
     payload = {"name": command.name} | ({"signalId": command.signal_id} if command.signal_id else {})
     step.emit(
@@ -230,6 +222,21 @@ def signal(step: Step, command: Signal) -> None:
     )
     if taker is not None:
         gate.resume(step, taker, body, command.principal)
+
+
+def _taker(step: Step, name: str, body: Json) -> Execution | None:
+    """The oldest gate that waits for the signal. One that fits none of those it is meant for is refused."""
+    unfit = None
+    for execution in step.state.gates.open.values() if step.state.gates else ():
+        assert execution.interrupt is not None
+        question = execution.interrupt.payload
+        if gate.is_meant_for(question, name, body) and not _is_overdue(step, execution):
+            if gate.fits(question, body):
+                return execution
+            unfit = unfit or question
+    if unfit:
+        check_schema(compile_schema(unfit["resumeSchema"]), body, "payload")
+    return None
 
 
 def _check_room(state: RunState, mailbox: Mailbox, bytes_to_keep: int | None) -> None:

@@ -5,10 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 from flowkeel.model import core_types
 from flowkeel.model.node_types import NodeType
 from flowkeel.planner.catalogue import is_reserved
-from flowkeel.planner.checks.compensation_choices import UndoChoices
+from flowkeel.planner.checks.error_routes_and_loops import ErrorRoutesAndLoops
+from flowkeel.planner.checks.gates import check_gates
 from flowkeel.planner.checks.ignored_fields import check_ignored
 from flowkeel.planner.checks.parameters import ParameterChecker
-from flowkeel.planner.checks.secret_leaks import check_secrets
+from flowkeel.planner.checks.secret_leaks import Sensitivity, check_leaks
+from flowkeel.planner.checks.secret_sources import check_sources
+from flowkeel.planner.checks.unevaluated_templates import check_unevaluated
+from flowkeel.planner.checks.unset_values import check_unset_values
 from flowkeel.planner.drafting.bindings import Call
 from flowkeel.planner.drafting.draft import Draft
 from flowkeel.planner.report import Report, quoted
@@ -30,7 +34,7 @@ class Linker:
         self._type_ids = {*self._node_types, *core_types.CORE_TYPES}
         self._workflow_ids = workflow_ids
         self._checkers: dict[str, ParameterChecker] = {}
-        self._undo_choices = UndoChoices(drafts)
+        self._routes = ErrorRoutesAndLoops(drafts)
 
     def link(self, drafts: Sequence[Draft]) -> None:
         for draft in drafts:
@@ -45,9 +49,16 @@ class Linker:
                 self._check_typed(call, call.type_id, draft)
             elif call.workflow_id:
                 self._check_child(call, call.workflow_id, draft.report)
-        check_secrets(draft, self._drafts, self._node_types)
-        check_ignored(draft, self._node_types)
-        self._undo_choices.check(draft)
+        secrets = Sensitivity(draft, self._drafts, self._node_types)
+        check_leaks(secrets)
+        if not draft.report.stored:  # these only stop a registration
+            check_sources(secrets)
+            check_ignored(draft)
+            check_unevaluated(draft, self._node_types)
+            check_gates(draft)
+            self._routes.check(draft)
+            if graph := self._routes.graph_of(draft):
+                check_unset_values(draft, graph)
 
     def _check_typed(self, call: Call, type_id: str, draft: Draft) -> None:
         report = draft.report
@@ -69,10 +80,13 @@ class Linker:
         if child := self._drafts.get(workflow_id):
             child.input_checker.check(call.inputs, call.inputs_place, report)
             for parent_name, name in call.output_mapping.items():
+                place = (*call.place[:-1], "outputMapping", parent_name)
+                message = f"expected a variable of {workflow_id}, found {quoted(name)}"
+                is_set = name in child.variables or name in child.assigned or name in call.inputs
                 if not child.has_variable(name):
-                    place = (*call.place[:-1], "outputMapping", parent_name)
-                    message = f"expected a variable of {workflow_id}, found {quoted(name)}"
                     report.add("dangling_ref", place, message, report.suggest(name, child.variables))
+                elif not is_set and (hint := report.suggest(name, {*child.assigned, *call.inputs})):
+                    report.refuse_new("dangling_ref", place, message, hint)
         elif self._workflow_ids is None:
             report.defer(call.place, f"the workflow {workflow_id} and its variables")
         elif workflow_id not in self._workflow_ids:

@@ -45,11 +45,8 @@ class ParameterChecker:
         found_before = len(report.findings)
         self._check(call.config, call, report)
         is_sound = len(report.findings) == found_before and not report.full
-        if (
-            is_sound
-            and self._type.type_id in core_types.GATES
-            and not report.is_unreadable(call.inputs_place)
-        ):
+        is_gate = core_types.kind_of(self._type.type_id).is_gate
+        if is_sound and is_gate and not report.is_unreadable(call.inputs_place):
             self._check_question(call, report)
 
     def _check_question(self, call: Call, report: Report) -> None:
@@ -97,7 +94,10 @@ class ParameterChecker:
     def _check_input(self, name: str, argument: Argument, call: Call, report: Report) -> str | None:
         parameter = self._parameters.get(name)
         if parameter is None:
-            if self._type.accepts_any or (name == BUNDLE_PORT and _may_be_object(argument)):
+            if self._type.accepts_any:
+                return None
+            if name == BUNDLE_PORT and _may_be_object(argument):
+                self._check_bundled(argument, report)
                 return None
             return self._unknown(name, argument, report)
         stands_for_config = (call.undoes or call.per_item) and takes_config(name, parameter)
@@ -110,6 +110,14 @@ class ParameterChecker:
             message = f"expected a parameter of {self._type.type_id} that takes input, found {quoted(name)}"
             report.add("unknown_parameter", argument.place, message, hint, at_key=True)
         return None
+
+    def _check_bundled(self, bundle: Argument, report: Report) -> None:
+        """A member that the author wrote out is meant to arrive."""
+        taken = [name for name, parameter in self._parameters.items() if takes_input(name, parameter)]
+        for name, member in bundle.members().items():
+            if name not in taken:
+                reason = f"{self._type.type_id} takes no input {quoted(name)}"
+                report.ignored(member.place, reason, report.suggest(name, taken))
 
     def _unknown(self, name: str, argument: Argument, report: Report) -> str | None:
         hint = "give it under inputs" if self._type.accepts_any else report.suggest(name, self._parameters)

@@ -13,7 +13,7 @@ from flowkeel.expressions.templates import (
     compile_value,
 )
 from flowkeel.model import shapes
-from flowkeel.model.bindings import Binding, Constant, Path, Root, paths_of
+from flowkeel.model.bindings import Binding, Constant, ObjectOf, Path, Root, paths_of
 from flowkeel.model.values import ABSENT, Json, JsonObject
 from flowkeel.planner.reading.fields import conform
 from flowkeel.planner.report import Place, Report, quoted
@@ -41,6 +41,13 @@ class Argument(Struct, gc=False):
     def constant(self) -> Json:
         """ABSENT unless the value is known before the run."""
         return self.binding.value if isinstance(self.binding, Constant) else ABSENT
+
+    def members(self) -> "dict[str, Argument]":
+        """Those of an object that is written out, with or without templates inside it."""
+        members = self.binding.members if isinstance(self.binding, ObjectOf) else {}
+        if isinstance(self.constant, dict):
+            members = {name: Constant(value) for name, value in self.constant.items()}
+        return {name: Argument((*self.place, name), binding) for name, binding in members.items()}
 
 
 class Call(Struct, gc=False):

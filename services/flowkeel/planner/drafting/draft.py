@@ -17,7 +17,7 @@ from flowkeel.planner.drafting import retries_and_compensation
 from flowkeel.planner.drafting.bindings import START_ROOTS, Binder, Use
 from flowkeel.planner.drafting.edges import Wiring
 from flowkeel.planner.drafting.joins import mark_joins
-from flowkeel.planner.drafting.nodes import DraftNode, step_of, unsupported
+from flowkeel.planner.drafting.nodes import DraftNode, draft_node, unsupported
 from flowkeel.planner.drafting.triggers import schedules_of
 from flowkeel.planner.drafting.variables import InputChecker, check_type, variables_of
 from flowkeel.planner.reading.documents import definition_digest
@@ -61,16 +61,16 @@ class Draft:
         self._binder = Binder(report)
         self.uses, self.calls = self._binder.uses, self._binder.calls
 
-        every_step = [step_of(number, node, self._binder) for number, node in enumerate(definition.nodes)]
-        numbers = report.unique([node.id for node in definition.nodes], "nodes", "id")
-        self.steps = {node_id: every_step[number] for node_id, number in numbers.items()}
+        drafted = [draft_node(number, each, self._binder) for number, each in enumerate(definition.nodes)]
+        numbers = report.unique([node.id for node in drafted], "nodes", "id")
+        self.nodes = {node_id: drafted[number] for node_id, number in numbers.items()}
         report.unique([edge.id or "" for edge in definition.edges or []], "edges", "id")
-        wiring = Wiring(self.steps, definition.edges or [], self._binder)
+        wiring = Wiring(self.nodes, definition.edges or [], self._binder)
         _within("edges", len(wiring.edges), limits.edges, report)
         whole = not report.findings
         self.assigned = self._assigned_variables()
 
-        nodes = self._nodes(wiring)
+        nodes = self._plan_nodes(wiring)
         topology = survey(nodes, wiring.edges, limits)
         self._report_faults(topology, wiring.places)
         self._check_entrypoint(topology, whole=whole)
@@ -88,6 +88,9 @@ class Draft:
         terminals = set(self.plan.terminals)
         return [node for node in self.plan.nodes if node.sensitive_outputs and node.id in terminals]
 
+    def is_sensitive(self, name: str) -> bool:
+        return name in self.variables and self.variables[name].sensitive
+
     def has_variable(self, name: str) -> bool:
         """Where none is declared, any input becomes a variable."""
         return not self.variables or name in self.variables or name in self.assigned
@@ -101,17 +104,17 @@ class Draft:
                     check_type(self.variables[name], argument.constant, argument.place, self.report)
         return assigned
 
-    def _nodes(self, wiring: Wiring) -> tuple[plan.Node, ...]:
+    def _plan_nodes(self, wiring: Wiring) -> tuple[plan.Node, ...]:
         reads = self._reads(wiring.edges)
         for merge, branches in wiring.merge_orders().items():
-            step = self.steps[merge]
-            assert isinstance(step.action, plan.Merge)
-            step.action = replace(step.action, branches=branches)
+            node = self.nodes[merge]
+            assert isinstance(node.action, plan.Merge)
+            node.action = replace(node.action, branches=branches)
         for edge, place in zip(wiring.edges, wiring.places, strict=True):
-            collects = self.steps[edge.target].node.type_id in (core_types.MERGE, core_types.OUTPUT)
-            if collects and edge.rule != "any_failed" and self.steps[edge.source].node.output_sensitivity:
+            collects = self.nodes[edge.target].kind.collects
+            if collects and edge.rule != "any_failed" and self.nodes[edge.source].written.output_sensitivity:
                 self.uses.append(Use(Path("outputs", (edge.source,)), place, None))
-        return tuple(self._node(step, reads.get(step.number)) for step in self.steps.values())
+        return tuple(self._plan_node(node, reads.get(node.number)) for node in self.nodes.values())
 
     def _reads(self, edges: list[plan.Edge]) -> dict[int, dict[str, bool]]:
         """For each node, the nodes that it reads and whether each is required."""
@@ -119,9 +122,9 @@ class Draft:
         handlers = []
         for edge in edges:
             if not edge.loopback:
-                successors[self.steps[edge.source].number].append(self.steps[edge.target].number)
+                successors[self.nodes[edge.source].number].append(self.nodes[edge.target].number)
                 if edge.rule == "any_failed":
-                    handlers.append(self.steps[edge.target].number)
+                    handlers.append(self.nodes[edge.target].number)
         on_error_route = reachable(successors, handlers)
         reads: dict[int, dict[str, bool]] = defaultdict(dict)
         for use in self.uses:
@@ -130,39 +133,38 @@ class Draft:
                 path.root == "outputs"
                 and use.reader is not None
                 and path.steps
-                and path.steps[0] in self.steps
+                and path.steps[0] in self.nodes
             ):
                 required = not path.optional and use.reader not in on_error_route
                 read = str(path.steps[0])
                 reads[use.reader][read] = required or reads[use.reader].get(read, False)
         return reads
 
-    def _node(self, step: DraftNode, reads: dict[str, bool] | None) -> plan.Node:
-        node = step.node
-        retry, timeout_ms = retries_and_compensation.attempts_of(step, self._settings, self.report)
-        in_order = sorted(reads, key=lambda read: self.steps[read].number) if reads else ()
-        sensitivity = node.output_sensitivity
+    def _plan_node(self, node: DraftNode, reads: dict[str, bool] | None) -> plan.Node:
+        written, sensitivity = node.written, node.written.output_sensitivity
+        retry, timeout_ms = retries_and_compensation.attempts_of(node, self._settings, self.report)
+        in_order = sorted(reads, key=lambda read: self.nodes[read].number) if reads else ()
         return plan.Node(
             node.id,
             node.type_id,
-            step.action,
-            node.name,
-            step.config,
-            step.inputs,
+            node.action,
+            written.name,
+            node.config,
+            node.inputs,
             tuple(plan.Read(read, reads[read]) for read in in_order) if reads else (),
-            node.disabled,
+            written.disabled,
             retry,
             timeout_ms,
-            retries_and_compensation.compensation_of(step, self._settings, self._binder),
-            node.irreversible_effect,
-            retries_and_compensation.compensates_unknown(step, self.report),
+            retries_and_compensation.compensation_of(node, self._settings, self._binder),
+            written.irreversible_effect,
+            retries_and_compensation.compensates_unknown(node, self.report),
             tuple(sorted(port for port in sensitivity if sensitivity[port])) if sensitivity else (),
         )
 
     def _report_faults(self, topology: Topology, edge_places: list[Place]) -> None:
         for fault in topology.faults:
             if fault.read:
-                reader, read = self.steps[fault.read[0]].number, ("outputs", (fault.read[1],))
+                reader, read = self.nodes[fault.read[0]].number, ("outputs", (fault.read[1],))
                 reading = (use for use in self.uses if use.reader == reader)
                 place = next(use.place for use in reading if (use.path.root, use.path.steps[:1]) == read)
             else:
@@ -173,21 +175,19 @@ class Draft:
     def _check_entrypoint(self, topology: Topology, *, whole: bool) -> None:
         """Unless the graph is `whole`, a node may be out of reach only through a fault already reported."""
         entrypoint = self.definition.entrypoint
-        if entrypoint is UNSET or not self.steps:
+        if entrypoint is UNSET or not self.nodes:
             return
-        if entrypoint not in self.steps:
+        if entrypoint not in self.nodes:
             message = f"expected a node's id, found {quoted(entrypoint)}"
             self.report.add(
-                "unknown_entrypoint", ("entrypoint",), message, self.report.suggest(entrypoint, self.steps)
+                "unknown_entrypoint", ("entrypoint",), message, self.report.suggest(entrypoint, self.nodes)
             )
         elif whole:
-            reached = reachable(topology.successors, [list(self.steps).index(entrypoint)])
-            for vertex, step in enumerate(self.steps.values()):
-                if vertex not in reached:
-                    message = (
-                        f"expected a path from the entrypoint {entrypoint} to {step.node.id}, found none"
-                    )
-                    self.report.add("unreachable_node", (*step.place, "id"), message)
+            reached = reachable(topology.successors, [list(self.nodes).index(entrypoint)])
+            for number, node in enumerate(self.nodes.values()):
+                if number not in reached:
+                    message = f"expected a path from the entrypoint {entrypoint} to {node.id}, found none"
+                    self.report.add("unreachable_node", (*node.place, "id"), message)
 
     def _check_names(self) -> None:
         """Every lookup must name a node or a variable that can exist."""
@@ -196,8 +196,8 @@ class Draft:
             root, name = use.path.root, use.path.steps[0] if use.path.steps else ""
             if name == "" or self.report.full:
                 continue
-            if root == "outputs" and name not in self.steps:
-                wanted, hint = "a node's id", self.report.suggest(name, self.steps)
+            if root == "outputs" and name not in self.nodes:
+                wanted, hint = "a node's id", self.report.suggest(name, self.nodes)
             elif root == "inputs" and self.variables and name not in self.variables:
                 wanted, hint = "a declared variable", self.report.suggest(name, self.variables)
             elif root == "vars" and not self.has_variable(str(name)):

@@ -44,8 +44,8 @@ def condition_of(
     # A condition is tested as its source settles, so it is the source that waits for what it reads.
     for use in binder.uses[first_use:]:
         if use.path.root == "source":
-            use.path = Path("outputs", (source.node.id, *use.path.steps))
-        elif use.path.root == "outputs" and use.path.steps[:1] != (source.node.id,):
+            use.path = Path("outputs", (source.id, *use.path.steps))
+        elif use.path.root == "outputs" and use.path.steps[:1] != (source.id,):
             use.path, use.reader = Path("outputs", use.path.steps, optional=True), source.number
     return condition
 
@@ -74,14 +74,14 @@ def loopback_of(
     plain: bool,
 ) -> plan.Loopback:
     """A `plain` edge has no condition and is no error route: out of an approval gate it means `refine`."""
-    from_approval = source.node.type_id == core_types.APPROVAL_GATE
+    from_approval = source.type_id == core_types.APPROVAL_GATE
     on = written.on or ("refine" if from_approval and plain else None)
     if on and not from_approval:
         report.add("invalid_field", (*place, "on"), f"expected on only out of a {core_types.APPROVAL_GATE}")
     elif on and source.call and "actions" not in source.call.inputs:
         actions = source.config.get("actions", [])
         if isinstance(actions, list) and on not in actions:
-            message = f'expected "refine" among the actions of {source.node.id}, for this loopback to follow'
+            message = f'expected "refine" among the actions of {source.id}, for this loopback to follow'
             report.add("invalid_field", place, message, at_key=True)
     if name := written.history_input:
         history_place = (*place, "historyInput")
@@ -93,7 +93,7 @@ def loopback_of(
             )
         else:
             _wire(target, name, history_place, report)
-    default = "withdraw" if source.node.type_id in core_types.GATES else "fail"
+    default = "withdraw" if source.kind.is_gate else "fail"
     withdraws = (written.on_exhausted or default) == "withdraw"
     on_exhausted: Literal["fail", "withdraw"] = "withdraw" if withdraws else "fail"
     return plan.Loopback(written.max_iterations, on_exhausted, (), on, name, written.effects)

@@ -1,42 +1,44 @@
 """Works out what the edges into one node mean together.
 
 A tested edge is a guard: the node does not run unless it holds. The exception is an edge on another arm
-of the same decision, as when a review that was needed leads back to the step that could have skipped it.
+of the same decision, as when a review that was needed leads back to the node that could have skipped it.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import permutations
 from typing import Final
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from flowkeel.model import core_types
-from flowkeel.model.bindings import paths_of
+from flowkeel.model.bindings import Condition, paths_of
 from flowkeel.model.plan import Edge, Node
 from flowkeel.model.values import encode
 from flowkeel.planner.drafting.edges import Wiring
+from flowkeel.planner.drafting.exclusive_conditions import claims_of, contradict
 from flowkeel.planner.report import Report
 
-_MAX_COMPARISONS: Final = 1_000_000  # of a guard with another edge into its node
-_COLLECTORS: Final = (core_types.MERGE, core_types.OUTPUT)  # a tested edge only chooses what they take
+_MAX_COMPARISONS: Final = 1_000_000  # of two edges into one node, or of two conditions out of one
 
 
 class _Way(Struct, frozen=True):
-    """The arms that lie above an edge or a node, and the other arms of the same decisions, as bit sets."""
+    """The decisions that lie above an edge or a node, as bit sets of their arms."""
 
-    arms: int = 0
-    rivals: int = 0
+    arms: int = 0  # those that lead here
+    rivals: int = 0  # the other arms of the same decisions
+    excluded: int = 0  # the rivals that are certain not to be taken together with `arms`
 
     def __or__(self, other: "_Way") -> "_Way":
         if not self.arms or not other.arms:
             return self if self.arms else other
-        return _Way(self.arms | other.arms, self.rivals | other.rivals)
+        return _Way(self.arms | other.arms, self.rivals | other.rivals, self.excluded | other.excluded)
 
-    def parts_from(self, other: "_Way") -> bool:
+    def parts_from(self, other: "_Way", *, for_certain: bool) -> bool:
         """Each lies below an arm of one decision, and the other does not."""
-        differing = self.arms ^ other.arms
-        return bool(differing & self.arms & other.rivals and differing & other.arms & self.rivals)
+        ours, theirs = (self.excluded, other.excluded) if for_certain else (self.rivals, other.rivals)
+        return bool(self.arms & ~other.arms & theirs and other.arms & ~self.arms & ours)
 
 
 class _Decisions:
@@ -47,12 +49,16 @@ class _Decisions:
         bits: dict[Hashable, int] = {}
         decisions: dict[Hashable, int] = defaultdict(int)
         self.tests: dict[str, int] = defaultdict(int)  # the arms of each node's tested edges
+        conditions: dict[str, dict[int, Condition]] = defaultdict(dict)  # by source and arm
         own = [list(_arms(edge, edge.source in routed)) for edge in edges]
         for edge, arms in zip(edges, own, strict=True):
             for decision, arm in arms:
                 bit = bits.setdefault((edge.source, arm), 1 << len(bits))
                 decisions[edge.source, decision] |= bit
                 self.tests[edge.source] |= 0 if decision == "outcome" else bit
+                if edge.condition and decision not in ("outcome", "branch"):
+                    conditions[edge.source][bit] = edge.condition
+        excluded = _excluded_arms(conditions.values())
         self.succeeded = {source: bits.get((source, False), 0) for source in routed}
         self.ways = [_Way()] * len(edges)
         above: dict[str, _Way] = {}
@@ -63,9 +69,25 @@ class _Decisions:
                 way = above[source]
                 for decision, arm in own[number]:
                     bit = bits[source, arm]
-                    way |= _Way(bit, decisions[source, decision] & ~bit)
+                    rivals = decisions[source, decision] & ~bit
+                    way |= _Way(bit, rivals, excluded.get(bit, rivals))
                 self.ways[number] = way
                 above[node_id] |= way
+
+
+def _excluded_arms(groups: Iterable[dict[int, Condition]]) -> dict[int, int]:
+    """For each condition, the others on the same node that cannot hold together with it."""
+    excluded, comparisons = {}, 0
+    for conditions in groups:
+        claims = [(bit, claim) for bit, condition in conditions.items() for claim in claims_of(condition)]
+        excluded.update(dict.fromkeys(conditions, 0))
+        comparisons += len(claims) ** 2
+        for (bit, one), (other_bit, other) in permutations(
+            claims if comparisons <= _MAX_COMPARISONS else (), 2
+        ):
+            if contradict(one, other):
+                excluded[bit] |= other_bit
+    return excluded
 
 
 def _arms(edge: Edge, has_error_route: bool) -> Iterator[tuple[Hashable, Hashable]]:
@@ -99,7 +121,7 @@ def mark_joins(nodes: Sequence[Node], wiring: Wiring, order: Sequence[str], repo
         _mark_rejoins(edges, into[node.id], decisions)
         members = [n for n in into[node.id] if edges[n].rule != "any_failed" or edges[n].rejoins]
         guards = [n for n in members if _is_tested(edges[n]) and edges[n].rule != "any_success"]
-        if not guards or node.type_id in _COLLECTORS:
+        if not guards or core_types.kind_of(node.type_id).collects:  # a test only chooses what it takes
             continue
         comparisons += len(guards) * len(members)
         if comparisons > _MAX_COMPARISONS:
@@ -143,11 +165,13 @@ def _mark_guard(wiring: Wiring, guard: int, members: list[int], decisions: _Deci
     alternatives, unclear = [], None
     for number in members:
         other = decisions.ways[number]
-        if way.parts_from(other):
+        if way.parts_from(other, for_certain=True):
             alternatives.append(number)
         elif number == guard or guard in wiring.ruled:
             continue
-        elif _is_tested(edges[number]) or other.arms & other_tests:
+        elif (
+            _is_tested(edges[number]) or other.arms & other_tests or way.parts_from(other, for_certain=False)
+        ):
             alternatives.append(number)
             unclear = number
     if len(alternatives) < len(members) - 1 or edges[guard].rule != "all_success":

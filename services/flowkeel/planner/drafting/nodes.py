@@ -14,14 +14,16 @@ from flowkeel.planner.report import Place, Report, quoted
 
 _TASK: Final = plan.WorkerTask()
 _BUILTIN: Final = plan.Builtin()
-_DELAY_NAMES: Final = ("delayMs", "durationMs", "ms")
 
 
 class DraftNode(Struct, gc=False):
     """A node on its way into the plan. `call` is None for a type that takes no inputs."""
 
     number: int
-    node: shapes.Node
+    written: shapes.Node
+    id: str
+    type_id: str
+    kind: core_types.Kind
     action: plan.Action = _BUILTIN
     structure: shapes.Shape | None = None
     call: Call | None = None
@@ -37,121 +39,123 @@ class DraftNode(Struct, gc=False):
         return self.action is _TASK or (isinstance(self.action, plan.Map) and not self.action.workflow_id)
 
 
-def step_of(number: int, node: shapes.Node, binder: Binder) -> DraftNode:
-    step = DraftNode(number, node)
-    report = binder.report
-    if shape := shapes.CONFIGS.get(node.type_id):
-        step.structure = conform(node.config or {}, shape, (*step.place, "config"), report)
-        step.action = _structural_action(step, binder)
+def draft_node(number: int, written: shapes.Node, binder: Binder) -> DraftNode:
+    kind, report = core_types.kind_of(written.type_id), binder.report
+    node = DraftNode(number, written, written.id, written.type_id, kind)
+    if kind.config:
+        node.structure = conform(written.config or {}, kind.config, (*node.place, "config"), report)
+        node.action = _structural_action(node, binder)
     else:
-        step.action = _BUILTIN if node.type_id in core_types.CORE_TYPES else _TASK
-        step.call = Call((*step.place, "typeId"), type_id=node.type_id)
-        if node.config:
-            _configure(step, step.call, node.config, report)
-    if step.call:
-        step.call.inputs_place = (*step.place, "inputs")
-        step.call.disabled = node.disabled
-        binder.calls.append(step.call)
-    if node.inputs:
-        _bind_inputs(step, node.inputs, binder)
-    if node.credentials_ref is not None:
-        unsupported(report, (*step.place, "credentialsRef"), "stored credentials")
-    if node.agent is not None:
-        unsupported(report, (*step.place, "agent"), "the agent field")
-    return step
+        node.action = _TASK if kind.action is plan.WorkerTask else _BUILTIN
+        node.call = Call((*node.place, "typeId"), type_id=node.type_id)
+        if written.config:
+            _configure(node, node.call, written.config, report)
+    if node.call:
+        node.call.inputs_place = (*node.place, "inputs")
+        node.call.disabled = written.disabled
+        binder.calls.append(node.call)
+    if written.inputs:
+        _bind_inputs(node, written.inputs, binder)
+    if written.credentials_ref is not None:
+        unsupported(report, (*node.place, "credentialsRef"), "stored credentials")
+    if written.agent is not None:
+        unsupported(report, (*node.place, "agent"), "the agent field")
+    return node
 
 
 def unsupported(report: Report, place: Place, feature: str) -> None:
     report.add("capability_required", place, f"Flowkeel does not implement {feature}", at_key=True)
 
 
-def _configure(step: DraftNode, call: Call, config: JsonObject, report: Report) -> None:
-    type_id = step.node.type_id
+def _configure(node: DraftNode, call: Call, config: JsonObject, report: Report) -> None:
     for written, value in by_name(config).items():
-        place = (*step.place, "config", written)
-        name = "delayMs" if type_id == core_types.DELAY and written in _DELAY_NAMES else written
+        place = (*node.place, "config", written)
+        name = node.kind.aliases.get(written, written)
         if name in call.config:
             report.add(
-                "invalid_field", place, "expected one duration, found two", also=call.config[name].place
+                "invalid_field",
+                place,
+                f"expected {name} once, found it under two names",
+                also=call.config[name].place,
             )
-        elif type_id == core_types.APPROVAL_GATE and name == "overrideBypassesQuorum":
+        elif node.type_id == core_types.APPROVAL_GATE and name == "overrideBypassesQuorum":
             if value is not False:
                 unsupported(report, place, "overriding a quorum")
         else:
-            step.config[name] = value
+            node.config[name] = value
             call.config[name] = Argument(place, Constant(value))
 
 
-def _bind_inputs(step: DraftNode, inputs: JsonObject, binder: Binder) -> None:
-    roots = ITEM_ROOTS if step.node.type_id == core_types.MAP else NODE_ROOTS
+def _bind_inputs(node: DraftNode, inputs: JsonObject, binder: Binder) -> None:
+    roots = ITEM_ROOTS if node.type_id == core_types.MAP else NODE_ROOTS
     for name, value in by_name(inputs).items():
-        place = (*step.place, "inputs", name)
-        if accepts_input(step, name, place, binder.report) and step.call:
-            step.inputs[name] = binding = binder.node_input(value, place, roots)
-            binder.supply(step.call, name, binding, place, step.number)
+        place = (*node.place, "inputs", name)
+        if accepts_input(node, name, place, binder.report) and node.call:
+            node.inputs[name] = binding = binder.node_input(value, place, roots)
+            binder.supply(node.call, name, binding, place, node.number)
 
 
-def accepts_input(step: DraftNode, name: str, place: Place, report: Report) -> bool:
-    if step.call is None:
-        message = f"expected no inputs on a {step.node.type_id} node, found {quoted(name)}"
+def accepts_input(node: DraftNode, name: str, place: Place, report: Report) -> bool:
+    if node.call is None:
+        message = f"expected no inputs on a {node.type_id} node, found {quoted(name)}"
         report.add("unknown_parameter", place, message, at_key=True)
         return False
-    if earlier := step.call.inputs.get(name):
+    if earlier := node.call.inputs.get(name):
         message = f"expected one source for the input {quoted(name)}, found two"
         report.add("invalid_field", place, message, also=earlier.place)
     return not earlier
 
 
-def _structural_action(step: DraftNode, binder: Binder) -> plan.Action:
-    place = (*step.place, "config")
+def _structural_action(node: DraftNode, binder: Binder) -> plan.Action:
+    place = (*node.place, "config")
     expression_place = (*place, "expression")
-    match step.structure:
-        case shapes.TransformConfig(expression=source):
-            return plan.Transform(binder.expression(source, expression_place, NODE_ROOTS, step.number))
-        case shapes.ConditionalConfig(expression=source, branches=branches):
-            expression = binder.expression(source, expression_place, NODE_ROOTS, step.number)
+    match node.structure:
+        case core_types.TransformConfig(expression=source):
+            return plan.Transform(binder.expression(source, expression_place, NODE_ROOTS, node.number))
+        case core_types.ConditionalConfig(expression=source, branches=branches):
+            expression = binder.expression(source, expression_place, NODE_ROOTS, node.number)
             return plan.Conditional(expression, tuple(branch.when for branch in branches))
-        case shapes.MergeConfig(strategy="custom", expression=str(source)):
+        case core_types.MergeConfig(strategy="custom", expression=str(source)):
             return plan.Merge(
-                "custom", (), binder.expression(source, expression_place, MERGE_ROOTS, step.number)
+                "custom", (), binder.expression(source, expression_place, MERGE_ROOTS, node.number)
             )
-        case shapes.MergeConfig(strategy=strategy, expression=source):
+        case core_types.MergeConfig(strategy=strategy, expression=source):
             if strategy == "custom" or (strategy and source):
                 message = 'expected an expression with the strategy "custom", and with no other'
                 binder.report.add("invalid_field", expression_place, message)
             return plan.Merge(strategy, ())
-        case shapes.MapConfig() as config:
-            return _map(step, config, place, binder)
-        case shapes.SubWorkflowConfig() as config:
-            return _sub_workflow(step, config, place, binder)
+        case core_types.MapConfig() as config:
+            return _map(node, config, place, binder)
+        case core_types.SubWorkflowConfig() as config:
+            return _sub_workflow(node, config, place, binder)
     return _BUILTIN
 
 
-def _map(step: DraftNode, config: shapes.MapConfig, place: Place, binder: Binder) -> plan.Map:
+def _map(node: DraftNode, config: core_types.MapConfig, place: Place, binder: Binder) -> plan.Map:
     report = binder.report
-    items = binder.expression(config.items, (*place, "items"), NODE_ROOTS, step.number)
+    items = binder.expression(config.items, (*place, "items"), NODE_ROOTS, node.number)
     if isinstance(items, Constant) and not isinstance(items.value, list):
         report.add("invalid_expression", (*place, "items"), "expected an expression that gives a list")
-    written = step.node.config or {}
-    step.call = Call((*place, "workflowId" if config.workflow_id else "typeId"), per_item=True)
+    written = node.written.config or {}
+    node.call = Call((*place, "workflowId" if config.workflow_id else "typeId"), per_item=True)
     if (written.get("typeId") is None) == (written.get("workflowId") is None):
         report.add("invalid_field", place, "expected either typeId or workflowId", at_key=True)
     elif config.type_id in core_types.CORE_TYPES:
         hint = "put the core node in a workflow of its own, and name that in workflowId"
-        report.add("invalid_field", step.call.place, "expected a worker's type, found a core type", hint)
+        report.add("invalid_field", node.call.place, "expected a worker's type, found a core type", hint)
     else:
-        step.call.type_id, step.call.workflow_id = config.type_id, config.workflow_id
+        node.call.type_id, node.call.workflow_id = config.type_id, config.workflow_id
     return plan.Map(items, config.type_id, config.workflow_id, config.max_parallel, config.max_failures)
 
 
 def _sub_workflow(
-    step: DraftNode, config: shapes.SubWorkflowConfig, place: Place, binder: Binder
+    node: DraftNode, config: core_types.SubWorkflowConfig, place: Place, binder: Binder
 ) -> plan.SubWorkflow:
-    if (step.node.config or {}).get("waitForCompletion") is False:
+    if (node.written.config or {}).get("waitForCompletion") is False:
         unsupported(binder.report, (*place, "waitForCompletion"), "children that are not waited for")
     inputs, outputs = by_name(config.input_mapping or {}), by_name(config.output_mapping or {})
-    step.call = Call((*place, "workflowId"), workflow_id=config.workflow_id, output_mapping=outputs)
+    node.call = Call((*place, "workflowId"), workflow_id=config.workflow_id, output_mapping=outputs)
     for name, variable in inputs.items():
-        binder.supply(step.call, name, Path("vars", (variable,)), (*place, "inputMapping", name), None)
+        binder.supply(node.call, name, Path("vars", (variable,)), (*place, "inputMapping", name), None)
     absorb = config.on_child_failure == "absorb"
     return plan.SubWorkflow(config.workflow_id, inputs, outputs, absorb, config.propagate_cancellation)

@@ -14,22 +14,20 @@ _DEFAULT_POLICY: Final = shapes.CompensationPolicy(list(plan.ALL_COMPENSATION_TR
 
 
 def attempts_of(
-    step: DraftNode, settings: shapes.Settings, report: Report
+    node: DraftNode, settings: shapes.Settings, report: Report
 ) -> tuple[plan.Retry | None, int | None]:
     """A node's retry and its timeout for each attempt."""
-    own = step.node.settings
-    retries = settings.max_retries if step.runs_on_worker else None
+    own = node.written.settings
+    retries = settings.max_retries if node.runs_on_worker else None
     retry = None if retries is None else plan.Retry(retries + 1)
     if own is None:
         return retry, None
-    place = (*step.place, "settings")
-    if not step.runs_on_worker:
+    place = (*node.place, "settings")
+    if not node.runs_on_worker:
         for name, value in (("retry", own.retry), ("timeoutMs", own.timeout_ms)):
             if value is not None:
-                message = (
-                    f"expected {name} only where a worker runs the node, found it on {step.node.type_id}"
-                )
-                report.add("invalid_field", (*place, name), message, _instead(step), at_key=True)
+                message = f"expected {name} only where a worker runs the node, found it on {node.type_id}"
+                report.add("invalid_field", (*place, name), message, _instead(node), at_key=True)
         return None, None
     if own.retry and not retries and own.retry.max_attempts is None:
         message = "expected maxAttempts, since the workflow sets no maxRetries"
@@ -37,10 +35,10 @@ def attempts_of(
     return _overlaid(retry or plan.Retry(), own.retry) if own.retry else retry, own.timeout_ms
 
 
-def _instead(step: DraftNode) -> str | None:
-    if step.node.type_id in core_types.GATES:
+def _instead(node: DraftNode) -> str | None:
+    if node.kind.is_gate:
         return "a gate's time limit is config.timeoutMs"
-    if step.call and step.call.workflow_id:
+    if node.call and node.call.workflow_id:
         return "set settings.timeout or settings.maxRetries in the child workflow"
     return None
 
@@ -54,21 +52,21 @@ def _overlaid(base: plan.Retry, written: shapes.Retry | None) -> plan.Retry:
     return retry
 
 
-def compensates_unknown(step: DraftNode, report: Report) -> bool:
-    node = step.node
-    wanted = node.settings is not None and node.settings.on_unknown_outcome == "compensate"
-    if wanted and not node.compensation and not report.is_unreadable((*step.place, "compensation")):
+def compensates_unknown(node: DraftNode, report: Report) -> bool:
+    written = node.written
+    wanted = written.settings is not None and written.settings.on_unknown_outcome == "compensate"
+    if wanted and not written.compensation and not report.is_unreadable((*node.place, "compensation")):
         message = "expected the node to declare the compensation that this would run"
-        report.add("invalid_compensation", (*step.place, "settings", "onUnknownOutcome"), message)
+        report.add("invalid_compensation", (*node.place, "settings", "onUnknownOutcome"), message)
     return wanted
 
 
-def compensation_of(step: DraftNode, settings: shapes.Settings, binder: Binder) -> plan.Compensation | None:
-    written, report = step.node.compensation, binder.report
+def compensation_of(node: DraftNode, settings: shapes.Settings, binder: Binder) -> plan.Compensation | None:
+    written, report = node.written.compensation, binder.report
     if written is None:
         return None
-    place = (*step.place, "compensation")
-    if step.node.irreversible_effect:
+    place = (*node.place, "compensation")
+    if node.written.irreversible_effect:
         message = "expected either compensation or irreversibleEffect, found both"
         report.add("invalid_compensation", place, message, at_key=True)
     type_id = written.node_type_id
@@ -82,7 +80,7 @@ def compensation_of(step: DraftNode, settings: shapes.Settings, binder: Binder) 
         call.type_id = type_id
     binder.calls.append(call)
     policy = settings.compensation or _DEFAULT_POLICY
-    roots = MAPPING_ROOTS | PER_ITEM if isinstance(step.action, plan.Map) else MAPPING_ROOTS
+    roots = MAPPING_ROOTS | PER_ITEM if isinstance(node.action, plan.Map) else MAPPING_ROOTS
     always = policy.approval_scope == "all"
     waiver = written.waive_requires_approval
     return plan.Compensation(

@@ -1,4 +1,4 @@
-"""The outputs of the core types, and the types that the engine builds around other nodes' outputs."""
+"""The outputs of the core types that depend on a node's config, or on other nodes' outputs."""
 
 from collections.abc import Iterable, Mapping
 from typing import Final
@@ -6,8 +6,6 @@ from typing import Final
 from flowkeel.expressions.schema_types import type_from
 from flowkeel.expressions.value_types import (
     ANY,
-    BOOLEAN,
-    INTEGER,
     NOTHING,
     NULL,
     OBJECT,
@@ -22,40 +20,13 @@ from flowkeel.model.values import JsonObject
 
 _MOST_MERGED_MEMBERS: Final = 256  # a chain of merges would otherwise cost its length squared
 
-_ERROR: Final = object_of(
-    {"code": STRING, "message": STRING, "details": ANY, "retryable": BOOLEAN}, ["code", "message"]
-)
-FAILED: Final = object_of({"error": _ERROR}, ["error"])
-
+_ERROR: Final = type_from(core_types.ERROR)
 _CHILD_STATUS: Final = type_from({"enum": ["completed", "failed", "cancelled"]})
-_APPROVAL: Final = object_of(
-    {
-        "action": type_from({"enum": list(core_types.APPROVAL_ACTIONS)}),
-        "decidedBy": STRING,
-        "decidedAt": STRING,
-    },
-    rest=ANY,
-)
+FAILED: Final = object_of({"error": _ERROR}, ["error"])
 
 
 def single(value: Type) -> Type:
     return object_of({"output": value}, ["output"])
-
-
-# Those that are the same for every node of the type.
-FIXED: Final[dict[str, Type]] = {
-    **dict.fromkeys(
-        (core_types.NOOP, core_types.PARALLEL, core_types.END, core_types.SET_VARIABLE, core_types.COMMIT),
-        object_of({}),
-    ),
-    core_types.FAIL: FAILED,
-    core_types.DELAY: object_of({"waitedMs": INTEGER}, ["waitedMs"]),
-    core_types.APPROVAL_GATE: single(_APPROVAL),
-    core_types.HTTP: object_of(
-        {"status": INTEGER, "headers": object_of({}, rest=STRING), "body": ANY, "bodyBase64": STRING},
-        ["status", "headers", "body"],
-    ),
-}
 
 
 def value_of(outputs: Type) -> Type:

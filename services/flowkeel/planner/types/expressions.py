@@ -94,7 +94,7 @@ class _Typer:
         self._report = report
         self._variables: dict[str, Type] = {}
         self._exact: list[int] = []
-        self._whole: list[int] = []
+        self._whole: set[int] = set()
 
     def whole(self) -> Type:
         result = self._of(parse(self._expression.source, ALL_ROOTS))
@@ -188,6 +188,8 @@ class _Typer:
         if left is ANY and right is ANY and term.value in "+-":  # they may be times
             return ANY
         number = _number_from(left, right)
+        if number is DECIMAL:
+            self._used_as_decimal(*term.parts)
         if term.value == "/":
             self._divide(term, number, truncated)
         if term.value != "+":
@@ -201,10 +203,18 @@ class _Typer:
         if quotient is DECIMAL:
             self._exact.append(term.at)
         elif quotient is INTEGER:
-            self._whole.append(term.at)
+            self._whole.add(term.at)
         elif not truncated and not (divisor.kind == "literal" and divisor.value in (1, -1)):
             reads_nodes = any(path.root in _FROM_NODES for path in self._expression.paths)
             self._report.ambiguous(term.at, _EITHER_WAY, self._place, reads_nodes=reads_nodes)
+
+    def _used_as_decimal(self, *terms: Term) -> None:
+        """Nobody means `amount * (15 / 100)` to be 0."""
+        for term in (each for each in terms if each.kind == "operator"):
+            if term.value == "/" and term.at in self._whole:
+                self._report.drops_fraction(term.at, _EITHER_WAY, self._place)
+            elif term.value in ("+", "-", "*", "?"):
+                self._used_as_decimal(*term.parts)
 
     def _call(self, term: Term) -> Type:
         name, (first, *others) = term.value, term.parts
@@ -217,9 +227,12 @@ class _Typer:
             return _number_from(self._operand(first, types.array_of(NUMBER), name).children() or INTEGER)
         if name == "round":
             number = _number_from(self._operand(first, NUMBER, name))
+            self._used_as_decimal(first)
             return INTEGER if not others else number if others[0].value == 0 else DECIMAL
         wanted, result = _CALLS.get(name, (ANY, INTEGER if name.startswith("get") else ANY))
         self._operand(first, wanted, name)
+        if result is DECIMAL:
+            self._used_as_decimal(first)
         return result
 
     def _macro(self, term: Term) -> Type:

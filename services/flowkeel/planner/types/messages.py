@@ -59,6 +59,13 @@ class TypeReport:
         )
         self._refuse("invalid_expression", place, message, hint)
 
+    def drops_fraction(self, offset: int, hint: str, place: Place) -> None:
+        message = (
+            f"the `/` at character {offset + 1} of the expression divides integers and drops the fraction, "
+            "but its result is then used as a decimal"
+        )
+        self._refuse("invalid_expression", place, message, hint)
+
     def _mismatch(self, clash: Clash, what: str, place: Place) -> None:
         wanted, found, hint = clash.wanted, clash.found, None
         where = f"{what}, at {''.join(clash.steps).removeprefix('.')}" if clash.steps else what

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Final
 
 from flowkeel.expressions import value_types as types
-from flowkeel.expressions.schema_types import outputs_from
+from flowkeel.expressions.schema_types import outputs_from, type_from
 from flowkeel.expressions.value_types import (
     ANY,
     ARRAY,
@@ -78,8 +78,8 @@ class TypeChecker:
         return not call.undoes and call.type_id not in self.node_types
 
     def _outputs_of(self, type_id: str | None) -> Type:
-        if type_id in core_outputs.FIXED:
-            return core_outputs.FIXED[type_id]
+        if schema := core_types.kind_of(type_id or "").outputs:
+            return type_from(schema)
         declared = self.node_types.get(type_id or "")
         return OBJECT if declared is None or declared.outputs is True else outputs_from(declared.outputs)
 
@@ -90,9 +90,8 @@ class _Workflow:
         self._checker = checker
         self._report = TypeReport(draft.report, checker.comparer, is_complete=draft not in checker.incomplete)
         self._outputs: dict[str, Type] = {}
-        self._item_scopes: dict[
-            int, tuple[dict[Root, Type], Type]
-        ] = {}  # a map's names, and an item's outputs
+        # For each map: the names that an item sees, and the type of an item's outputs.
+        self._item_scopes: dict[int, tuple[dict[Root, Type], Type]] = {}
         self._variables = {name: variable_type(draft, name) for name in draft.variables}
         variables = types.object_of(self._variables, rest=ANY)  # the draft has checked their names
         self._roots: dict[Root, Type] = {"inputs": variables, "vars": variables, "run_id": STRING}
@@ -103,20 +102,20 @@ class _Workflow:
     def check(self) -> Type:
         """Returns the type of the run's outputs."""
         draft = self._draft
-        nodes = {node.id: node for node in draft.plan.nodes}
-        for node_id in dict.fromkeys([*draft.plan.order, *nodes]):  # a graph with a cycle has no full order
-            self._outputs[node_id] = self._check_node(nodes[node_id], draft.steps[node_id])
+        reads = {node.id: node.reads for node in draft.plan.nodes}
+        for node_id in dict.fromkeys([*draft.plan.order, *reads]):  # a graph with a cycle has no full order
+            self._outputs[node_id] = self._check_node(draft.nodes[node_id], reads[node_id])
         for edge, place in zip(draft.plan.edges, draft.edge_places, strict=True):
             if edge.condition:
                 self._check_condition(edge, edge.condition, (*place, "condition"))
-        steps = {step.place: step for step in draft.steps.values()}
+        by_place = {node.place: node for node in draft.nodes.values()}
         for call in draft.calls:
-            if call.undoes and (step := steps.get(call.place[:2])):
-                self._check_undo(call, step)
+            if call.undoes and (node := by_place.get(call.place[:2])):
+                self._check_undo(call, node)
         if concurrency := draft.plan.concurrency:
             names = Names(self._roots, self._settled)
             self._type_of(concurrency.key, names, ("settings", "concurrency", "key"))
-        results = [node.id for node in nodes.values() if node.type_id == core_types.OUTPUT]
+        results = [node.id for node in draft.plan.nodes if node.type_id == core_types.OUTPUT]
         return types.object_of(
             {each: value_of(self._completed(each)) for each in results or draft.plan.terminals}
         )
@@ -130,20 +129,20 @@ class _Workflow:
     def _type_of(self, binding: Binding, names: Names, place: Place) -> Type:
         return type_of_binding(binding, names, place, self._report)
 
-    def _check_node(self, node: plan.Node, step: DraftNode) -> Type:
+    def _check_node(self, node: DraftNode, reads: tuple[plan.Read, ...]) -> Type:
         """Returns the type of its outputs."""
         # A reader that requires a node is skipped if that one failed, so it never sees an error.
-        required = {read.node for read in node.reads if read.required}
+        required = {read.node for read in reads if read.required}
         names = Names(
             self._roots, lambda read: self._completed(read) if read in required else self._settled(read)
         )
-        action, place = node.action, (*step.place, "config")
-        if isinstance(action, plan.Map) and step.call:
-            return self._check_map(action, step, step.call, names)
-        if step.call:
-            given = self._check_call(step.call, names, self._wired(node.id))
-            outputs = self._outputs_of_call(step, step.call, given)
-            self._check_sensitivity(step, step.call, outputs)
+        action, place = node.action, (*node.place, "config")
+        if isinstance(action, plan.Map) and node.call:
+            return self._check_map(action, node, node.call, names)
+        if node.call:
+            given = self._check_call(node.call, names, self._wired(node.id))
+            outputs = self._outputs_of_call(node, node.call, given)
+            self._check_sensitivity(node, node.call, outputs)
             return outputs
         if isinstance(action, plan.Transform | plan.Conditional):
             result = self._type_of(action.expression, names, (*place, "expression"))
@@ -166,19 +165,19 @@ class _Workflow:
             return types.object_of(self._variables)
         return self._checker.outputs_of(node.type_id)
 
-    def _check_map(self, action: plan.Map, step: DraftNode, call: Call, names: Names) -> Type:
-        place = (*step.place, "config", "items")
+    def _check_map(self, action: plan.Map, node: DraftNode, call: Call, names: Names) -> Type:
+        place = (*node.place, "config", "items")
         items = self._type_of(action.items, names, place)
         if not isinstance(action.items, Constant):  # the draft has checked a constant
             self._report.fits(ARRAY, items, "the items", place)
         item = items.only("array").children() or ANY
         roots: dict[Root, Type] = {**self._roots, "item": item, "index": types.INTEGER}
-        self._check_call(call, names._replace(roots=roots), self._wired(step.node.id))
+        self._check_call(call, names._replace(roots=roots), self._wired(node.id))
         outputs = (
             single(self._result_of(call)) if call.workflow_id else self._checker.outputs_of(call.type_id)
         )
-        self._item_scopes[step.number] = roots, outputs
-        self._check_sensitivity(step, call, outputs)
+        self._item_scopes[node.number] = roots, outputs
+        self._check_sensitivity(node, call, outputs)
         skipped, failed = types.NULL, FAILED if action.max_failures else NOTHING
         declared = self._checker.node_types.get(call.type_id or "")
         if not declared or all(each.when_missing != "skip" for each in declared.parameters.values()):
@@ -189,8 +188,8 @@ class _Workflow:
         child = self._checker.child_of(call)
         return self._checker.results.get(child, OBJECT) if child else OBJECT
 
-    def _outputs_of_call(self, step: DraftNode, call: Call, given: list[Given]) -> Type:
-        if step.node.type_id == core_types.SUB_WORKFLOW:
+    def _outputs_of_call(self, node: DraftNode, call: Call, given: list[Given]) -> Type:
+        if node.type_id == core_types.SUB_WORKFLOW:
             return core_outputs.of_child(self._result_of(call))
         if call.type_id == core_types.IDENTITY and DYNAMIC_KEY not in call.config:
             ports: dict[str, list[Type]] = defaultdict(list)
@@ -201,7 +200,7 @@ class _Workflow:
             # An input outranks config, and one named `input` may supply anything.
             is_sure = BUNDLE_PORT not in call.inputs and not self._draft.report.findings
             config = {
-                name: value for name, value in step.config.items() if is_sure and name not in call.inputs
+                name: value for name, value in node.config.items() if is_sure and name not in call.inputs
             }
             return core_outputs.answered(call.type_id, config)
         return self._checker.outputs_of(call.type_id)
@@ -236,8 +235,8 @@ class _Workflow:
         self._checker.arguments.check(call, given, self._draft, self._report)
         return given
 
-    def _check_sensitivity(self, step: DraftNode, call: Call, outputs: Type) -> None:
-        stated = step.node.output_sensitivity or {}
+    def _check_sensitivity(self, node: DraftNode, call: Call, outputs: Type) -> None:
+        stated = node.written.output_sensitivity or {}
         declared = self._checker.node_types.get(call.type_id or "")
         if call.per_item:  # any mark makes a map's whole result sensitive
             outputs = union([outputs, single(ANY)])
@@ -249,16 +248,14 @@ class _Workflow:
                 hint = f"add outputSensitivity: {{{quoted(port)}: true}}"
                 self._draft.report.refuse_new("secret_leak", call.place, message, hint)
         for port in stated:
-            if step.runs_on_worker and not outputs.child(port):
-                place = (*step.place, "outputSensitivity", port)
-                self._report.missing(port, outputs, f"the outputs of {step.node.id}", place, at_key=True)
+            if node.runs_on_worker and not outputs.child(port):
+                place = (*node.place, "outputSensitivity", port)
+                self._report.missing(port, outputs, f"the outputs of {node.id}", place, at_key=True)
 
-    def _check_undo(self, call: Call, step: DraftNode) -> None:
+    def _check_undo(self, call: Call, node: DraftNode) -> None:
         """A map's undo is for one item, and sees that item's outputs as the node's."""
-        roots, own = self._item_scopes.get(step.number, (self._roots, self._completed(step.node.id)))
-        self._check_call(
-            call, Names(roots, lambda read: own if read == step.node.id else self._settled(read))
-        )
+        roots, own = self._item_scopes.get(node.number, (self._roots, self._completed(node.id)))
+        self._check_call(call, Names(roots, lambda read: own if read == node.id else self._settled(read)))
 
     def _check_condition(self, edge: plan.Edge, condition: Condition, place: Place) -> None:
         source = self._source_of(edge)
