@@ -3,7 +3,7 @@
 import pytest
 
 from flowkeel.engine import machine, views
-from flowkeel.engine.commands import Cancel, ChildEnded, ChildRefused, Pause, Resume
+from flowkeel.engine.commands import Answered, Cancel, ChildEnded, ChildRefused, Pause, Resume, Tick
 from flowkeel.engine.effects import RunTask, Send, StopTask
 from flowkeel.model.errors import Failure
 from flowkeel.model.limits import Limits
@@ -64,7 +64,9 @@ def test_a_parent_still_maps_such_a_childs_variables_and_may_route_on_its_skippe
 
 def test_fault_a_child_finishing_during_its_own_launch():
     run = start(flow(call()), flow(core("constant", "transform", {"expression": "42"}), id="child"))
-    assert machine.outstanding(whole(machine.rebuild(RUN_ID, run.state.program, run.log))) == run.effects
+    assert (
+        list(machine.outstanding(whole(machine.rebuild(RUN_ID, run.state.program, run.log)))) == run.effects
+    )
     child = run.child("call")
     run.collect(child)
 
@@ -102,7 +104,7 @@ def test_a_cancel_reaches_the_child_which_is_awaited():
     run.send(Cancel())
     run.wait(3_600_000)
     (sent,) = run.effects_of(Send)
-    assert (run.status, machine.outstanding(run.state)[-1]) == ("cancelling", sent)
+    assert (run.status, list(machine.outstanding(run.state))[-1]) == ("cancelling", sent)
 
     child.send(sent.command)
     run.collect(child.finish())
@@ -113,7 +115,12 @@ def test_a_cancel_reaches_the_child_which_is_awaited():
 def test_a_child_that_takes_no_cancellation_is_let_go():
     run = start(flow(call(propagateCancellation=False)), CHILD)
 
-    assert (run.send(Cancel()).reply, run.effects_of(Send), run.children) == ("cancelled", [], {})
+    [child_id] = run.children
+    run.send(Cancel())
+    assert (run.status, run.effects_of(Send)) == ("cancelling", [Send(child_id, Tick(), child_id)])
+
+    run.send(Answered(child_id))
+    assert (run.status, run.children) == ("cancelled", {})
 
 
 def test_a_child_that_is_refused_or_too_deep_fails_its_node():

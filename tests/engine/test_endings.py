@@ -94,7 +94,7 @@ def test_a_task_that_does_not_stop_is_abandoned_after_30_seconds():
     run = start(flow(work("a")))
     token = run.task("a").token
     assert run.send(Cancel("no longer needed", "ops-1")).reply == "cancelling"
-    assert machine.outstanding(run.state)[1:] == [StopTask(token)]
+    assert list(machine.outstanding(run.state))[1:] == [StopTask(token)]
     run.wait(29_999)
     assert run.status == "cancelling"
 
@@ -288,5 +288,5 @@ def test_a_run_on_a_damaged_plan_does_nothing_and_shows_no_secret():
     )
     run.succeed("a")
     state = whole(machine.rebuild(RUN_ID, Program.untrusted("main", "digest", DEFAULT_LIMITS), run.log))
-    assert (machine.outstanding(state), machine.decide(state, Tick(), run.now_ms).records) == ([], [])
+    assert (list(machine.outstanding(state)), machine.decide(state, Tick(), run.now_ms).records) == ([], [])
     assert "hunter2" not in str(whole(views.run_message(state, False, "")))

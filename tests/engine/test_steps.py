@@ -66,7 +66,7 @@ def test_lower_limits_leave_a_stored_run_alone(started_under):
 
     lowered = compiled(definition, child, limits=Limits(value_bytes=100, node_executions=1))
     run.state = whole(machine.rebuild(RUN_ID, lowered, run.log))
-    assert machine.outstanding(run.state) == list(run.tasks.values())
+    assert list(machine.outstanding(run.state)) == list(run.tasks.values())
     run.send(Tick())
     (effect,) = run.finish().children.values()
     run.collect(

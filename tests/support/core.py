@@ -135,7 +135,7 @@ class Run:
         rebuilt = whole(machine.rebuild(self.state.run_id, self.state.program, self.log))
         for name in RunState.__struct_fields__:
             assert getattr(rebuilt, name) == getattr(self.state, name), name
-        owed = machine.outstanding(rebuilt)
+        owed = list(machine.outstanding(rebuilt))
         assert {each.token: each for each in owed if isinstance(each, effects.RunTask)} == self.tasks
         assert {each.child_id: each for each in owed if isinstance(each, effects.StartChild)} == self.children
         types = [event.type for event in self.events()]

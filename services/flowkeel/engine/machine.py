@@ -1,6 +1,6 @@
 """The core's entry points: decide on a command, rebuild from a log, and say what is still owed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Final
 
 from flowkeel.engine import commands
@@ -34,7 +34,10 @@ def _report(ours: Callable[[Step, Any, Delivery], None]) -> Callable[[Step, Any]
 
 
 def _answered(step: Step, command: commands.Answered) -> None:
-    (budgets.answered if command.key == budgets.KEY else hooks.answered)(step, command)
+    if execution := (step.state.children or {}).get(command.key):
+        child_workflow.let_go(step, execution)
+    else:
+        (budgets.answered if command.key == budgets.KEY else hooks.answered)(step, command)
 
 
 _HANDLERS: Final[dict[type, Callable[[Step, Any], None]]] = {
@@ -90,18 +93,20 @@ def fork(state: RunState, command: commands.Fork, now_ms: int) -> Sliced[Step]:
     return step
 
 
-def outstanding(state: RunState) -> list[Effect]:
-    """Every effect that has been asked for and not yet answered."""
-    effects: list[Effect] = []
-    for token, delivery in state.tasks.items():
-        effects.append(task.run_task(state, delivery.execution))
-        if delivery.execution.halted:
-            effects.append(StopTask(token))
-    for execution in (state.children or {}).values():
-        effects.append(child_workflow.start_child(state, execution))
-        if execution.halted:
-            effects.append(child_workflow.stop_child(state, execution))
-    return effects if state.compensation is None else effects + hooks.outstanding(state)
+def outstanding(state: RunState) -> Iterator[Effect]:
+    """Every effect that was asked for and not yet answered. The run may take steps while this is read."""
+    for token in list(state.tasks):
+        if delivery := state.tasks.get(token):
+            yield task.run_task(state, delivery.execution)
+            if delivery.execution.halted:
+                yield StopTask(token)
+    for child_id in list(state.children or ()):
+        if execution := (state.children or {}).get(child_id):
+            yield child_workflow.start_child(state, execution)
+            if execution.halted:
+                yield child_workflow.stop_child(state, execution)
+    if state.compensation is not None:
+        yield from hooks.outstanding(state)
 
 
 def question(state: RunState, action: OperatorAction | None, now_ms: int) -> Any:

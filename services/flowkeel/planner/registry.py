@@ -15,7 +15,8 @@ from flowkeel.planner.catalogue import Catalogue, decode_node_type, read_node_ty
 from flowkeel.planner.compiler import compile_documents
 from flowkeel.planner.reading.documents import Document
 from flowkeel.planner.report import Report, quoted, refusal
-from flowkeel.store.catalog import Catalog, NewVersion, Snapshot, Version
+from flowkeel.store.catalog import Catalog, CatalogSnapshot, NewVersion
+from flowkeel.store.rows import Version
 
 T = TypeVar("T")
 
@@ -53,7 +54,7 @@ class _Decoded(Mapping[str, T], Generic[T]):
 class _Tenant:
     """One tenant's catalogue at one revision, with the plans already compiled against it."""
 
-    def __init__(self, name: str, snapshot: Snapshot, unchanged: Mapping[str, bytes]) -> None:
+    def __init__(self, name: str, snapshot: CatalogSnapshot, unchanged: Mapping[str, bytes]) -> None:
         self.name = name
         self.revision = snapshot.revision
         self.definitions = {**unchanged, **snapshot.definitions}

@@ -12,7 +12,7 @@ from flowkeel.model.values import to_text
 from flowkeel.planner.reading.documents import Document
 from flowkeel.planner.registry import CurrentPlan, Registry, unknown_workflow
 from flowkeel.serving.auth import Caller
-from flowkeel.store.catalog import Version
+from flowkeel.store.rows import Version
 from flowkeel.store.store import Store
 from flowkeel.v1 import workflow_pb2 as pb
 from flowkeel.wire.errors import issue_message

@@ -8,6 +8,7 @@ from flowkeel.engine.commands import (
     ChildRefused,
     ParentEnded,
     Start,
+    Tick,
 )
 from flowkeel.engine.compensation import hooks
 from flowkeel.engine.effects import ForgetChild, Send, StartChild
@@ -70,6 +71,9 @@ def start_child(state: RunState, execution: Execution) -> StartChild:
 
 
 def stop_child(state: RunState, execution: Execution) -> Send:
+    if not _settings(execution.node).propagate_cancellation:
+        # A tick changes nothing, and is answered once the child exists. Only this run can start it.
+        return Send(execution.child_id, Tick(), key=execution.child_id)
     items = state.nodes[execution.node.index].map
     if state.stop is None and state.ended_by and not (items and items.verdict):
         return Send(execution.child_id, ParentEnded())
@@ -77,15 +81,17 @@ def stop_child(state: RunState, execution: Execution) -> Send:
 
 
 def halt(step: Step, execution: Execution) -> None:
-    """A stopped child is awaited, so that its effects are known. One that is let go may yet have some."""
-    if _settings(execution.node).propagate_cancellation:
-        outcomes.note(step, record_types.HALTED, execution)
-        step.effects.append(stop_child(step.state, execution))
-    else:
-        step.effects.append(ForgetChild(execution.child_id))
-        may_have = hooks.declares_effects(step.state.program.bundle, execution.node.child_workflow or "")
-        child = {"status": "running", "rollup": "none", "hasEffects": may_have}
-        outcomes.cancel(step, execution, {"effect": OUTCOME_UNKNOWN, "child": child})
+    """A stopped child is awaited, so that its effects are known."""
+    outcomes.note(step, record_types.HALTED, execution)
+    step.effects.append(stop_child(step.state, execution))
+
+
+def let_go(step: Step, execution: Execution) -> None:
+    """The child runs on by itself, so it may yet have effects."""
+    step.effects.append(ForgetChild(execution.child_id))
+    may_have = hooks.declares_effects(step.state.program.bundle, execution.node.child_workflow or "")
+    child = {"status": "running", "rollup": "none", "hasEffects": may_have}
+    outcomes.cancel(step, execution, {"effect": OUTCOME_UNKNOWN, "child": child})
 
 
 def _release(step: Step, child_id: str) -> Execution | None:
