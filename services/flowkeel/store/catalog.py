@@ -9,7 +9,7 @@ from flowkeel.model.plan import Schedule
 from flowkeel.store.database import Database, Script
 from flowkeel.store.errors import DataDamaged, RevisionConflict
 from flowkeel.store.paging import key_in, page_of
-from flowkeel.store.rows import Version as Version
+from flowkeel.store.rows import Version
 from flowkeel.store.schedules import repair_schedules, replace_schedules
 from flowkeel.store.tables import VERSIONS
 
@@ -204,6 +204,3 @@ def _register(
         revision += 1
         yield "UPDATE catalogues SET revision = $2 WHERE tenant = $1", tenant, revision
     return revision, stored
-
-
-Snapshot = CatalogSnapshot
