@@ -9,6 +9,7 @@ from flowkeel.compensation.decide import answer
 from flowkeel.compensation.service import Decider
 from flowkeel.model import compensation
 from flowkeel.model.compensation import GraphNode, Question, Tally, Unplanned
+from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.plan import CompensationPolicy
 from flowkeel.model.turns import Turns
 from flowkeel.store.migrations import FORMAT_VERSION
@@ -24,21 +25,25 @@ def planning(nodes, followers=(), width=1):
     return to_message(Question(7, 0, CompensationPolicy(), "none", 0, tally, [], [], unplanned))
 
 
-async def test_a_bad_question_harms_neither_the_stream_nor_its_neighbours():
+async def test_a_bad_question_harms_no_other():
     good = planning([0])
     inconsistent = to_message(Question(1, 0, CompensationPolicy(), "running", 1, Tally(), [], [3]))
 
-    async def requests():
-        yield internal_pb2.DecideRequest(
-            questions=[pb.Question(), good, pb.Question(status=99), inconsistent], format=FORMAT_VERSION
-        )
-        yield internal_pb2.DecideRequest(questions=[good], format=FORMAT_VERSION)
+    questions = [pb.Question(), good, pb.Question(status=99), inconsistent]
+    request = internal_pb2.DecideRequest(questions=questions, format=FORMAT_VERSION)
 
-    first, second = [response.decisions async for response in Decider().decide(requests(), None)]
+    first = (await Decider().decide(request, None)).decisions
 
-    assert first[1] == second[0] == answer(good)
+    assert first[1] == answer(good)
     for decision in map(from_message, (first[0], first[2], first[3])):
         assert (decision.change, decision.refusal.code) == (None, "internal_error")
+
+
+async def test_the_compensation_service_makes_an_older_scheduler_wait():
+    request = internal_pb2.DecideRequest.FromString(b"\x0a\x0bof format 1")
+    with pytest.raises(FlowkeelError, match="another release") as refusal:
+        await Decider().decide(request, None)
+    assert refusal.value.code == "service_unavailable"
 
 
 @pytest.mark.parametrize("name", pb.DESCRIPTOR.message_types_by_name)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from flowkeel.engine.commands import ResolveInterrupt
 from flowkeel.model.errors import FlowkeelError
 from tests.compensation.saga import failed_saga, step
 
@@ -74,3 +75,28 @@ def test_a_fork_names_the_effect_and_who_waived_it():
         f"cannot build a fork on {saga.run_id}: the effect of reserve was waived, so it may have been undone "
         f"by hand. Last action: skip by ops-9 {AT}. Branch from before reserve, or start a new run"
     )
+
+
+@pytest.mark.parametrize("waits", [False, True])
+@pytest.mark.parametrize("other", [{"ordinal": 1}, {"type_id": "shop.undo"}, {"inputs_json": '{"id":"x"}'}])
+def test_a_request_id_that_was_used_for_something_else(other, waits):
+    saga, first = stuck(), {"type_id": "shop.other", "ordinal": 0, "request_id": "r-1"}
+    saga.service_up = not waits
+    assert saga.substitute(**first) is saga.substitute(**first) is None
+    saga.substitute(**first | other)
+    saga.restore_service()
+    assert saga.refusal.code == "idempotency_key_mismatch"
+    assert [each.allowed for each in saga.audit] == [True, False]
+
+
+@pytest.mark.parametrize("answers", [("accept", "reject"), ("reject", "accept")])
+def test_the_opposite_answer_under_the_same_request_id(answers):
+    saga = failed_saga(step("charge", requiresApproval=True))
+    first, second = (
+        ResolveInterrupt("charge", "", f'{{"action":"{each}"}}', "approver-1", request_id="r-1")
+        for each in answers
+    )
+    assert saga.refusal_of(first) is None
+    saga.crash()
+    assert saga.refusal_of(first) is None
+    assert saga.refusal_of(second).code == "idempotency_key_mismatch"

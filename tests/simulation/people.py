@@ -4,11 +4,10 @@ import asyncio
 from contextlib import suppress
 
 from flowkeel.engine import views
-from flowkeel.engine.compensation import findings
-from flowkeel.engine.compensation.audit import was_taken
+from flowkeel.engine.compensation import unknown_outcomes
+from flowkeel.engine.compensation.state import NO_COMPENSATION
 from flowkeel.model import attention
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.model.operator import OperatorAction
 from flowkeel.model.values import decode, to_text
 from flowkeel.v1 import compensation_pb2, run_pb2
 from flowkeel.wire.enums import FORK_MODE, RUN_STATUS
@@ -148,7 +147,7 @@ class People:
 
     async def operate(self, run):
         unwind = run.state.compensation
-        if findings.doubts(run.state) and self._stage.chance(0.5):
+        if unknown_outcomes.doubts(run.state) and self._stage.chance(0.5):
             await self.find_out(run)
             return
         entries = unwind.entries if unwind else []
@@ -165,7 +164,7 @@ class People:
 
     async def find_out(self, run):
         """Look an unknown outcome up downstream, and say what is there."""
-        if doubts := findings.doubts(run.state):
+        if doubts := unknown_outcomes.doubts(run.state):
             doubt, hold = self._random.choice(doubts), self._stage.chance(0.4)
             kind = "confirm" if self._rig.ledger.has_happened(run, doubt) else "dismiss"
             outputs = {"outputs_json": '{"ok": true}'} if kind == "confirm" and not doubt.of_undo else {}
@@ -204,9 +203,14 @@ class People:
         context = compensation_pb2.ActionContext(
             run_id=run.run_id, justification="why", request_id=self._unique()
         )
-        action = OperatorAction(kind, "", request_id=context.request_id)
+        key = f"{kind}:{context.request_id}"
         request = getattr(compensation_pb2, f"{kind.title()}{what.title()}Request")(context=context, **fields)
-        await self._steer(run, f"{kind}_{what}", request, lambda state: was_taken(state, action))
+        await self._steer(
+            run,
+            f"{kind}_{what}",
+            request,
+            lambda state: key in (state.compensation or NO_COMPENSATION).requests,
+        )
 
     async def _steer(self, run, name, request, is_so):
         self._stage.note(name, run.run_id)

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from flowkeel.v1 import compensation_decisions_pb2 as flowkeel_dot_v1_dot_compensation__decisions__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x66lowkeel/v1/internal.proto\x12\x0b\x66lowkeel.v1\x1a(flowkeel/v1/compensation_decisions.proto\"O\n\rDecideRequest\x12(\n\tquestions\x18\x03 \x03(\x0b\x32\x15.flowkeel.v1.Question\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\rJ\x04\x08\x01\x10\x02\"P\n\x0e\x44\x65\x63ideResponse\x12(\n\tdecisions\x18\x03 \x03(\x0b\x32\x15.flowkeel.v1.Decision\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\rJ\x04\x08\x01\x10\x02\"B\n\x0f\x45xchangeRequest\x12\x10\n\x08messages\x18\x01 \x03(\x0c\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\r\x12\r\n\x05piece\x18\x03 \x01(\x0c\"G\n\x10\x45xchangeResponse\x12\x10\n\x08messages\x18\x01 \x03(\x0c\x12\r\n\x05piece\x18\x02 \x01(\x0c\x12\x12\n\nreplica_id\x18\x03 \x01(\t2V\n\rUnwindService\x12\x45\n\x06\x44\x65\x63ide\x12\x1a.flowkeel.v1.DecideRequest\x1a\x1b.flowkeel.v1.DecideResponse(\x01\x30\x01\x32Z\n\x0bPeerService\x12K\n\x08\x45xchange\x12\x1c.flowkeel.v1.ExchangeRequest\x1a\x1d.flowkeel.v1.ExchangeResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x66lowkeel/v1/internal.proto\x12\x0b\x66lowkeel.v1\x1a(flowkeel/v1/compensation_decisions.proto\"O\n\rDecideRequest\x12(\n\tquestions\x18\x03 \x03(\x0b\x32\x15.flowkeel.v1.Question\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\rJ\x04\x08\x01\x10\x02\"P\n\x0e\x44\x65\x63ideResponse\x12(\n\tdecisions\x18\x03 \x03(\x0b\x32\x15.flowkeel.v1.Decision\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\rJ\x04\x08\x01\x10\x02\"B\n\x0f\x45xchangeRequest\x12\x10\n\x08messages\x18\x01 \x03(\x0c\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\r\x12\r\n\x05piece\x18\x03 \x01(\x0c\"G\n\x10\x45xchangeResponse\x12\x10\n\x08messages\x18\x01 \x03(\x0c\x12\r\n\x05piece\x18\x02 \x01(\x0c\x12\x12\n\nreplica_id\x18\x03 \x01(\t2R\n\rUnwindService\x12\x41\n\x06\x44\x65\x63ide\x12\x1a.flowkeel.v1.DecideRequest\x1a\x1b.flowkeel.v1.DecideResponse2Z\n\x0bPeerService\x12K\n\x08\x45xchange\x12\x1c.flowkeel.v1.ExchangeRequest\x1a\x1d.flowkeel.v1.ExchangeResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,7 +41,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EXCHANGERESPONSE']._serialized_start=316
   _globals['_EXCHANGERESPONSE']._serialized_end=387
   _globals['_UNWINDSERVICE']._serialized_start=389
-  _globals['_UNWINDSERVICE']._serialized_end=475
-  _globals['_PEERSERVICE']._serialized_start=477
-  _globals['_PEERSERVICE']._serialized_end=567
+  _globals['_UNWINDSERVICE']._serialized_end=471
+  _globals['_PEERSERVICE']._serialized_start=473
+  _globals['_PEERSERVICE']._serialized_end=563
 # @@protoc_insertion_point(module_scope)

@@ -35,7 +35,7 @@ class UnwindServiceStub:
         Args:
             channel: A grpc.Channel.
         """
-        self.Decide = channel.stream_stream(
+        self.Decide = channel.unary_unary(
                 '/flowkeel.v1.UnwindService/Decide',
                 request_serializer=flowkeel_dot_v1_dot_internal__pb2.DecideRequest.SerializeToString,
                 response_deserializer=flowkeel_dot_v1_dot_internal__pb2.DecideResponse.FromString,
@@ -46,8 +46,8 @@ class UnwindServiceServicer:
     """The compensation service's decisions. It stores nothing: each question holds all that its answer needs.
     """
 
-    def Decide(self, request_iterator, context):
-        """Answers each request with one response, in order.
+    def Decide(self, request, context):
+        """Answers a batch of questions. It changes nothing, so it is safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -56,7 +56,7 @@ class UnwindServiceServicer:
 
 def add_UnwindServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
-            'Decide': grpc.stream_stream_rpc_method_handler(
+            'Decide': grpc.unary_unary_rpc_method_handler(
                     servicer.Decide,
                     request_deserializer=flowkeel_dot_v1_dot_internal__pb2.DecideRequest.FromString,
                     response_serializer=flowkeel_dot_v1_dot_internal__pb2.DecideResponse.SerializeToString,
@@ -74,7 +74,7 @@ class UnwindService:
     """
 
     @staticmethod
-    def Decide(request_iterator,
+    def Decide(request,
             target,
             options=(),
             channel_credentials=None,
@@ -84,8 +84,8 @@ class UnwindService:
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.stream_stream(
-            request_iterator,
+        return grpc.experimental.unary_unary(
+            request,
             target,
             '/flowkeel.v1.UnwindService/Decide',
             flowkeel_dot_v1_dot_internal__pb2.DecideRequest.SerializeToString,

@@ -33,16 +33,16 @@ class UnwindServiceStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> UnwindServiceAsyncStub: ...
-    Decide: _grpc.StreamStreamMultiCallable[_internal_pb2.DecideRequest, _internal_pb2.DecideResponse]
-    """Answers each request with one response, in order."""
+    Decide: _grpc.UnaryUnaryMultiCallable[_internal_pb2.DecideRequest, _internal_pb2.DecideResponse]
+    """Answers a batch of questions. It changes nothing, so it is safe to repeat."""
 
 @_typing.type_check_only
 class UnwindServiceAsyncStub(UnwindServiceStub):
     """The compensation service's decisions. It stores nothing: each question holds all that its answer needs."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
-    Decide: _aio.StreamStreamMultiCallable[_internal_pb2.DecideRequest, _internal_pb2.DecideResponse]  # type: ignore[assignment]
-    """Answers each request with one response, in order."""
+    Decide: _aio.UnaryUnaryMultiCallable[_internal_pb2.DecideRequest, _internal_pb2.DecideResponse]  # type: ignore[assignment]
+    """Answers a batch of questions. It changes nothing, so it is safe to repeat."""
 
 class UnwindServiceServicer(metaclass=_abc_1.ABCMeta):
     """The compensation service's decisions. It stores nothing: each question holds all that its answer needs."""
@@ -50,10 +50,10 @@ class UnwindServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def Decide(
         self,
-        request_iterator: _MaybeAsyncIterator[_internal_pb2.DecideRequest],
+        request: _internal_pb2.DecideRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_internal_pb2.DecideResponse], _abc.AsyncIterator[_internal_pb2.DecideResponse]]:
-        """Answers each request with one response, in order."""
+    ) -> _typing.Union[_internal_pb2.DecideResponse, _abc.Awaitable[_internal_pb2.DecideResponse]]:
+        """Answers a batch of questions. It changes nothing, so it is safe to repeat."""
 
 def add_UnwindServiceServicer_to_server(servicer: UnwindServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 

@@ -24,3 +24,4 @@ class OperatorAction(Struct, frozen=True, omit_defaults=True):
     effect_id: str = ""
     outputs_json: str = ""
     hold: bool = False  # nothing is undone yet, so that the run can be resumed
+    fingerprint: str = ""  # of what the caller sent, to tell a repeat from another use of its request id

@@ -1,1 +1,1 @@
-"""The scheduler's side of compensation: it records decisions and outcomes, and carries decisions out."""
+"""The engine's side of compensation: it records the service's decisions, and carries them out."""

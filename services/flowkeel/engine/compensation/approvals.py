@@ -6,7 +6,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from flowkeel.engine.commands import ResolveInterrupt
-from flowkeel.engine.compensation.audit import was_taken
+from flowkeel.engine.compensation.audit import fingerprinted, was_taken
 from flowkeel.engine.compensation.records import APPROVAL_REQUESTED, APPROVAL_RESOLVED, APPROVAL_VOIDED, MARK
 from flowkeel.engine.compensation.refusals import refuse
 from flowkeel.engine.compensation.state import Asked, CompensationState
@@ -62,7 +62,7 @@ def payload_of(state: RunState, compensation: CompensationState, asked: Asked) -
 
 
 def announce_opened(step: Step, compensation: CompensationState, asked: Asked) -> None:
-    """`interrupt.*` may not follow the terminal event."""
+    """After the terminal event another type is used, since no `interrupt.*` event may follow that."""
     event_type = "interrupt.requested" if step.state.ended_at_ms is None else APPROVAL_REQUESTED
     step.emit(event_type, payload_of(step.state, compensation, asked), node_of(compensation, asked), MARK)
 
@@ -91,42 +91,33 @@ def resolve(step: Step, command: ResolveInterrupt) -> bool:
     compensation = step.state.compensation
     if compensation is None or compensation.replayed_id:
         return False
+
+    def is_own(asked: Asked) -> bool:
+        return node_of(compensation, asked) == command.node_id
+
     if command.interrupt_id:
-        meant = (
-            [compensation.asked[command.interrupt_id]] if command.interrupt_id in compensation.asked else []
-        )
-    else:
-        meant = [
-            each
-            for each in compensation.open_approvals.values()
-            if node_of(compensation, each) == command.node_id
-        ]
-        closed = (
-            each
-            for each in reversed(compensation.asked.values())
-            if node_of(compensation, each) == command.node_id
-        )
-        meant = meant or list(islice(closed, 1))
+        meant = list(filter(None, [compensation.asked.get(command.interrupt_id)]))
+    else:  # the node's open approvals, or else its last one
+        meant = list(filter(is_own, compensation.open_approvals.values()))
+        meant = meant or list(islice(filter(is_own, reversed(compensation.asked.values())), 1))
     if not meant:
         return False
     asked = meant[0]
     command.check_node(node_of(compensation, asked))
-    action = OperatorAction(
-        "approve",
-        command.principal,
-        asked.approval.ordinal,
-        interrupt_id=asked.interrupt_id,
-        request_id=command.request_id and f"{command.principal} {command.request_id}",
-    )
-    if was_taken(step.state, action) or was_taken(step.state, replace(action, kind="reject")):
-        return True  # by node id alone, a repeat would answer for the next item or visit
+    request_id = command.request_id and f"{command.principal} {command.request_id}"
+    action = OperatorAction("approve", command.principal, request_id=request_id)
     try:
+        sent = replace(action, node_id=command.node_id, interrupt_id=command.interrupt_id)
+        action = fingerprinted(_with_answer(step.state, sent, command.resume_json))
+        if was_taken(step.state, action):
+            return True  # by node id alone, a repeat would answer for the next item or visit
         if len(meant) > 1:
             message = f"{len(meant)} approvals of this node's undos are open; name one by its interrupt id"
             raise FlowkeelError("validation_error", message)
-        step.effects.append(AskCompensationService(_with_answer(step.state, action, command.resume_json)))
+        action = replace(action, ordinal=asked.approval.ordinal, interrupt_id=asked.interrupt_id)
+        step.effects.append(AskCompensationService(action))
     except FlowkeelError as refusal:
-        refuse(step, action, refusal)
+        refuse(step, replace(action, ordinal=asked.approval.ordinal), refusal)
     return True
 
 

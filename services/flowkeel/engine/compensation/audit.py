@@ -2,14 +2,19 @@
 
 from typing import Final
 
+from msgspec.structs import replace
+
 from flowkeel.engine.commands import NoteRefusal
-from flowkeel.engine.compensation.state import Audited, compensation_of
+from flowkeel.engine.compensation.state import NO_COMPENSATION, Audited, compensation_of
 from flowkeel.engine.state import RunState
 from flowkeel.engine.step import Step
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.operator import OperatorAction
+from flowkeel.model.plan import digest_of
 from flowkeel.model.records import Record
+from flowkeel.model.values import encode
 
+ANSWERS: Final = ("approve", "reject")
 AUDITED: Final = "authorization.decided"
 MAX_TEXT: Final = 4096  # characters, of a justification or a request id
 
@@ -43,17 +48,30 @@ def audit_action(step: Step, action: OperatorAction, refusal: FlowkeelError | No
         private["message"] = refusal.message
         step.refusal = refusal
     elif action.request_id:
-        private["request"] = _request_key(action)
+        private |= {"request": f"{action.kind}:{action.request_id}", "fingerprint": action.fingerprint}
     name = f"compensation.{action.kind}"
     audit(step, action.principal, name, resource, refusal is None, refusal.code if refusal else "", private)
 
 
+def fingerprinted(action: OperatorAction) -> OperatorAction:
+    """Call it on the action as it arrives. Who sent it, why, and on which version may differ in a repeat."""
+    sent = replace(action, principal="", justification="", plan_version=None, substitute=None)
+    return replace(
+        action, fingerprint=digest_of(encode([sent, action.substitute and action.substitute.type_id]))
+    )
+
+
 def was_taken(state: RunState, action: OperatorAction) -> bool:
-    return state.compensation is not None and _request_key(action) in state.compensation.request_ids
-
-
-def _request_key(action: OperatorAction) -> str:
-    return f"{action.kind}:{action.request_id}"
+    """True for a repeat. Raises if the request id was used for something else."""
+    requests = (state.compensation or NO_COMPENSATION).requests
+    for kind in ANSWERS if action.kind in ANSWERS else (action.kind,):
+        if (earlier := requests.get(f"{kind}:{action.request_id}")) is not None:
+            # Stored format 1 has no fingerprints.
+            if kind != action.kind or earlier not in ("", action.fingerprint):
+                message = f"its request id was already used for a different {kind}; use a new id"
+                raise FlowkeelError("idempotency_key_mismatch", message)
+            return True
+    return False
 
 
 def note_refusal(step: Step, command: NoteRefusal) -> None:
@@ -67,4 +85,4 @@ def apply_audited(state: RunState, record: Record) -> None:
     who_did_what = (event["principal"], event["action"], event["resource"], event["allowed"])
     compensation.audit.append(Audited(record.at_ms, *who_did_what, reason, private.get("justification", "")))
     if "request" in private:
-        compensation.request_ids.add(private["request"])
+        compensation.requests[private["request"]] = private.get("fingerprint", "")

@@ -1,7 +1,7 @@
 """Recording a decision of the compensation service, and setting off what it calls for."""
 
 from flowkeel.engine.commands import CompensationDecided
-from flowkeel.engine.compensation import approvals, attempts, findings, inputs
+from flowkeel.engine.compensation import approvals, attempts, inputs, unknown_outcomes
 from flowkeel.engine.compensation.audit import audit_action, was_taken
 from flowkeel.engine.compensation.course import proceed
 from flowkeel.engine.compensation.events import announce
@@ -30,8 +30,6 @@ def take_decision(step: Step, command: CompensationDecided) -> None:
     if decision.position != state.record_count:
         if action is not None and compensation.course is not None and not compensation.undecided:
             step.note(DECISION_DUE)  # stop starting undos, or they could outrun the action for ever
-    elif action is not None and was_taken(state, action):
-        pass  # a repeat of the same request was decided first
     elif compensation.undecided if action is None else _admit_action(step, compensation, action, decision):
         _carry_out(step, compensation, decision, decision.change, action)
     proceed(step)
@@ -40,16 +38,18 @@ def take_decision(step: Step, command: CompensationDecided) -> None:
 def _admit_action(
     step: Step, compensation: CompensationState, action: OperatorAction, decision: Decision
 ) -> bool:
-    """Audit the action. False if it is refused, and then the decision is dropped as a whole."""
+    """Audit the action. False if it is refused or a repeat, and then the whole decision is dropped."""
     refusal = decision.refusal
     substitute = None
     try:
+        if was_taken(step.state, action):
+            return False
         # Effects that join the plan in this decision raise its version first.
         check_version(action, compensation.plan_version + bool(compensation.unplanned))
         if refusal is not None:
             raise FlowkeelError(refusal.code, refusal.message)
-        if action.kind in findings.KINDS:
-            findings.take(step, action)
+        if action.kind in unknown_outcomes.KINDS:
+            unknown_outcomes.take(step, action)
             return True
         if action.kind == "substitute" and action.ordinal is not None:
             # Values never travel to the compensation service, so they are checked here.
@@ -86,7 +86,7 @@ def _carry_out(
         if entry.state == "running":
             step.effects.append(attempts.effect_of(step.state, compensation, compensation.out[entry.ordinal]))
         elif entry.state == "dismissed":
-            step.note(findings.FOUND, [compensation.undos[entry.ordinal].forward_effect_id, None])
+            step.note(unknown_outcomes.FOUND, [compensation.undos[entry.ordinal].forward_effect_id, None])
     if change.resting:
         ending.finish(step)
 

@@ -14,7 +14,7 @@ from flowkeel.model.compensation import GONE
 from flowkeel.model.plan import Node
 from flowkeel.model.values import JsonObject
 
-# A child's traits. Each holds if it does at any depth.
+# What a child reports about its work. Each is true if it is true of any of its descendants.
 UNDECLARED: Final = "undeclared"  # a node that declares no effect ran, and was not kept
 IRREVERSIBLE: Final = "irreversible"
 COMMITTED: Final = "committed"  # also the `part` for the rest of such a child's work
@@ -49,7 +49,7 @@ def add(state: RunState, execution: Execution, outputs: JsonObject | None, child
 
 
 def _parts(caller: Node, call: EffectFact, traits: list[str]) -> list[EffectFact]:
-    """The later part is undone first, and goes by the child's id."""
+    """The facts of a call whose node has its own undo. The last is undone first, and has the child's id."""
     completed = call.child_status == "completed"
     committed = COMMITTED in traits and not caller.irreversible
     if completed and not committed:
@@ -76,7 +76,7 @@ def classify(state: RunState, fact: EffectFact) -> tuple[str, bool]:
     node = state.program.by_id[fact.node_id].spec
     declared = "inverse" if node.compensation is not None else "irreversible" if node.irreversible else ""
     if fact.unknown and fact.child_has_effects and not declared:
-        return "child", True  # it was let go, and only an operator may stop it
+        return "child", True  # the child was left running, and only an operator may stop it
     if not fact.child_id or fact.unknown:
         return declared, fact.unknown
     if declared and fact.child_status == "completed":
@@ -104,14 +104,14 @@ def places(state: RunState) -> dict[str, int]:
 def _standing(state: RunState) -> list[tuple[EffectFact, str]]:
     """The effects that were neither undone nor kept, each with its kind."""
     compensation = state.compensation or NO_COMPENSATION
-    summary = []
+    standing = []
     for effect_id, place in places(state).items():
         ordinal, fact = compensation.ordinals.get(effect_id), state.effect_facts[place]
         if (ordinal is None or compensation.entries[ordinal].state not in GONE) and (
             kind := classify(state, fact)[0]
         ):
-            summary.append((fact, kind))
-    return summary
+            standing.append((fact, kind))
+    return standing
 
 
 def has_effects(state: RunState) -> bool:

@@ -24,7 +24,7 @@ _WAIVED: Final = ("skipped", "terminated")
 
 
 def inherit(state: RunState, seam: JsonObject) -> None:
-    """The facts so far are the source's. A resumed source hands over those that it held."""
+    """A fork's copied effects stay its source's to undo, until the source hands them over."""
     compensation, source_id, mode = compensation_of(state), seam["source"], seam["mode"]
     state.awaits_source, compensation.resumer = (
         "resumer" in seam and state.program.trusted,

@@ -14,13 +14,12 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from flowkeel.engine.commands import CedeEffect, ChildCompensated, CompensationDecided, NoteRefusal, Operate
-from flowkeel.engine.compensation import events, findings, keeping, records, resuming
+from flowkeel.engine.compensation import events, keeping, records, resume_handover, unknown_outcomes
 from flowkeel.engine.compensation.approvals import resolve
 from flowkeel.engine.compensation.attempts import effect_of, stops
 from flowkeel.engine.compensation.audit import AUDITED, apply_audited, audit, note_refusal
 from flowkeel.engine.compensation.decisions import take_decision
 from flowkeel.engine.compensation.facts import has_effects, traits_of
-from flowkeel.engine.compensation.findings import found_outputs
 from flowkeel.engine.compensation.forks import (
     bars_resume,
     cede,
@@ -32,15 +31,22 @@ from flowkeel.engine.compensation.forks import (
     kept_child,
     undoes_child,
 )
-from flowkeel.engine.compensation.gathering import begin, declares_effects
 from flowkeel.engine.compensation.inputs import visit_ends
 from flowkeel.engine.compensation.keeping import commit, keep_round, visits_of
-from flowkeel.engine.compensation.operators import cancel, due_at_ms, operate, tick
+from flowkeel.engine.compensation.operator_actions import cancel, due_at_ms, operate, tick
 from flowkeel.engine.compensation.questions import needs_decision, question
 from flowkeel.engine.compensation.records import MARK, owns
+from flowkeel.engine.compensation.refusals import who_acted
 from flowkeel.engine.compensation.replay import recorded, repeat
 from flowkeel.engine.compensation.reports import answered, child_compensated, task_reported
-from flowkeel.engine.compensation.resuming import claim, is_unsettled_resume, refuse_resume, refused_resumes
+from flowkeel.engine.compensation.resume_handover import (
+    claim,
+    is_unsettled_resume,
+    refuse_resume,
+    refused_resumes,
+)
+from flowkeel.engine.compensation.triggers import begin, declares_effects
+from flowkeel.engine.compensation.unknown_outcomes import found_outputs
 from flowkeel.engine.effects import AskCompensationService, Effect
 from flowkeel.engine.state import RunState
 from flowkeel.engine.step import Applier, Step, no_change
@@ -58,9 +64,9 @@ APPLIERS: Final[dict[str, Applier]] = {
     **records.APPLIERS,
     **dict.fromkeys(events.EVENT_TYPES, events.update_status),
     **dict.fromkeys(records.APPROVAL_TYPES, no_change),
-    **resuming.APPLIERS,
+    **resume_handover.APPLIERS,
     AUDITED: apply_audited,
-    findings.FOUND: findings.apply_found,
+    unknown_outcomes.FOUND: unknown_outcomes.apply_found,
     keeping.KEPT: keeping.apply_kept,
 }
 

@@ -170,7 +170,7 @@ def masked(state: RunState, undo: Undo) -> JsonObject:
 
 
 def _secrets_in_finding(state: RunState, undo: Undo) -> list[Json]:
-    """The secrets that the outputs which an operator reported may repeat. No task's echoes cover those."""
+    """The secrets that the outputs which an operator reported may repeat. They bypass a task's masking."""
     found = (state.compensation or NO_COMPENSATION).findings.get(undo.forward_effect_id)
     if not found:
         return []

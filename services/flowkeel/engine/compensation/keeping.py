@@ -89,7 +89,7 @@ def _keep(step: Step, keeper: ProgramNode, visits: Visits, first: int) -> None:
     executions = dict.fromkeys((fact.node_id, fact.visit, fact.item) for fact in kept.values())
     counts = Counter(each for each, _, _ in executions)
     if touched := [*counts, *(each for each in state.undeclared or () if each in visits)]:
-        # `first` spares a rebuild the older facts.
+        # With `first`, a rebuild need not look through the older facts.
         private = {
             "visits": {each: visits[each] for each in touched},
             "first": next(iter(kept), len(state.effect_facts)),

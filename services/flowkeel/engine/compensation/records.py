@@ -53,6 +53,7 @@ MARK: Final = "unwind"  # the `private` of a compensation's event whose type the
 
 
 def owns(record: Record) -> bool:
+    """Whether the record is the compensation's, and not the forward run's."""
     return record.private == MARK or record.type.startswith(("unwind.", "compensation.", "authorization."))
 
 
@@ -171,7 +172,7 @@ def _index_of(compensation: CompensationState, entry: Entry) -> dict[int, None] 
 
 
 def _put(compensation: CompensationState, entry: Entry, at_ms: int) -> None:
-    """Entries are replaced, never changed, because a record that is not yet encoded may hold them."""
+    """Replace an entry and update the indexes. It is not changed in place, as a record may still hold it."""
     ordinal = entry.ordinal
     before = compensation.entries[ordinal]
     compensation.entries[ordinal] = entry
@@ -188,7 +189,7 @@ def _put(compensation: CompensationState, entry: Entry, at_ms: int) -> None:
     if index is compensation.active:
         return
     compensation.turns.release(ordinal)
-    is_listed = entry.state == "failed" and entry.reason != "approval-denied"  # as its last attempt
+    is_listed = entry.state == "failed" and entry.reason != "approval-denied"  # its last attempt shows it
     if not is_listed and (outcome := _OUTCOMES.get(entry.state)):
         compensation.outcomes.append(Outcome(ordinal, entry.attempts or 1, outcome, at_ms, entry.reason))
 

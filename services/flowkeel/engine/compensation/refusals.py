@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Final
 
-from flowkeel.engine.compensation.audit import audit_action
+from flowkeel.engine.compensation.audit import ANSWERS, audit_action
 from flowkeel.engine.compensation.state import NO_COMPENSATION, CompensationState
 from flowkeel.engine.step import Step
 from flowkeel.model.errors import FlowkeelError
@@ -61,6 +61,6 @@ def _last_action(compensation: CompensationState, *about: str) -> str:
         if each.allowed and any(part in f"{each.action} {each.resource}/" for part in about):
             kind, at = each.action.partition(".")[2], datetime.fromtimestamp(each.at_ms / 1000, UTC)
             actions.insert(0, f"{kind} by {each.principal} at {at:%Y-%m-%d %H:%M:%S} UTC")
-            if kind not in ("approve", "reject"):
+            if kind not in ANSWERS:
                 break
     return f". Last action: {', then '.join(actions[-2:])}" if actions else ""

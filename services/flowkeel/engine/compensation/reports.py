@@ -10,7 +10,7 @@ from flowkeel.engine.commands import (
     TaskStreamed,
     TaskSucceeded,
 )
-from flowkeel.engine.compensation import inputs, resuming
+from flowkeel.engine.compensation import inputs, resume_handover
 from flowkeel.engine.compensation.attempts import effect_of, is_task
 from flowkeel.engine.compensation.course import proceed
 from flowkeel.engine.compensation.records import CLAIMED, NEVER_DELIVERED, REPORTED, SUCCEEDED_LATE, Report
@@ -68,21 +68,21 @@ def child_compensated(step: Step, command: ChildCompensated) -> None:
     compensation = step.state.compensation
     if compensation is None or (ordinal := compensation.children.get(command.child_id)) is None:
         return
-    rollup = command.compensation_status
-    if compensation.out[ordinal].awaits_cession or rollup in ("pending", "running"):
+    status = command.compensation_status
+    if compensation.out[ordinal].awaits_cession or status in ("pending", "running"):
         return
-    if rollup == "completed":
+    if status == "completed":
         _report(step, Report(ordinal))
         return
-    message = f"the child run {command.child_id} was not wholly undone: its compensation status is {rollup}"
-    failure_kind: FailureKind = "child-held" if rollup == "manual" else "child-incomplete"
+    message = f"the child run {command.child_id} was not wholly undone: its compensation status is {status}"
+    failure_kind: FailureKind = "child-held" if status == "manual" else "child-incomplete"
     _report(step, Report(ordinal, failure_kind, Failure("flowkeel.child_not_undone", message)))
 
 
 def answered(step: Step, command: Answered) -> None:
     """The run that held an inherited effect has ceded it, or refused."""
-    if command.key == resuming.CLAIM_KEY:
-        resuming.take_answer(step, command.refusal)
+    if command.key == resume_handover.CLAIM_KEY:
+        resume_handover.take_answer(step, command.refusal)
         return
     compensation = step.state.compensation
     if compensation is None or (ordinal := compensation.tokens.get(command.key)) is None:

@@ -109,7 +109,7 @@ class CompensationState(Struct):
     cancel_taken: bool = False
     cancel_undecided: bool = False
     requested: bool = False  # an operator asked while the run was live
-    request_ids: set[str] = field(default_factory=set)
+    requests: dict[str, str] = field(default_factory=dict)  # fingerprints of actions, by kind and request id
 
     # The status, which is computed from the six events alone.
     status: str = "none"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from flowkeel.engine.compensation import approvals, findings, inputs
+from flowkeel.engine.compensation import approvals, inputs, unknown_outcomes
 from flowkeel.engine.compensation.state import NO_COMPENSATION, CompensationState
 from flowkeel.engine.secrets import masking
 from flowkeel.engine.state import RunState
@@ -46,7 +46,7 @@ def compensation_message(state: RunState) -> Sliced[compensation_pb2.Compensatio
         )
     for node_id, count in compensation.kept.items():
         message.kept.add(node_id=node_id, count=count)
-    for doubt in findings.doubts(state):
+    for doubt in unknown_outcomes.doubts(state):
         yield 1
         if doubt.effect_id not in compensation.findings:
             message.unknown_outcomes.add(

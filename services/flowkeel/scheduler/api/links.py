@@ -1,12 +1,8 @@
 """Calls to the planner and the compensation service."""
 
-import asyncio
 from typing import Final
 
-import grpc
-
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.scheduler.api.streams import BROKEN
 from flowkeel.serving.auth import Caller
 from flowkeel.serving.relay import Relay
 from flowkeel.store.migrations import FORMAT_VERSION
@@ -40,44 +36,17 @@ class PlannerLink:
 
 
 class CompensationLink:
-    """One stream, opened again after any fault. One request is in flight at a time."""
-
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._channel = connect(endpoint)
-        self._stream: (
-            grpc.aio.StreamStreamCall[internal_pb2.DecideRequest, internal_pb2.DecideResponse] | None
-        )
-        self._stream = None
+        self._decide = internal_pb2_grpc.UnwindServiceStub(self._channel).Decide
 
     async def decide(self, questions: list[Question]) -> list[Decision]:
-        # A stream that was idle may have broken unnoticed, which says nothing of the service.
-        if self._stream is not None and (decisions := await self._ask(questions)):
-            return decisions
-        stub = internal_pb2_grpc.UnwindServiceStub(self._channel)
-        self._stream = stub.Decide(metadata=self._endpoint.metadata)
-        if decisions := await self._ask(questions):
-            return decisions
-        address = self._endpoint.address
-        raise FlowkeelError(
-            "upstream_unavailable",
-            f"{address} is not answering, refuses the service token, or is of another release",
-        )
+        request = internal_pb2.DecideRequest(questions=questions, format=FORMAT_VERSION)
+        response = await self._decide(request, metadata=self._endpoint.metadata, timeout=_DECISION_TIMEOUT_S)
+        if response.format != FORMAT_VERSION:
+            raise FlowkeelError("upstream_unavailable", f"{self._endpoint.address} is of another release")
+        return list(response.decisions)
 
     async def close(self) -> None:
         await self._channel.close()
-
-    async def _ask(self, questions: list[Question]) -> list[Decision] | None:
-        stream = self._stream
-        assert stream is not None
-        try:
-            async with asyncio.timeout(_DECISION_TIMEOUT_S):
-                await stream.write(internal_pb2.DecideRequest(questions=questions, format=FORMAT_VERSION))
-                response = await stream.read()
-            if isinstance(response, internal_pb2.DecideResponse) and response.format == FORMAT_VERSION:
-                return list(response.decisions)
-        except (*BROKEN, TimeoutError):
-            pass
-        stream.cancel()
-        self._stream = None
-        return None

@@ -25,7 +25,7 @@ log = structlog.get_logger()
 
 
 class CompensationClient:
-    """A question changes nothing, so it does not wait for the commit that it follows from."""
+    """A question changes nothing, so it is sent without waiting for the run's latest commit."""
 
     def __init__(
         self,
@@ -66,9 +66,7 @@ class CompensationClient:
             return
         try:
             answered = list(zip(asked, await self._decider(questions), strict=True))
-        except (
-            Exception
-        ) as error:  # whatever it is, giving up would leave every compensation waiting for good
+        except Exception as error:  # giving up on any error would leave every compensation waiting for good
             self._wait_out(error, [run for run, _ in asked])
             await asyncio.sleep(RETRY_S)
             return
@@ -113,9 +111,7 @@ class CompensationClient:
     def _wait_out(self, error: Exception, runs: list[LiveRun]) -> None:
         """Compensations wait. An action is refused, so that it cannot take effect after its caller left."""
         if not self.stalled:
-            log.warning(
-                "the compensation service is unreachable; compensations wait for it", cause=str(error)
-            )
+            log.warning("the compensation service is unreachable; undos wait for it", cause=str(error))
         self.stalled = True
         for run in runs:
             if run.discarded or not run.consults:

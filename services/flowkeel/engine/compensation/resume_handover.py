@@ -1,8 +1,8 @@
 """How a failed run's effects pass to the fork that resumes it.
 
 The fork is made first, and does nothing until its source has answered its claim. So a resume that is
-refused, or cut short, before the fork exists leaves the source as it was, and after that the fork's own
-log sees the claim through.
+refused, or cut short, before the fork exists leaves the source as it was, and once it exists the fork
+repeats its claim after any crash.
 """
 
 from typing import Final
@@ -39,7 +39,7 @@ def refused_resumes(source: RunState) -> list[str]:
 
 
 def refuse_resume(step: Step, fork_id: str) -> None:
-    """For good, since that fork ends on hearing it. A later resume makes another."""
+    """The refusal is final, since that fork ends on hearing it. A later resume makes a new fork."""
     step.note(_REFUSED, fork_id)
 
 

@@ -3,12 +3,12 @@
 from msgspec.structs import replace
 
 from flowkeel.engine.commands import Operate
-from flowkeel.engine.compensation import findings
-from flowkeel.engine.compensation.audit import MAX_TEXT, audit_action, was_taken
-from flowkeel.engine.compensation.gathering import effects_to_undo
+from flowkeel.engine.compensation import unknown_outcomes
+from flowkeel.engine.compensation.audit import MAX_TEXT, audit_action, fingerprinted, was_taken
 from flowkeel.engine.compensation.records import CANCEL_ARRIVED, DECISION_DUE, GATHERED, STOP_REQUESTED
 from flowkeel.engine.compensation.refusals import check_version, refuse
 from flowkeel.engine.compensation.state import NO_COMPENSATION, PARENT_PREFIX, CompensationState
+from flowkeel.engine.compensation.triggers import effects_to_undo
 from flowkeel.engine.effects import AskCompensationService
 from flowkeel.engine.lifecycle import ending
 from flowkeel.engine.state import RunState
@@ -18,15 +18,15 @@ from flowkeel.model.operator import OperatorAction
 
 
 def operate(step: Step, command: Operate) -> None:
-    state, action = step.state, command.action
+    state, action = step.state, fingerprinted(command.action)
     compensation = state.compensation or NO_COMPENSATION
-    if was_taken(state, action):
-        return
     try:
+        if was_taken(state, action):
+            return
         _check(state, compensation, action)
         if action.kind == "request":
             _request(step, compensation, action)
-        elif action.kind in findings.KINDS:
+        elif action.kind in unknown_outcomes.KINDS:
             _find(step, compensation, action)
         else:
             step.effects.append(AskCompensationService(_aimed(compensation, action)))
@@ -49,12 +49,12 @@ def _check(state: RunState, compensation: CompensationState, action: OperatorAct
         raise conflict(f"this resume was refused, so it has no effects of its own; act on {state.source_id}")
     if not state.program.trusted:
         raise conflict("the run's stored workflow is damaged, so its undos are not known")
-    if action.kind not in ("request", *findings.KINDS) and not compensation.entries:
+    if action.kind not in ("request", *unknown_outcomes.KINDS) and not compensation.entries:
         raise conflict("the run has no compensation plan")
 
 
 def _aimed(compensation: CompensationState, action: OperatorAction) -> OperatorAction:
-    """The entry is fixed now, so that an action that waits its turn can never reach a later one."""
+    """Choose the entry now, so that an action that has to wait cannot hit one that fails later."""
     if action.kind == "terminate":
         return replace(action, ordinal=None)
     releases_hold = action.kind == "retry" and compensation.hold
@@ -72,11 +72,11 @@ def _find(step: Step, compensation: CompensationState, action: OperatorAction) -
     if compensation.unplanned:
         message = "the run's compensation is being planned; try again in a moment"
         raise FlowkeelError("service_unavailable", message, retry_after_ms=500)
-    doubt = findings.meant(step.state, action)
+    doubt = unknown_outcomes.meant(step.state, action)
     action = replace(action, ordinal=doubt.ordinal, effect_id=doubt.effect_id)
     if doubt.ordinal is None:
         check_version(action, compensation.plan_version)
-        findings.take(step, action)
+        unknown_outcomes.take(step, action)
     else:
         step.effects.append(AskCompensationService(action))
 

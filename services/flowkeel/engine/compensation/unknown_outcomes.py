@@ -35,7 +35,7 @@ class Doubt(NamedTuple):
 
 
 def doubts(state: RunState) -> list[Doubt]:
-    """All that a finding may be about. That an effect happened can be corrected until it is acted on."""
+    """The outcomes that an operator may confirm or dismiss. A confirmed one stays until it is acted on."""
     compensation = state.compensation or NO_COMPENSATION
     if compensation.replayed_id or compensation.successor_id or compensation.disowned:
         return []
