@@ -13,7 +13,7 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.tenant }}/{{ $labels.workflow }} has had unfinished unwinds for an hour."
+          summary: "{{ $labels.tenant }}/{{ $labels.workflow }} has had unfinished undos for an hour."
       - alert: FlowkeelRunsFailing
         expr: >-
           sum by (namespace, job, tenant, workflow) (rate(flowkeel_runs_ended_total{status="failed"}[10m]))
@@ -117,7 +117,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "Unwinds on {{ $labels.instance }} wait for the compensation service."
+          summary: "Undos on {{ $labels.instance }} wait for the compensation service."
       - alert: FlowkeelSchedulerNearlyFull
         # One tenant is refused at half the limit.
         expr: flowkeel_live_runs / flowkeel_live_runs_limit > 0.4
