@@ -6,7 +6,8 @@ PEERS ?= ../shared/peers
 PEERS_INSTALLED ?= .venv/peers
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PROTOC := PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos protos/flowkeel/v1/*.proto
-generate_into = $(PROTOC) --python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1)
+generate_into = $(PROTOC) --python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) \
+	&& $(BIN)/python tools/generate_blocking.py $(1)
 
 .PHONY: help install demo test test-upgrade test-nats test-deploy test-consumers servers nats-versions lint format gen gen-check conformance chaos simulate bench bench-wide bench-isolation constraints
 
