@@ -78,13 +78,13 @@ class BlockingCalls:
         """Calls still waiting raise `flowkeel.client_closed`. Their runs go on."""
 
     def list_owed(self, *, workflow_id: str | None=None, page_size: int=100, page_token: str | None=None) -> Page[RunSummary]:
-        """Runs whose unwind is unfinished, held or partial."""
+        """Runs whose compensation is unfinished, held or partial."""
 
     def get_compensation(self, run_id: str) -> Compensation:
         ...
 
     def request_compensation(self, run_id: str, **options: Unpack[ActionOptions]) -> Compensation:
-        """Unwind a run, stopping it first if it is live."""
+        """Undo a run's effects, stopping it first if it is live."""
 
     def retry_compensation(self, run_id: str, ordinal: int | None=None, **options: Unpack[ActionOptions]) -> Compensation:
         """Try a held or failed entry again, under the same effect id."""
@@ -113,35 +113,8 @@ class BlockingCalls:
     def list_audit(self, run_id: str) -> list[AuditEntry]:
         ...
 
-    def start(self, workflow_id: str, inputs: object=None, **options: Unpack[StartOptions]) -> RunHandle:
-        """Return once the run is durable. `inputs` is a dict or a dataclass."""
-
-    def run(self, workflow_id: str, inputs: object=None, **options: Unpack[StartOptions]) -> RunResult:
-        """Start a run and wait for it to end, however it ends."""
-
-    def result(self, run_id: str) -> RunResult:
-        """Wait for a run to end, however it ends."""
-
-    def get_run(self, run_id: str, *, node_id: str | None=None, omit_node_values: bool=False) -> Run:
-        ...
-
-    def list_runs(self, *, workflow_id: str | None=None, status: str | None=None, compensation_status: str | None=None, tag: str | None=None, tags: Iterable[str]=(), created_from: datetime | None=None, created_before: datetime | None=None, attention: Iterable[str]=(), page_size: int=100, page_token: str | None=None) -> Page[RunSummary]:
-        """Runs that pass every filter, newest first. A run must have `tag` and each of `tags`."""
-
-    def events(self, run_id: str, *, from_sequence: int=0) -> Iterator[Event]:
-        """Past and then live events up to the terminal one, with no gap or repeat across restarts."""
-
-    def list_events(self, run_id: str, *, from_sequence: int=0, wait_ms: int=0) -> EventPage:
-        """A page of stored events, those after the terminal one included."""
-
-    def get_effects(self, run_id: str) -> list[Effect]:
-        """Every attempt at an effect, forward and inverse."""
-
-    def get_ancestry(self, run_id: str) -> Ancestry:
-        ...
-
     def cancel(self, run_id: str, *, reason: str='', keep_effects: bool=False) -> str:
-        """Stop new work and unwind if the workflow says so. Returns `cancelling` or `cancelled`.
+        """Stop new work, and undo effects if the workflow says so. Returns `cancelling` or `cancelled`.
 
         With `keep_effects`, an operator ends a run that is set aside at once, and nothing is undone.
         """
@@ -169,6 +142,33 @@ class BlockingCalls:
 
         Name it by `interrupt_id` or `node_id`, or by neither when it is the only one open.
         """
+
+    def start(self, workflow_id: str, inputs: object=None, **options: Unpack[StartOptions]) -> RunHandle:
+        """Return once the run is durable. `inputs` is a dict or a dataclass."""
+
+    def run(self, workflow_id: str, inputs: object=None, **options: Unpack[StartOptions]) -> RunResult:
+        """Start a run and wait for it to end, however it ends."""
+
+    def result(self, run_id: str) -> RunResult:
+        """Wait for a run to end, however it ends."""
+
+    def get_run(self, run_id: str, *, node_id: str | None=None, omit_node_values: bool=False) -> Run:
+        ...
+
+    def list_runs(self, *, workflow_id: str | None=None, status: str | None=None, compensation_status: str | None=None, tag: str | None=None, tags: Iterable[str]=(), created_from: datetime | None=None, created_before: datetime | None=None, attention: Iterable[str]=(), page_size: int=100, page_token: str | None=None) -> Page[RunSummary]:
+        """Runs that pass every filter, newest first. A run must have `tag` and each of `tags`."""
+
+    def events(self, run_id: str, *, from_sequence: int=0) -> Iterator[Event]:
+        """Past and then live events up to the terminal one, with no gap or repeat across restarts."""
+
+    def list_events(self, run_id: str, *, from_sequence: int=0, wait_ms: int=0) -> EventPage:
+        """A page of stored events, those after the terminal one included."""
+
+    def get_effects(self, run_id: str) -> list[Effect]:
+        """Every attempt at an effect or at its undo."""
+
+    def get_ancestry(self, run_id: str) -> Ancestry:
+        ...
 
     def register(self, *definitions: Definition, nodes: Iterable[AnyNode | NodeType]=()) -> list[WorkflowVersion]:
         """Store all the definitions (dicts, paths or Documents) and node types, or none.

@@ -8,7 +8,7 @@ from pathlib import Path
 import nats
 import pytest
 
-from flowkeel.cli.remote import Connection
+from flowkeel.cli.remote import ConnectionOptions
 from flowkeel.model.values import decode
 from tests.cli.support import HOSTILE, NODES, SPELLED_OUT, external, gate, printed_command, step, write
 from tests.support.certificates import issue_certificates
@@ -186,11 +186,11 @@ def test_a_keys_life(cli, engine):
 
 
 def test_printed_commands_reach_the_same_engine_and_hold_no_key(cli, monkeypatch):
-    connection = Connection(address="engine:1", api_key="secret", tls=True, tls_ca=Path("my ca.pem"))
+    connection = ConnectionOptions(address="engine:1", api_key="secret", tls=True, tls_ca=Path("my ca.pem"))
     assert connection.command("runs") == "flowkeel runs --address engine:1 --tls --tls-ca 'my ca.pem'"
     monkeypatch.setenv("FLOWKEEL_ADDRESS", "engine:1")
-    assert Connection(address="engine:1").command("runs") == "flowkeel runs"
-    assert Connection().command("runs") == "flowkeel runs --address 127.0.0.1:7470"
+    assert ConnectionOptions(address="engine:1").command("runs") == "flowkeel runs"
+    assert ConnectionOptions().command("runs") == "flowkeel runs --address 127.0.0.1:7470"
 
 
 def test_mutual_tls(cli, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 import typer
 
 from flowkeel.cli.main import COMMANDS, app, load_command
-from flowkeel.cli.usage import StrictCommand
+from flowkeel.cli.option_checks import StrictCommand
 from tests.cli.support import step, write
 
 # Past the options, this is refused for its port, so no test here serves anything.

@@ -1,6 +1,6 @@
 """What is drawn of plans that are too much to draw whole."""
 
-from flowkeel.gateway.console.drawing import MOST_NODES, draw
+from flowkeel.gateway.console.graph import MOST_NODES, draw
 from flowkeel.model.plan import Builtin, Edge, Node, Plan, Read
 
 

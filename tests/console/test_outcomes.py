@@ -29,16 +29,16 @@ def test_an_operator_says_that_it_happened(dev, page):
     dialog = ask(page.locator("#unknown-outcomes"), "It happened")
     dialog.locator("[name='hold']").select_option("yes")
     confirm(dialog, outputs="{}")
-    expect(page.locator("#unwind")).to_contain_text("An operator found that it happened")
+    expect(page.locator("#compensation")).to_contain_text("An operator found that it happened")
     expect(page.locator("#unknown-outcomes")).to_have_count(0)
     act(page, "Resume")
-    expect(page.locator("#standing")).to_contain_text("Completed")
+    expect(page.locator("#status")).to_contain_text("Completed")
 
 
 def test_an_operator_says_that_it_did_not(dev, page):
     page.goto(f"{dev.url}/runs/{dev.client.run('doubt').run_id}")
     act(page.locator("#unknown-outcomes"), "It did not", justification="the bank has no record")
-    expect(page.locator("#unwind")).to_contain_text("Never happened")
+    expect(page.locator("#compensation")).to_contain_text("Never happened")
 
 
 def test_rest_takes_a_finding_and_advertises_the_capability(dev):

@@ -80,7 +80,7 @@ def test_a_run_is_followed_live_and_its_gate_approved_by_keyboard(dev, page, tmp
     page.keyboard.type("looks right")
     for key in ("Tab", "Tab", "Enter"):
         page.keyboard.press(key)
-    expect(page.locator("#standing")).to_contain_text("Completed")
+    expect(page.locator("#status")).to_contain_text("Completed")
     expect(region(page, "Node")).to_contain_text('"value": "done"')
     expect(region(page, "Timeline").locator("li").last).to_contain_text("Run completed")
     page.keyboard.press("Escape")
@@ -130,7 +130,7 @@ def test_an_action_on_a_plan_that_has_changed_is_refused_and_terminate_closes_it
     confirm(dialog)
     expect(dialog.get_by_role("alert")).to_contain_text("version_conflict")
     page.keyboard.press("Escape")
-    expect(page.locator("#unwind")).to_contain_text("plan version 2")
+    expect(page.locator("#compensation")).to_contain_text("plan version 2")
     act(page, "Terminate")
     expect(node(page, "hotel")).to_contain_text("Abandoned")
 
@@ -151,7 +151,7 @@ def test_an_unwind_is_requested_and_continued_after_a_cancel_holds_it(dev, page,
     expect(node(page, "second")).to_contain_text("Undoing")
     dev.client.cancel(run_id)
     (tmp_path / "go").touch()
-    expect(page.locator("#standing")).to_contain_text("Undo held")
+    expect(page.locator("#status")).to_contain_text("Undo held")
     act(page, "Continue")
     expect(node(page, "first")).to_contain_text("Undone")
 
@@ -264,7 +264,7 @@ def test_a_run_is_steered_answered_and_resumed_after_its_failure(dev, page):
     act(page, "Resume")
     expect(page.get_by_text("Forked from").get_by_role("link")).to_have_attribute("title", run_id)
     act(page, "Cancel")
-    expect(page.locator("#standing")).to_contain_text("Cancelled")
+    expect(page.locator("#status")).to_contain_text("Cancelled")
     (asked,) = dev.client.get_run(run_id, node_id="ask").nodes
     assert asked.outputs == {"output": {"answers": {"<b>": "12", "n": 12}}}
 

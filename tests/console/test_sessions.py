@@ -53,7 +53,7 @@ def test_a_session_opens_the_page_asked_for_and_holds_on_another_replica(dev, pa
 
         page.goto(f"http://{address}/console{path}")
         act(page, "Approve")
-        expect(page.locator("#standing")).to_contain_text("Completed")
+        expect(page.locator("#status")).to_contain_text("Completed")
         assert [each.principal for each in dev.client.list_audit(waiting.run_id)] == ["ops-1"]
         replica.kill()
         expect(page.get_by_role("status")).to_contain_text("cannot be updated")

@@ -7,7 +7,7 @@ from urllib.parse import quote
 import aiohttp
 import pytest
 
-from flowkeel.gateway.api.table import OPERATIONS
+from flowkeel.gateway.api.routes import OPERATIONS
 from flowkeel.model.masking import MASK
 from flowkeel.sdk import FlowkeelError
 from tests.faults.published import messages_of

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jsonschema_rs
 
 from flowkeel.gateway.api import openapi
-from flowkeel.gateway.api.table import OPERATIONS
+from flowkeel.gateway.api.routes import OPERATIONS
 from flowkeel.model.values import decode, encode
 from flowkeel.sdk import NodeError, node
 

@@ -7,7 +7,7 @@ from unittest.mock import MagicMock
 import pytest
 
 from flowkeel.gateway import sse
-from flowkeel.gateway.api import events
+from flowkeel.gateway.api.openwop import events
 from flowkeel.gateway.serve import hosted
 from flowkeel.v1 import run_pb2
 from tests.gateway.support import ACCEPT, Http, frames_of

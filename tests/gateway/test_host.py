@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from flowkeel.gateway import batches
-from flowkeel.gateway.api.table import OPERATIONS
+from flowkeel.gateway.api.routes import OPERATIONS
 from flowkeel.gateway.serve import hosted
 from flowkeel.hosting.embedded import embedded
 from flowkeel.model.values import to_text

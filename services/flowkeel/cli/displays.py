@@ -51,7 +51,7 @@ class Display:
 
     @contextmanager
     def aside(self) -> Iterator[None]:
-        """Leave the terminal to a question."""
+        """Stop drawing while a question is asked."""
         yield
 
 

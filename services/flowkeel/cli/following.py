@@ -16,7 +16,7 @@ from flowkeel.model.records import TERMINAL_TYPES
 from flowkeel.sdk import Client, Compensation, EventPage, Interrupt, Run, RunHandle
 
 _LONG_POLL_MS: Final = 20_000
-_UNWIND_POLL_MS: Final = 200
+_COMPENSATION_POLL_MS: Final = 200
 
 
 class Follower:
@@ -26,16 +26,18 @@ class Follower:
         self._run_id = run_id
         self._display = display
         self._sequence = 0
-        self._reads_unwind = display.is_live
+        self._polls_compensation = display.is_live
 
     async def advance(self, wait_ms: int) -> EventPage:
         """Show the next events, up to the terminal one, waiting so long for the first."""
         progress = self._display.progress
-        if progress.unwinding and self._reads_unwind:
+        if progress.compensating and self._polls_compensation:
             compensation = await self._client.get_compensation(self._run_id)
-            self._reads_unwind = len(compensation.entries) <= SMALL_RUN  # a large plan costs too much to poll
+            self._polls_compensation = (
+                len(compensation.entries) <= SMALL_RUN
+            )  # a large plan costs too much to poll
             progress.apply_compensation(compensation)
-            wait_ms = min(wait_ms, _UNWIND_POLL_MS)
+            wait_ms = min(wait_ms, _COMPENSATION_POLL_MS)
         page = await self._client.list_events(self._run_id, from_sequence=self._sequence, wait_ms=wait_ms)
         events = page.events
         last = next((index for index, event in enumerate(events) if event.type in TERMINAL_TYPES), None)
@@ -81,7 +83,7 @@ def question_lines(questions: list[tuple[str, Interrupt]], command: Callable[...
 
 
 async def announce(client: Client, remote: Remote, handle: RunHandle, wait: bool) -> int:
-    """A new run's id, alone on standard output so that scripts can take it, or with `wait` its course."""
+    """Print a new run's id alone, so that scripts can take it. With `wait`, follow the run instead."""
     if handle.already_existed and not remote.as_json:
         terminal.tell([("An earlier request made this run.", "dim")])
     if wait:

@@ -31,6 +31,7 @@ class Survey:
 
 
 async def survey(client: Client, run_id: str) -> Survey:
+    """Find the open questions of a run and of all its descendants."""
     run = await client.get_run(run_id, omit_node_values=True)
     found = Survey([(run_id, each) for each in run.interrupts])
     found.moving = any(0 < (each.payload.get("timeoutMs") or 0) <= _SOON_MS for each in run.interrupts)
@@ -85,7 +86,7 @@ async def _about(client: Client, run_id: str, interrupt: Interrupt) -> dict[str,
         return {"Description": str(data.get("description") or ""), "About": artifact}
     for entry in (await client.get_compensation(run_id)).entries:
         if entry.interrupt_id == interrupt.interrupt_id:
-            return {"Inverse": entry.type_id, "Inputs": clipped(value_text(entry.inputs), 2000)}
+            return {"Undone by": entry.type_id, "Inputs": clipped(value_text(entry.inputs), 2000)}
     return {}
 
 

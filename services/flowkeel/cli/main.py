@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from flowkeel.cli import exits
-from flowkeel.cli.usage import StrictCommand
+from flowkeel.cli.option_checks import StrictCommand
 
 # name: (the function or Typer under flowkeel.cli, its line in the help)
 COMMANDS: Final = {
@@ -24,9 +24,9 @@ COMMANDS: Final = {
     "worker": ("commands.worker:worker", "Serve the node types in Python files."),
     "register": ("commands.register:register", "Store definitions on an engine."),
     "start": ("commands.start:start", "Start a run of a registered workflow."),
-    "runs": ("commands.runs:app", "Find, explain and steer runs."),
+    "runs": ("commands.runs:app", "Find, explain and control runs."),
     "dead-letters": ("commands.dead_letters:app", "Inspect and resume runs that failed for good."),
-    "compensation": ("commands.compensation:app", "Inspect and recover unwinds."),
+    "compensation": ("commands.compensation:app", "Inspect and recover runs' undos."),
     "workflows": ("commands.workflows:app", "See registered workflows and node types."),
     "schedules": ("commands.schedules:app", "List, pause and resume schedules."),
     "keys": ("commands.keys:app", "Create, list and revoke API keys."),
@@ -77,7 +77,7 @@ class _Root(TyperGroup):
         except (typer.Exit, typer.TyperException):
             raise
         except Exception as error:
-            from flowkeel.cli.refusals import report
+            from flowkeel.cli.errors import report
 
             raise typer.Exit(report(error)) from None
 

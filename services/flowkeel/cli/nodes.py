@@ -1,4 +1,4 @@
-"""The node types that `--nodes` and `--http-allow` name, and the end of a process that served them."""
+"""The node types that `--nodes` and `--http-allow` name, and how a process that served them exits."""
 
 import os
 import sys

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 import typer
 from typer import Option
 
-from flowkeel.cli import terminal, variables
+from flowkeel.cli import environment_variables, terminal
 from flowkeel.cli.options import AsJson, invalid
 from flowkeel.cli.serving.options import with_groups
 from flowkeel.cli.terminal import Line
@@ -38,7 +38,7 @@ def _file(help: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Connection:
+class ConnectionOptions:
     address: Annotated[str, _text("HOST:PORT", "The engine.")] = DEFAULT_ADDRESS
     api_key: Annotated[str | None, _text("KEY", "Prefer the variable.")] = field(default=None, repr=False)
     service_token: Annotated[str | None, _text("TOKEN", "Used when there is no key.")] = field(
@@ -68,14 +68,14 @@ class Connection:
         options: list[object] = []
         for name in _REPEATED:
             value = getattr(self, name)
-            implied = os.environ.get(variables.name_of(name), getattr(Connection, name))
+            implied = os.environ.get(environment_variables.name_of(name), getattr(ConnectionOptions, name))
             if value and str(value) != implied:
                 options += ["--" + name.replace("_", "-"), *([] if value is True else [value])]
         return terminal.shell("flowkeel", *words, *options)
 
 
 @dataclass(frozen=True)
-class Remote(Connection):
+class Remote(ConnectionOptions):
     principal: Annotated[str | None, _text("NAME", "Who acts, when no key says.")] = None
     as_json: AsJson = False
 

@@ -74,7 +74,7 @@ def say_encoded(documents: Iterable[bytes], file: IO[str]) -> None:
 
 
 def discard_output(file: IO[str] | None = None) -> None:
-    """After the reader has gone, so that later writes and the flush at exit raise nothing."""
+    """Call this once the pipe's reader has gone, so that later writes and the last flush raise nothing."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), (file or sys.stdout).fileno())
 
 

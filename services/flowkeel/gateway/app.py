@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from flowkeel.gateway import console
 from flowkeel.gateway.api.router import Api
-from flowkeel.gateway.api.table import OPERATIONS
+from flowkeel.gateway.api.routes import OPERATIONS
 from flowkeel.gateway.errors import not_served, stopping
 from flowkeel.gateway.guards import Guards
 from flowkeel.gateway.upstream import Upstream

@@ -53,7 +53,7 @@ def refusal_of(failed: FlowkeelError | grpc.aio.AioRpcError) -> FlowkeelError:
 
 
 def unreachable() -> FlowkeelError:
-    """In place of gRPC's own words, which name internal addresses."""
+    """Shown in place of gRPC's own message, which names internal addresses."""
     return FlowkeelError("service_unavailable", "the gateway has no connection to the scheduler")
 
 

@@ -1,4 +1,4 @@
-"""What every request passes through, whether it is for the API or the console."""
+"""The middleware that every request passes through, whether it is for the API or the console."""
 
 import asyncio
 import re

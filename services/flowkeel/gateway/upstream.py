@@ -33,7 +33,7 @@ class Upstream(Stubs):
         self._fresh_until = 0.0
 
     async def capabilities(self) -> run_pb2.GetCapabilitiesResponse:
-        """At most a second old."""
+        """Cached for a second, since every request from another machine needs them."""
         if time.monotonic() >= self._fresh_until:
             request = run_pb2.GetCapabilitiesRequest()
             self._capabilities = await self.runs.GetCapabilities(request, timeout=_CAPABILITIES_TIMEOUT_S)

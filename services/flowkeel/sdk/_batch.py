@@ -5,9 +5,10 @@ import contextvars
 from itertools import count
 
 from flowkeel.model.errors import FlowkeelError
-from flowkeel.sdk._connection import MAX_VALUE_BYTES, Connection, Retries, closed_error, too_large
+from flowkeel.sdk._connection import MAX_VALUE_BYTES, Connection, Retries, Stubs, closed_error, too_large
 from flowkeel.sdk._streams import converse
 from flowkeel.v1.run_pb2 import BatchRequest, BatchResponse
+from flowkeel.wire.channels import Metadata
 from flowkeel.wire.errors import error_of
 from flowkeel.wire.outbox import SendQueue
 
@@ -15,15 +16,14 @@ Call = BatchRequest.Call
 Reply = BatchResponse.Reply
 
 
-class _Stream:
+class BatchStream:
     """When it breaks, each call on it is answered with the cause, and decides for itself to try again."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, stubs: Stubs, metadata: Metadata) -> None:
         self.outbox: SendQueue[Call] = SendQueue()
         self.waiting: dict[int, asyncio.Future[Reply | FlowkeelError]] = {}
         self.loop = asyncio.get_running_loop()
-        call = connection.stubs.runs.Batch(metadata=connection.metadata)
-        conversation = converse(call, self._next_request, self._deliver)
+        conversation = converse(stubs.runs.Batch(metadata=metadata), self._next_request, self._deliver)
         self.task = self.loop.create_task(conversation, context=contextvars.Context())
         self.task.add_done_callback(self._fail_waiting)
 
@@ -41,18 +41,19 @@ class _Stream:
         for answer in self.waiting.values():
             if answer.done():
                 continue
-            if task.cancelled():
-                answer.set_result(closed_error())
-            elif fault := task.exception():
+            if not task.cancelled() and (fault := task.exception()):
                 answer.set_exception(fault)
             else:
-                answer.set_result(task.result())
+                answer.set_result(self.why_it_ended())
+
+    def why_it_ended(self) -> FlowkeelError:
+        return closed_error() if self.task.cancelled() else self.task.result()
 
 
 class Batch:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._stream: _Stream | None = None
+        self._stream: BatchStream | None = None
         self._numbers = count(1)
 
     async def call(self, call: Call, *, waits: bool) -> Reply:
@@ -67,7 +68,7 @@ class Batch:
         while True:
             stream = self._stream
             if stream is None or stream.task.done():
-                stream = self._stream = _Stream(self._connection)
+                stream = self._stream = BatchStream(self._connection.stubs, self._connection.metadata)
             answer = stream.waiting[number] = stream.loop.create_future()
             stream.outbox.put(call, size_bytes)
             try:

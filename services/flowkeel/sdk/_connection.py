@@ -4,7 +4,7 @@ import asyncio
 import os
 import random
 import re
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator
 from functools import cached_property
 from typing import Final, TypeVar
 
@@ -34,7 +34,7 @@ MAX_VALUE_BYTES: Final = MAX_MESSAGE_BYTES - 1024 * 1024
 
 _FIRST_BACKOFF_S: Final = 0.02
 _LONGEST_BACKOFF_S: Final = 0.5
-# A wait that stood this long was being served: gRPC gives up on a silent peer sooner.
+# gRPC gives up on a silent peer sooner than this, so a wait that lasted so long was being served.
 _STEADY_S: Final = 30.0
 _HEADER_VALUE: Final = re.compile(r"[ -~]+")
 
@@ -60,7 +60,7 @@ class Backoff:
 
 
 class Retries:
-    """One call's way through one outage."""
+    """Paces one call's attempts through an outage, and gives up when the client's patience is spent."""
 
     def __init__(self, connection: "Connection") -> None:
         self.in_doubt = False  # an earlier attempt may have taken effect
@@ -201,7 +201,7 @@ class Connection:
         *,
         retries: Retries | None = None,
     ) -> Response:
-        """Only for requests that are safe to send twice."""
+        """Send again through an outage, so use it only for requests that are safe to repeat."""
         await self.reach()
         retries = retries or Retries(self)
         while True:
@@ -209,21 +209,6 @@ class Connection:
                 return await self.once(method, request)
             except FlowkeelError as error:
                 await retries.pause(error)
-
-    async def call_or_confirm(
-        self,
-        method: "grpc.aio.UnaryUnaryMultiCallable[Request, Response]",
-        request: Request,
-        confirm: Callable[[FlowkeelError], Awaitable[Response | None]],
-    ) -> Response:
-        """A repeat may be refused because the first took effect. `confirm` then supplies the lost reply."""
-        retries = Retries(self)
-        try:
-            return await self.call(method, request, retries=retries)
-        except FlowkeelError as refusal:
-            if retries.in_doubt and (response := await confirm(refusal)) is not None:
-                return response
-            raise
 
     async def stream(
         self, method: "grpc.aio.UnaryStreamMultiCallable[Request, Response]", request: Request

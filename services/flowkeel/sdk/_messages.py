@@ -6,6 +6,7 @@ from functools import cache, partial
 from types import NoneType, UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
+from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
@@ -17,17 +18,6 @@ from flowkeel.wire import enums
 
 Shape = TypeVar("Shape")
 _Decode = Callable[[str], Any]
-
-_WORDS = {
-    "RunStatus": enums.RUN_STATUS,
-    "CompensationStatus": enums.COMPENSATION_STATUS,
-    "NodeStatus": enums.NODE_STATUS,
-    "Attention": enums.ATTENTION,
-    "EffectState": enums.EFFECT_STATE,
-    "EntryState": enums.ENTRY_STATE,
-    "Scope": enums.SCOPE,
-    "WaitsFor": enums.WAITS_FOR,
-}
 
 
 class Reader:
@@ -46,7 +36,7 @@ class Reader:
         return Page(self.all(shape, messages), next_page_token or None)
 
     def result(self, result: run_pb2.RunResult) -> RunResult:
-        """Written out, because every run ends here."""
+        """The same as `one(RunResult, result)`, spelled out for speed since every run ends here."""
         return RunResult(
             result.run_id,
             enums.RUN_STATUS.word[result.status],
@@ -108,7 +98,7 @@ def _field_reader(decode: _Decode, field: Any, hint: Any) -> Callable[[Message],
 
 def _converter(decode: _Decode, field: Any, hint: Any) -> Callable[[Any], Any]:
     if field.enum_type is not None:
-        words = _WORDS[field.enum_type.name].word
+        words = enums.Words(EnumTypeWrapper(field.enum_type)).word
         return lambda number: words.get(number, "unknown")
     if field.name.endswith("_json"):
         return lambda text: decode(text or "{}")

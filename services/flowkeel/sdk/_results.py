@@ -72,7 +72,7 @@ class NodeState(Struct, frozen=True):
 
 
 class Interrupt(Struct, frozen=True):
-    """An open question. With `compensation` it approves an inverse or a waiver."""
+    """An open question. With `compensation` it approves an undo or a waiver."""
 
     interrupt_id: str
     node_id: str

@@ -60,7 +60,7 @@ class TaskContext:
     attempt: int = 1
     visit: int = 0  # from 0; a loop makes more
     item: int | None = None  # the index, in a map
-    forward_effect_id: str | None = None  # for an inverse, the effect that it undoes
+    forward_effect_id: str | None = None  # for an undo, the effect that it undoes
     timeout_ms: int | None = None
     on_chunk: Callable[[Any], object] = field(default=lambda chunk: None, repr=False)
     stop_requested: bool = False  # the run was cancelled, or this attempt timed out or was replaced

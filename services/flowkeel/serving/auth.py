@@ -64,7 +64,7 @@ class Caller(Struct, frozen=True):
 NOBODY: Final = Caller(scopes=frozenset())
 
 
-class Keys(Protocol):
+class KeyChecker(Protocol):
     async def caller_of(self, secret: str) -> Caller: ...
 
     def on_revoked(self, callback: Callable[[str], None]) -> None: ...
@@ -73,7 +73,7 @@ class Keys(Protocol):
 class Authenticator:
     """Without a service token every caller is trusted. Without `keys` only that token is accepted."""
 
-    def __init__(self, service_token: str | None = None, keys: Keys | None = None) -> None:
+    def __init__(self, service_token: str | None = None, keys: KeyChecker | None = None) -> None:
         if service_token is not None:
             check_service_token(service_token)
         self._token_hash = None if service_token is None else hash_secret(service_token)

@@ -14,7 +14,7 @@ class CallMetrics:
         self._seconds: defaultdict[Labels, Distribution] = defaultdict(lambda: Distribution(QUICK_S))
 
     def ended(self, method: str, code: str, seconds: float | None) -> None:
-        """A stream has no `seconds`, since it lasts as long as its caller likes."""
+        """A stream is not timed, since it lasts as long as its caller likes."""
         self._ended[method, code] += 1
         if seconds is not None:
             self._seconds[method,].observe(seconds)

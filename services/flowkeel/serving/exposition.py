@@ -29,7 +29,7 @@ class _Snapshot:
 
 @asynccontextmanager
 async def exposed(address: str, service: str, max_ids: int) -> AsyncIterator[str]:
-    """What is started inside measures itself. Yields the address, with the port that it got."""
+    """Services that start inside this block report their metrics. Yields the address that was bound."""
     metrics = Metrics(max_ids)
     build = gauge("build_info", "Always 1.", ("service", "version"), {(service, version("flowkeel")): 1})
 

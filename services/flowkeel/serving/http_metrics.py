@@ -1,4 +1,4 @@
-"""HTTP responses by status. Paths hold users' ids, and the scheduler counts the calls behind them."""
+"""Counts HTTP responses by status. Not by path, since paths hold users' ids."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""KeyService."""
+"""KeyService: the calls that create, list and revoke API keys, and open sessions."""
 
 from collections.abc import Collection
 
@@ -62,7 +62,7 @@ class KeyService:
         self, request: key_pb2.OpenSessionRequest, caller: Caller
     ) -> key_pb2.OpenSessionResponse:
         if caller.key_id is None or caller.is_session:
-            raise FlowkeelError("forbidden", "expected an API key, not the service token or a session")
+            raise FlowkeelError("forbidden", "only an API key can open a session; sign in with one")
         return key_pb2.OpenSessionResponse(token=self._keys.open_session(caller.key_id), lifetime_s=SESSION_S)
 
 

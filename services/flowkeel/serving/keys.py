@@ -1,4 +1,4 @@
-"""API keys: made, remembered, traded for sessions, and watched for revocation."""
+"""Creates and checks API keys and their sessions, and notices when one is revoked."""
 
 import asyncio
 import hmac
@@ -41,7 +41,7 @@ class _Known:
 class KeyRing:
     """Only a key's first use waits for the database. `run` then looks for revocations each second.
 
-    So keys that have been used keep working while the database is away, when none can be revoked.
+    A key that has been used keeps working while the database is unreachable, when none can be revoked.
     """
 
     def __init__(
@@ -71,7 +71,7 @@ class KeyRing:
         return row
 
     def open_session(self, key_id: str) -> str:
-        """For a key that has just been accepted. Nothing is stored: every replica can check the signature."""
+        """The key must have been checked. Nothing is stored, since every replica can check the signature."""
         return self._session(key_id, int(time.time()) + SESSION_S)
 
     def _session(self, key_id: str, expires_at_s: int) -> str:
@@ -109,7 +109,7 @@ class KeyRing:
                 for row in await self.store.get_many(live) if live else ():
                     self._remember(row)
             except StoreUnavailable:
-                log.debug("keys are served from memory while the database is away")
+                log.debug("keys are served from memory while the database is unreachable")
             except Exception:
                 log.exception("looking for revoked keys failed, and will be tried again")
 
@@ -123,9 +123,9 @@ class KeyRing:
                 if key_id not in self._known:
                     for row in await self.store.get_many(list(self._wanted | {key_id})):
                         self._remember(row)
-        except StoreUnavailable as away:
+        except StoreUnavailable as error:
             # Its message names the database, which is not for a caller who may have no key.
-            log.warning("a key could not be checked", cause=away.message)
+            log.warning("a key could not be checked", cause=error.message)
             raise StoreUnavailable("the key cannot be checked just now") from None
         finally:
             self._wanted.discard(key_id)

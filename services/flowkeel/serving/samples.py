@@ -1,4 +1,4 @@
-"""Counts are plain attributes, and become samples only when they are scraped."""
+"""Builds Prometheus samples. Counts are kept as plain numbers, which is cheap, until they are scraped."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence

@@ -24,7 +24,7 @@ from flowkeel.wire.channels import BOTH_ENDS, PATIENT_PING_MS, PING_EVERY_MS, En
 
 LIVENESS: Final = "liveness"  # the health service name that stays SERVING for as long as the process answers
 
-_LAST_WORDS_S: Final = 0.5
+_FINISH_S: Final = 0.5  # for calls that are being ended to send their status
 _OPTIONS: Final = (
     ("grpc.so_reuseport", 0),
     *BOTH_ENDS,
@@ -98,7 +98,7 @@ class Server:
             await server.start()
 
     async def set_ready(self, ready: bool) -> None:
-        """What health reports. Calls are served either way."""
+        """Set what the health service reports. Calls are served either way."""
         self._ready = ready and not self._leaving
         statuses = health_pb2.HealthCheckResponse
         for name in ("", *self._services):
@@ -114,13 +114,13 @@ class Server:
         await self.mark_leaving()
         if not self._started:
             await self.start()  # gRPC gives back the port only of a server that has run
-        stopped = asyncio.gather(*(server.stop(grace_s + _LAST_WORDS_S) for server in self._servers))
+        stopped = asyncio.gather(*(server.stop(grace_s + _FINISH_S) for server in self._servers))
         await asyncio.wait([stopped], timeout=grace_s)
         self._calls.end_all(
             FlowkeelError("service_unavailable", "the service is stopping", retry_after_ms=100)
         )
         await stopped
-        await _calls_wound_up()
+        await _wait_for_grpc_tasks()
         for relay in self._relays:
             await relay.close()
 
@@ -148,14 +148,14 @@ class Server:
         self._services.append(service.full_name)
 
 
-async def _calls_wound_up() -> None:
+async def _wait_for_grpc_tasks() -> None:
     """gRPC's task for a call can outlive its server, and logs an error if the loop's end cancels it."""
     if tasks := [
         task
         for task in asyncio.all_tasks()
         if getattr(task.get_coro(), "__name__", "") == "_schedule_rpc_coro"
     ]:
-        await asyncio.wait(tasks, timeout=_LAST_WORDS_S)
+        await asyncio.wait(tasks, timeout=_FINISH_S)
 
 
 def snake_case(name: str) -> str:

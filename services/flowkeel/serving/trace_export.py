@@ -34,7 +34,7 @@ def exporting_traces(service: str) -> Iterator[None]:
         yield
     finally:
         if provider:
-            # With its collector away, the SDK would hold up the exit for half a minute.
+            # If its collector is unreachable, the SDK would hold up the exit for half a minute.
             leaving = threading.Thread(target=provider.shutdown, daemon=True)
             leaving.start()
             leaving.join(_LAST_SPANS_S)

@@ -1,4 +1,4 @@
-"""`flowkeel compensation`: an operator's view of unwinds, and each recovery action."""
+"""`flowkeel compensation`: shows an operator how far runs are undone, and has each recovery action."""
 
 import asyncio
 from time import monotonic
@@ -7,7 +7,7 @@ from typing import Annotated, Final
 from typer import Argument, Option, Typer
 
 from flowkeel.cli import exits
-from flowkeel.cli.commands.steering import decision
+from flowkeel.cli.commands.run_controls import decision
 from flowkeel.cli.options import Every, InterruptId, Limit, OfWorkflow, RunId, invalid, json_object
 from flowkeel.cli.remote import Remote, calls_engine, gather_pages
 from flowkeel.cli.terminal import Line
@@ -29,7 +29,7 @@ Justification = Annotated[str, Option(metavar="TEXT", help="Why. It is kept in t
 PlanVersion = Annotated[
     int | None, Option(metavar="N", min=1, max=2**31, help="Refuse unless the plan is still this version.")
 ]
-Wait = Annotated[bool, Option("--wait", help="Return when the unwind has finished or needs a person again.")]
+Wait = Annotated[bool, Option("--wait", help="Return when the undo has finished or needs a person again.")]
 Node = Annotated[str, Option("--node", metavar="ID", help="The node, when more than one could be meant.")]
 Effect = Annotated[
     str, Option("--effect", metavar="ID", help="The effect id, when more than one could be meant.")
@@ -41,13 +41,13 @@ _NO_RETRY: Final = (UNDO_UNKNOWN, "child-committed")
 _FASTEST_POLL_S: Final = 0.02
 _SLOWEST_POLL_S: Final = 1.0
 
-app = Typer(help="Inspect and recover unwinds. Every action, and every refusal of one, is audited.")
+app = Typer(help="Inspect and recover runs' undos. Every action, and every refusal of one, is audited.")
 
 
 @app.command("list")
 @calls_engine
 async def list_owed(client: Client, remote: Remote, workflow: OfWorkflow = None, limit: Limit = 50) -> None:
-    """List runs whose unwind is unfinished, held or partial."""
+    """List runs whose undo is unfinished, held or partial."""
     runs = await gather_pages(client.list_owed, limit, workflow_id=workflow)
     remote.show({"runs": runs}, lambda: summary_lines(runs), "Nothing is owed.")
 
@@ -57,7 +57,7 @@ async def list_owed(client: Client, remote: Remote, workflow: OfWorkflow = None,
 async def show(
     client: Client, remote: Remote, run_id: RunId, every: Every = False, wait: Wait = False
 ) -> int:
-    """Show a run's unwind, and what can be done about it."""
+    """Show how far a run is undone, and what can be done about it."""
     return await _report(client, remote, await client.get_compensation(run_id), wait, every)
 
 
@@ -66,7 +66,7 @@ async def show(
 async def request(
     client: Client, remote: Remote, run_id: RunId, justification: Justification = "", wait: Wait = False
 ) -> int:
-    """Unwind a run, stopping it first if it is live."""
+    """Undo a run's effects, stopping it first if it is live."""
     compensation = await client.request_compensation(run_id, justification=justification)
     return await _report(client, remote, compensation, wait)
 
@@ -215,7 +215,7 @@ def _add_decision(name: str, action: str, summary: str) -> None:
         remote: Remote,
         run_id: RunId,
         entry: Entry = None,
-        terminate: Annotated[bool, Option("--terminate", help="That of the terminate.")] = False,
+        terminate: Annotated[bool, Option("--terminate", help="The approval of a terminate.")] = False,
         interrupt: InterruptId = None,
         justification: Justification = "",
         wait: Wait = False,
@@ -225,8 +225,8 @@ def _add_decision(name: str, action: str, summary: str) -> None:
         return await _report(client, remote, await client.get_compensation(run_id), wait)
 
 
-_add_decision("approve", "accept", "Approve an inverse, a skip, a dismissal or a terminate.")
-_add_decision("reject", "reject", "Refuse an inverse, a skip, a dismissal or a terminate.")
+_add_decision("approve", "accept", "Approve an undo, a skip, a dismissal or a terminate.")
+_add_decision("reject", "reject", "Refuse an undo, a skip, a dismissal or a terminate.")
 
 
 @app.command()
@@ -238,7 +238,7 @@ async def audit(client: Client, remote: Remote, run_id: RunId) -> None:
 
 
 def _open_approvals(compensation: Compensation) -> dict[int | None, str]:
-    """By entry. That of a terminate has none."""
+    """Interrupt ids by the ordinal of their entry. The approval of a terminate is under None."""
     approvals = [
         (None, compensation.interrupt_id),
         *((each.ordinal, each.interrupt_id) for each in compensation.entries),
@@ -250,9 +250,9 @@ def _chosen(compensation: Compensation, entry: int | None, terminate: bool) -> s
     named = terminate or entry is not None
     found = [each for ordinal, each in _open_approvals(compensation).items() if not named or ordinal == entry]
     if not found:
-        raise FlowkeelError("interrupt_not_found", "expected an open approval in the unwind, found none")
+        raise FlowkeelError("interrupt_not_found", "no such approval is open in this run's undo")
     if len(found) > 1:
-        raise invalid(f"expected --entry, --terminate or --interrupt to choose by, found {len(found)} open")
+        raise invalid(f"{len(found)} approvals are open; choose one with --entry, --terminate or --interrupt")
     return found[0]
 
 
@@ -266,7 +266,7 @@ async def _report(
     held: bool = False,
 ) -> int:
     began = monotonic()
-    # No event tells of each inverse's end, so this polls: quickly at first, then ever less often.
+    # No event tells of each undo's end, so this polls: quickly at first, then ever less often.
     while wait and await _is_moving(client, compensation):
         await asyncio.sleep(min(_FASTEST_POLL_S + (monotonic() - began) / 4, _SLOWEST_POLL_S))
         compensation = await client.get_compensation(compensation.run_id)
@@ -292,7 +292,7 @@ async def _is_moving(client: Client, compensation: Compensation) -> bool:
         each.reason == UNDO_UNKNOWN and each.state == "held" and (each.ordinal, each.attempts) not in reported
         for each in compensation.entries
     ):
-        return True  # it was out when the plan was terminated, and has yet to report
+        return True  # an undo was running when the plan was terminated, and has yet to report
     if _open_approvals(compensation) or compensation.status not in ("none", "pending", "running"):
         return False
     # A live run has no plan until it has stopped, and it ends once that is finished or held.
@@ -322,11 +322,11 @@ def _next_steps(
         lines += ["", *entry_detail_lines(entry)]
         lines += [] if entry.reason in _NO_RETRY else [about(entry, "retry")]
         lines.append(about(entry, "skip") + _WHY)
-    for doubt in compensation.unknown_outcomes[:MOST_OF_A_STATE]:
-        outputs = "" if doubt.of_undo else ' --outputs "$OUTPUTS"'
-        lines += ["", [(unknown_outcome_text(doubt), "yellow")]]
-        lines.append(command("confirm", "--effect", doubt.effect_id) + outputs)
-        lines.append(command("dismiss", "--effect", doubt.effect_id) + _WHY)
+    for outcome in compensation.unknown_outcomes[:MOST_OF_A_STATE]:
+        outputs = "" if outcome.of_undo else ' --outputs "$OUTPUTS"'
+        lines += ["", [(unknown_outcome_text(outcome), "yellow")]]
+        lines.append(command("confirm", "--effect", outcome.effect_id) + outputs)
+        lines.append(command("dismiss", "--effect", outcome.effect_id) + _WHY)
     for entry in irreversible[:MOST_OF_A_STATE]:
         lines += ["", f"Entry {entry.ordinal} cannot be undone, and stays owed until it is acknowledged:"]
         lines.append(about(entry, "skip") + _WHY)

@@ -22,7 +22,7 @@ app = Typer(help="Create, list and revoke API keys. All but whoami need the serv
 
 class _KeyMaker(Remote):
     async def check_principal(self, client: Client) -> None:
-        """Here --principal names the new key's, not the caller's."""
+        """Nothing to check: here --principal names the new key's principal, not the caller's."""
 
 
 def _lines(keys: Iterable[Key]) -> list[Line]:

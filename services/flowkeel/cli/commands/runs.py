@@ -1,4 +1,4 @@
-"""`flowkeel runs`: looking at runs. Changing their course is in steering.py."""
+"""`flowkeel runs`: looking at runs. Changing their course is in run_controls.py."""
 
 import asyncio
 import sys
@@ -8,7 +8,7 @@ from typing import Annotated, Final
 from typer import Option, Typer
 
 from flowkeel.cli import exits, terminal
-from flowkeel.cli.commands import steering
+from flowkeel.cli.commands import run_controls
 from flowkeel.cli.displays import cloud_events
 from flowkeel.cli.following import compensation_of, explanation, question_lines
 from flowkeel.cli.options import Every, Limit, OfWorkflow, RunId, instant, seconds
@@ -24,8 +24,8 @@ from flowkeel.wire.enums import ATTENTION, COMPENSATION_STATUS, RUN_STATUS, Word
 _LONG_POLL_MS: Final = 20_000
 _SHOW_PATIENCE_S: Final = 2.0  # an outage may be the very answer, so it is not waited out
 
-app = Typer(help="Find, explain and steer runs.")
-app.add_typer(steering.app)
+app = Typer(help="Find, explain and control runs.")
+app.add_typer(run_controls.app)
 
 
 def _one_of(words: Words) -> str:
@@ -164,13 +164,13 @@ async def result(
 @app.command()
 @calls_engine
 async def effects(client: Client, remote: Remote, run_id: RunId) -> None:
-    """List every attempt at an effect, forward and inverse."""
+    """List every attempt at an effect or at its undo."""
     ledger = await client.get_effects(run_id)
     rows: list[list[Span]] = [
         [
             moment(effect.at),
             effect.node_id,
-            "inverse" if effect.forward_effect_id else "forward",
+            "undo" if effect.forward_effect_id else "forward",
             str(effect.attempt),
             state(effect.state),
             effect.effect_id,

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from flowkeel.cli import exits
 from flowkeel.cli.nodes import leave, load
 from flowkeel.cli.options import HttpAllow, invalid, seconds
-from flowkeel.cli.remote import Connection
+from flowkeel.cli.remote import ConnectionOptions
 from flowkeel.cli.serving.options import LogLevel, MetricsListen, with_groups
 from flowkeel.hosting.observing import run_observed
 from flowkeel.hosting.process import log_as, run_on_fast_loop, tune_collector
@@ -28,11 +28,11 @@ def worker(
         LogLevel, Option(case_sensitive=False, help="The least that is logged.")
     ] = LogLevel.INFO,
     metrics: MetricsListen = None,
-    connection: Connection,
+    connection: ConnectionOptions,
 ) -> None:
     """Declare the files' node types and serve their tasks.
 
-    It waits for an engine that is away. On SIGTERM or Ctrl-C it takes no more tasks and finishes those
+    It waits for an engine that is unreachable. On SIGTERM or Ctrl-C it takes no more tasks and finishes those
     that it has; a second signal leaves them to another worker.
     """
     if not files and not http_allow:

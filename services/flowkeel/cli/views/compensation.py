@@ -1,4 +1,4 @@
-"""An unwind: what was undone, what is still owed and why, and its audit trail."""
+"""A run's compensation: what was undone, what is still owed and why, and its audit trail."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -33,7 +33,7 @@ def compensation_lines(compensation: Compensation, every: bool = False) -> list[
     plan = (
         _plan_lines(compensation, every)
         if compensation.status != "none"
-        else ["No unwind has been planned for this run."]
+        else ["No undo has been planned for this run."]
     )
     listed = compensation.kept if every else compensation.kept[:MOST_OF_A_STATE]
     kept = ", ".join(f"{each.node_id} ({each.count:,})" for each in listed)
@@ -43,10 +43,10 @@ def compensation_lines(compensation: Compensation, every: bool = False) -> list[
     return [*plan, f"  Kept for good: {kept}{more}"] if kept else [*plan]
 
 
-def unknown_outcome_text(doubt: UnknownOutcome) -> str:
-    name = doubt.node_id + ("" if doubt.item is None else f"[{doubt.item}]")
-    what = f"The undo of {name}" if doubt.of_undo else f"The effect of {name}"
-    return f"{what} may or may not have happened. Look for {doubt.effect_id} downstream, then say which:"
+def unknown_outcome_text(outcome: UnknownOutcome) -> str:
+    name = outcome.node_id + ("" if outcome.item is None else f"[{outcome.item}]")
+    what = f"The undo of {name}" if outcome.of_undo else f"The effect of {name}"
+    return f"{what} may or may not have happened. Look for {outcome.effect_id} downstream, then say which:"
 
 
 def _plan_lines(compensation: Compensation, every: bool) -> list[Line]:
@@ -71,29 +71,29 @@ def _plan_lines(compensation: Compensation, every: bool) -> list[Line]:
             f": {totals}",
             (about, "dim"),
         ],
-        *columns(rows, ("", "entry", "node", "inverse", "state", "notes"), "  "),
+        *columns(rows, ("", "entry", "node", "undone by", "state", "notes"), "  "),
         *([f"  ({unlisted:,} not listed)"] if unlisted else []),
     ]
 
 
 def _entry_row(entry: CompensationEntry, word: str) -> list[Span]:
     name = entry.node_id + ("" if entry.item is None else f"[{entry.item}]")
-    open_doubt = entry.outcome_unknown and word != "undone"
+    is_unknown = entry.outcome_unknown and word != "undone"
     notes = [
         f"visit {entry.visit + 1}" if entry.visit else "",
         entry.reason,
-        "the effect may or may not have happened" if open_doubt else "",
+        "the effect may or may not have happened" if is_unknown else "",
         "the undo may or may not have happened" if entry.undo_outcome_unknown else "",
         count(entry.attempts, "attempt") if entry.attempts > 1 else "",
         failure_text(entry.error) if word != "undone" else "",
         "its waiver waits for approval" if entry.interrupt_id and word != "awaiting-approval" else "",
     ]
-    inverse = f"child {entry.child_run_id}" if entry.child_run_id else entry.type_id or ""
+    undone_by = f"child {entry.child_run_id}" if entry.child_run_id else entry.type_id or ""
     return [
         mark(word),
         str(entry.ordinal),
         (name, "bold"),
-        inverse,
+        undone_by,
         state(word),
         "; ".join(filter(None, notes)),
     ]

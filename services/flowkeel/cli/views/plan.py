@@ -38,7 +38,7 @@ def plan_lines(plan: Plan) -> list[Line]:
     lines += ["", f"Terminals: {_some(list(plan.terminals)) or 'none'}"]
     if any(node.compensation for node in plan.nodes):
         policy = plan.compensation
-        lines.append(f"Unwinds on {', '.join(policy.triggers)}, in {policy.ordering_model} order.")
+        lines.append(f"Undone on {', '.join(policy.triggers)}, in {policy.ordering_model} order.")
     lines += [f"Schedule {each.trigger_id}: {each.cron} ({each.timezone})" for each in plan.schedules]
     return lines
 

@@ -27,7 +27,7 @@ _RUN_REMARKS: Final = {
     "run.paused": "paused",
     "run.resumed": "resumed",
     "cap.breached": "a limit was reached",
-    "compensation.requested": "unwinding",
+    "compensation.requested": "undoing the run",
     "compensation.completed": "the undo is complete",
     "compensation.failed": "an undo gave up",
     "compensation.paused": "the undo waits",
@@ -46,7 +46,7 @@ class Progress:
     def __init__(self, workflow_id: str, node_ids: Iterable[str]) -> None:
         self.workflow_id = workflow_id
         self.words = dict.fromkeys(node_ids, "pending")
-        self.unwinding = False
+        self.compensating = False
         self._notes: dict[str, str] = {}
         self._counts = Counter(self.words.values())
         self._active: dict[str, None] = {}
@@ -62,24 +62,24 @@ class Progress:
         return len(self.words) <= SMALL_RUN
 
     def apply(self, event: Event) -> Line | None:
-        """The line that tells of it, if it deserves one. A large run tells only of trouble and of tenths."""
+        """Return the line to print, if any. A large run prints only trouble, and each tenth of its nodes."""
         node_id, payload = event.node_id or "", event.payload
         if event.type in _RUN_REMARKS:
-            self.unwinding |= event.type == "compensation.requested"
+            self.compensating |= event.type == "compensation.requested"
             cause = ", ".join(str(payload[key]) for key in ("nodeId", "kind", "reason") if payload.get(key))
             self._remark = _RUN_REMARKS[event.type] + (f" ({clipped(cause)})" if cause else "")
-            return self._rationed([("» " + self._remark, "yellow")])
+            return self._within_line_limit([("» " + self._remark, "yellow")])
         if event.type == "compensation.started" and "nodeId" in payload and self.is_small:
             self._remark = _RUN_REMARKS["compensation.requested"]
             attempt = f", attempt {payload['attempt']}" if payload.get("attempt", 1) > 1 else ""
-            return self._rationed([(f"» undoing {payload['nodeId']}{attempt}", "yellow")])
+            return self._within_line_limit([(f"» undoing {payload['nodeId']}{attempt}", "yellow")])
         if node_id not in self.words:
             return None
         if word := _NODE_WORDS.get(event.type):
             self._set(node_id, word, _note(word, payload))
             if self.is_small:
                 return self._line(node_id)
-            return self._rationed(self._line(node_id)) if word in _NOTABLE else self._tenth()
+            return self._within_line_limit(self._line(node_id)) if word in _NOTABLE else self._tenth()
         return self._apply_within_node(event.type, node_id, payload)
 
     def _apply_within_node(self, kind: str, node_id: str, payload: JsonObject) -> Line | None:
@@ -89,18 +89,18 @@ class Progress:
             self._notes[node_id] = (self._notes.get(node_id, "") + text)[-60:]
             return self._line(node_id, clipped(text)) if self.is_small else None
         if kind == "flowkeel.effects-kept" and self.is_small and payload["effects"]:
-            return self._rationed([(f"» kept for good: {', '.join(payload['effects'])}", "dim")])
+            return self._within_line_limit([(f"» kept for good: {', '.join(payload['effects'])}", "dim")])
         if kind in ("flowkeel.item-completed", "flowkeel.item-failed"):
             done = self._items[node_id] = self._items[node_id] + 1
             self._notes[node_id] = f"{count(done, 'item')} settled"
             if kind == "flowkeel.item-failed":
                 note = f"item {payload.get('item')} failed: {_note('failed', payload)}"
-                return self._rationed(self._line(node_id, note))
+                return self._within_line_limit(self._line(node_id, note))
             return self._line(node_id) if done % 1000 == 0 else None
         return None
 
     def apply_compensation(self, compensation: Compensation) -> None:
-        """Events do not say when each inverse ends, so that is read from the plan."""
+        """Events do not say when each undo ends, so that is read from the plan."""
         for entry in compensation.entries:
             word = entry_word(entry)
             if word in ("undone", "undoing"):
@@ -151,7 +151,7 @@ class Progress:
     def _settled(self) -> int:
         return len(self.words) - self._counts["pending"] - len(self._active)
 
-    def _rationed(self, line: Line) -> Line | None:
+    def _within_line_limit(self, line: Line) -> Line | None:
         self._notable += 1
         if self._notable == _MOST_NOTABLE + 1:
             return [("» more of these follow, and only the summary counts them", "dim")]

@@ -10,7 +10,7 @@ from flowkeel.model.values import to_text
 from flowkeel.model.wording import clipped, count, elapsed
 from flowkeel.sdk import Failure, NodeState, Run, RunResult, RunSummary
 
-SMALL_RUN: Final = 60  # more nodes, or entries of an unwind, than this are summarised
+SMALL_RUN: Final = 60  # more nodes, or compensation entries, than this are summarised
 MOST_OF_A_STATE: Final = 10
 _STATE_ORDER: Final = (
     *("completed", "undone", "undoing", "failed", "cancelled", "skipped"),

@@ -40,5 +40,5 @@ def value_text(value: Json) -> str:
 
 
 def facts(named: Mapping[str, str | None], indent: str = "") -> list[Line]:
-    """Those that have a value, one a line."""
+    """A line for each name that has a value."""
     return columns(([(name, "dim"), text] for name, text in named.items() if text), indent=indent)

@@ -7,9 +7,9 @@ from typing import Any, Final
 import msgspec
 from google.protobuf import descriptor_pool
 
-from flowkeel.gateway.api import shapes
-from flowkeel.gateway.api.host import PREFIX
+from flowkeel.gateway.api.openwop import schemas
 from flowkeel.gateway.api.operations import PATH_PARAMETER, Operation
+from flowkeel.gateway.api.rpc_routes import PREFIX
 from flowkeel.serving.call_options import ANY_KEY, SERVICE, scopes_of
 
 _TEXT: Final = {"type": "string"}
@@ -17,12 +17,12 @@ _RUN_ID: Final = _TEXT | {"description": "The run id, with its slash written ~2F
 
 
 def document(operations: Sequence[Operation]) -> dict[str, Any]:
-    types = list(dict.fromkeys([shapes.Refusal, *(t for o in operations for t in (o.takes, o.gives) if t)]))
-    references, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
-    schemas = dict(zip(types, references, strict=True))
+    types = list(dict.fromkeys([schemas.Refusal, *(t for o in operations for t in (o.takes, o.gives) if t)]))
+    listed, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
+    references = dict(zip(types, listed, strict=True))
     paths: dict[str, dict[str, Any]] = {}
     for operation in operations:
-        described = _described(operation, schemas, components)
+        described = _described(operation, references, components)
         paths.setdefault(operation.path, {})[operation.method.lower()] = described
     return {
         "openapi": "3.1.0",
@@ -35,7 +35,9 @@ def document(operations: Sequence[Operation]) -> dict[str, Any]:
     }
 
 
-def _described(operation: Operation, schemas: dict[Any, Any], components: dict[str, Any]) -> dict[str, Any]:
+def _described(
+    operation: Operation, references: dict[Any, Any], components: dict[str, Any]
+) -> dict[str, Any]:
     rpc = descriptor_pool.Default().FindMethodByName(f"flowkeel.v1.{operation.rpc}")
     service, scopes = rpc.containing_service.name, scopes_of(rpc)
     parameters = [
@@ -43,7 +45,9 @@ def _described(operation: Operation, schemas: dict[Any, Any], components: dict[s
         for name in PATH_PARAMETER.findall(operation.path)
     ]
     parameters += [{"name": name, "in": "header", "schema": _TEXT} for name in operation.headers]
-    reply = {"text/event-stream": {"schema": _TEXT}} if operation.streams else _json(schemas[operation.gives])
+    reply = (
+        {"text/event-stream": {"schema": _TEXT}} if operation.streams else _json(references[operation.gives])
+    )
     described = {
         "operationId": operation.name,
         "summary": operation.summary,
@@ -58,7 +62,7 @@ def _described(operation: Operation, schemas: dict[Any, Any], components: dict[s
                 if operation.streams
                 else {}
             ),
-            "default": {"description": "Refused.", "content": _json(schemas[shapes.Refusal])},
+            "default": {"description": "Refused.", "content": _json(references[schemas.Refusal])},
         },
     }
     if operation.takes and operation.method == "GET":
@@ -66,7 +70,7 @@ def _described(operation: Operation, schemas: dict[Any, Any], components: dict[s
         parameters += [{"name": name, "in": "query", "schema": schema} for name, schema in query.items()]
     elif operation.takes:
         yaml = {"application/yaml": {"schema": _TEXT}} if operation.takes_yaml else {}
-        described["requestBody"] = {"content": _json(schemas[operation.takes]) | yaml}
+        described["requestBody"] = {"content": _json(references[operation.takes]) | yaml}
     return described
 
 

@@ -18,7 +18,7 @@ PATH_PARAMETER: Final = re.compile(r"\{(\w+)\}")
 IDEMPOTENCY_KEY: Final = "Idempotency-Key"
 
 
-class Asked(Struct):
+class ApiRequest(Struct):
     """A request that has the shape that its operation declares."""
 
     upstream: Upstream
@@ -41,7 +41,7 @@ class Operation:
     path: str
     name: str
     summary: str
-    handle: Callable[[Asked], Awaitable[Any]]
+    handle: Callable[[ApiRequest], Awaitable[Any]]
     rpc: str
     takes: type[Struct] | None = None
     gives: Any = dict[str, Any]

@@ -11,8 +11,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from flowkeel.gateway.api.operations import IDEMPOTENCY_KEY, PATH_PARAMETER, Asked, Operation, json_response
-from flowkeel.gateway.api.query import read_query
+from flowkeel.gateway.api.operations import (
+    IDEMPOTENCY_KEY,
+    PATH_PARAMETER,
+    ApiRequest,
+    Operation,
+    json_response,
+)
+from flowkeel.gateway.api.query_string import read_query
 from flowkeel.gateway.errors import not_served
 from flowkeel.gateway.upstream import Upstream, header_metadata
 from flowkeel.model.errors import FlowkeelError
@@ -42,7 +48,7 @@ class Api:
         _check_headers(headers)
         given = await _given(operation, request)
         reply = await operation.handle(
-            Asked(self._upstream, header_metadata(headers), headers, path, given, receive)
+            ApiRequest(self._upstream, header_metadata(headers), headers, path, given, receive)
         )
         response = reply if isinstance(reply, Response) else json_response(reply, operation.status)
         await response(scope, receive, send)

@@ -9,7 +9,7 @@ from starlette.routing import BaseRoute, Mount
 from starlette.staticfiles import StaticFiles
 
 from flowkeel.gateway.console.pages import actions, attention, run, runs, sign_in, workflows
-from flowkeel.gateway.console.visit import Visit, route
+from flowkeel.gateway.console.requests import ConsoleRequest, route
 from flowkeel.gateway.upstream import Upstream
 from flowkeel.model.errors import FlowkeelError
 
@@ -47,5 +47,5 @@ class _Assets(StaticFiles):
         return response
 
 
-async def _no_page(_: Visit) -> Response:
+async def _no_page(_: ConsoleRequest) -> Response:
     raise FlowkeelError("not_found", "the console has no page at this address")

@@ -8,7 +8,7 @@ from typing import Final
 import jinja2
 import msgspec
 
-from flowkeel.gateway.console import links, looks
+from flowkeel.gateway.console import badges, links
 from flowkeel.model import wording
 from flowkeel.model.values import Json, to_text
 
@@ -53,8 +53,8 @@ TEMPLATES: Final = jinja2.Environment(
 TEMPLATES.globals.update(
     links=links,
     unset=msgspec.UNSET,
-    look=looks.look,
-    entry_reasons=looks.ENTRY_REASONS,
+    badge=badges.badge,
+    entry_reasons=badges.ENTRY_REASONS,
     count=wording.count,
     elapsed=wording.elapsed,
     new_id=lambda: f"console-{secrets.token_hex(16)}",

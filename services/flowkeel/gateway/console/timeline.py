@@ -2,73 +2,73 @@
 
 from typing import Final, NamedTuple
 
-from flowkeel.gateway.console.engine import ConsoleClient
-from flowkeel.gateway.console.looks import Look
+from flowkeel.gateway.console.badges import Badge
+from flowkeel.gateway.console.client import ConsoleClient
 from flowkeel.model.values import JsonObject
 from flowkeel.model.wording import clipped, duration
 from flowkeel.sdk import Event
 
 WINDOW: Final = 150
 
-_LOOKS: Final = {
-    "run.started": Look("Run started", "live", "play"),
-    "run.completed": Look("Run completed", "ok", "check"),
-    "run.failed": Look("Run failed", "bad", "cross"),
-    "run.cancelled": Look("Run cancelled", "idle", "stop"),
-    "run.paused": Look("Run paused", "wait", "pause"),
-    "run.resumed": Look("Run resumed", "live", "play"),
-    "run.dead-lettered": Look("dead-lettered", "bad", "alert"),
-    "cap.breached": Look("A cap was breached", "bad", "alert"),
-    "node.started": Look("started", "idle", "play"),
-    "node.completed": Look("completed", "ok", "check"),
-    "node.failed": Look("failed", "bad", "cross"),
-    "node.retried": Look("will try again", "wait", "retry"),
-    "node.skipped": Look("skipped", "idle", "skip"),
-    "node.cancelled": Look("cancelled", "idle", "stop"),
-    "node.suspended": Look("waits", "wait", "clock"),
-    "node.resumed": Look("goes on", "idle", "play"),
-    "interrupt.requested": Look("asks", "wait", "person"),
-    "interrupt.resolved": Look("answered", "ok", "person"),
-    "flowkeel.approval-requested": Look("asks", "wait", "person"),
-    "flowkeel.approval-resolved": Look("answered", "ok", "person"),
-    "flowkeel.approver-asked": Look("was asked", "wait", "person"),
-    "flowkeel.vote-cast": Look("got a vote", "idle", "person"),
-    "flowkeel.item-completed": Look("item completed", "ok", "check"),
-    "flowkeel.item-failed": Look("item failed", "bad", "cross"),
-    "flowkeel.effects-kept": Look("kept for good", "ok", "check"),
-    "authorization.decided": Look("Action", "idle", "person"),
-    "compensation.requested": Look("Unwind planned", "undo", "undo"),
-    "compensation.started": Look("undo started", "undo", "undo"),
-    "compensation.paused": Look("undo paused", "wait", "pause"),
-    "compensation.failed": Look("undo stopped", "bad", "cross"),
-    "compensation.manual-intervention-required": Look("held for an operator", "wait", "alert"),
-    "compensation.completed": Look("The undo is complete", "undo", "check"),
+_BADGES: Final = {
+    "run.started": Badge("Run started", "live", "play"),
+    "run.completed": Badge("Run completed", "ok", "check"),
+    "run.failed": Badge("Run failed", "bad", "cross"),
+    "run.cancelled": Badge("Run cancelled", "idle", "stop"),
+    "run.paused": Badge("Run paused", "wait", "pause"),
+    "run.resumed": Badge("Run resumed", "live", "play"),
+    "run.dead-lettered": Badge("dead-lettered", "bad", "alert"),
+    "cap.breached": Badge("A cap was breached", "bad", "alert"),
+    "node.started": Badge("started", "idle", "play"),
+    "node.completed": Badge("completed", "ok", "check"),
+    "node.failed": Badge("failed", "bad", "cross"),
+    "node.retried": Badge("will try again", "wait", "retry"),
+    "node.skipped": Badge("skipped", "idle", "skip"),
+    "node.cancelled": Badge("cancelled", "idle", "stop"),
+    "node.suspended": Badge("waits", "wait", "clock"),
+    "node.resumed": Badge("goes on", "idle", "play"),
+    "interrupt.requested": Badge("asks", "wait", "person"),
+    "interrupt.resolved": Badge("answered", "ok", "person"),
+    "flowkeel.approval-requested": Badge("asks", "wait", "person"),
+    "flowkeel.approval-resolved": Badge("answered", "ok", "person"),
+    "flowkeel.approver-asked": Badge("was asked", "wait", "person"),
+    "flowkeel.vote-cast": Badge("got a vote", "idle", "person"),
+    "flowkeel.item-completed": Badge("item completed", "ok", "check"),
+    "flowkeel.item-failed": Badge("item failed", "bad", "cross"),
+    "flowkeel.effects-kept": Badge("kept for good", "ok", "check"),
+    "authorization.decided": Badge("Action", "idle", "person"),
+    "compensation.requested": Badge("Undo planned", "undo", "undo"),
+    "compensation.started": Badge("undo started", "undo", "undo"),
+    "compensation.paused": Badge("undo paused", "wait", "pause"),
+    "compensation.failed": Badge("undo stopped", "bad", "cross"),
+    "compensation.manual-intervention-required": Badge("held for an operator", "wait", "alert"),
+    "compensation.completed": Badge("The undo is complete", "undo", "check"),
 }
 
 
 class Line(NamedTuple):
     event: Event
-    look: Look
+    badge: Badge
     detail: str
 
 
-async def lines_before(engine: ConsoleClient, run_id: str, end: int) -> list[Line]:
+async def lines_before(client: ConsoleClient, run_id: str, end: int) -> list[Line]:
     """Up to a window of events, ending before the sequence `end`."""
     events: list[Event] = []
     sequence, more = max(end - WINDOW, 0), True
     while more and sequence < end:
-        page = await engine.list_events(run_id, from_sequence=sequence)
+        page = await client.list_events(run_id, from_sequence=sequence)
         events += page.events[: end - sequence]
         sequence, more = sequence + len(page.events), page.more
-    return [Line(event, _look(event), _detail(event)) for event in events]
+    return [Line(event, _badge(event), _detail(event)) for event in events]
 
 
-def _look(event: Event) -> Look:
+def _badge(event: Event) -> Badge:
     plain = event.type.removeprefix("flowkeel.").replace("-", " ").replace(".", " ")
-    look = _LOOKS.get(event.type) or Look(plain, "idle", "dot")
+    badge = _BADGES.get(event.type) or Badge(plain, "idle", "dot")
     if _payload(event).get("decision") == "rejected" or _payload(event).get("allowed") is False:
-        look = look._replace(tone="bad")
-    return look if event.node_id else look._replace(label=look.label.capitalize())
+        badge = badge._replace(tone="bad")
+    return badge if event.node_id else badge._replace(label=badge.label.capitalize())
 
 
 def _payload(event: Event) -> JsonObject:
@@ -85,7 +85,7 @@ def _detail(event: Event) -> str:
         said = ("" if vote["action"] == "ask" else vote["action"], vote.get("feedback"))
         return clipped(f"{payload['principal']}: {' · '.join(str(part) for part in said if part)}", 1000)
     error = payload.get("error") or payload.get("lastError") or {}
-    # An inverse counts its attempts from 1, and a node from 0.
+    # An undo counts its attempts from 1, and a node from 0.
     attempt = payload.get("attempt", 0) + (event.type == "node.started")
     parts = [
         f"attempt {attempt}" if attempt > 1 and event.type.endswith("started") else "",

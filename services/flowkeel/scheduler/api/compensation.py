@@ -11,7 +11,8 @@ from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.node_types import NodeType
 from flowkeel.model.operator import OperatorAction
 from flowkeel.model.values import exact_number
-from flowkeel.scheduler.api.controls import Controls, brief
+from flowkeel.model.wording import clipped
+from flowkeel.scheduler.api.controls import Controls, short_text
 from flowkeel.scheduler.api.links import PlannerLink
 from flowkeel.scheduler.api.queries import Queries
 from flowkeel.serving.auth import Caller
@@ -21,7 +22,7 @@ from flowkeel.v1 import compensation_pb2 as pb
 _decode_node_type: Final = msgspec.json.Decoder(NodeType, float_hook=exact_number).decode
 
 
-class Recovery:
+class CompensationService:
     def __init__(self, controls: Controls, queries: Queries, planner: PlannerLink) -> None:
         self._controls = controls
         self._queries = queries
@@ -72,9 +73,10 @@ class Recovery:
         node_types = map(_decode_node_type, await self._planner.node_types_json(caller.tenant))
         node_type = next((each for each in node_types if each.type_id == request.type_id), None)
         if node_type is None:
-            refusal = FlowkeelError(
-                "validation_error", "expected a substitute that is a registered node type"
+            message = (
+                f"{clipped(request.type_id)!r} is not a registered node type; start a worker that serves it"
             )
+            refusal = FlowkeelError("validation_error", message)
             await self.audit_refusal("compensation.substitute", request, caller, refusal)
             raise refusal
         plan = await self._act(
@@ -85,18 +87,20 @@ class Recovery:
     async def confirm_effect(
         self, request: pb.ConfirmEffectRequest, caller: Caller
     ) -> pb.ConfirmEffectResponse:
-        plan = await self._find("confirm", request, caller, request.outputs_json)
+        plan = await self._settle_outcome("confirm", request, caller, request.outputs_json)
         return pb.ConfirmEffectResponse(compensation=plan)
 
     async def dismiss_effect(
         self, request: pb.DismissEffectRequest, caller: Caller
     ) -> pb.DismissEffectResponse:
-        return pb.DismissEffectResponse(compensation=await self._find("dismiss", request, caller))
+        return pb.DismissEffectResponse(compensation=await self._settle_outcome("dismiss", request, caller))
 
-    async def _find(self, kind: str, request: Any, caller: Caller, outputs_json: str = "") -> pb.Compensation:
+    async def _settle_outcome(
+        self, kind: str, request: Any, caller: Caller, outputs_json: str = ""
+    ) -> pb.Compensation:
         which = {
-            "node_id": brief(request.node_id, "node id"),
-            "effect_id": brief(request.effect_id, "effect id"),
+            "node_id": short_text(request.node_id, "node id"),
+            "effect_id": short_text(request.effect_id, "effect id"),
         }
         return await self._act(kind, request, caller, outputs_json=outputs_json, hold=request.hold, **which)
 
@@ -107,8 +111,8 @@ class Recovery:
             caller.principal,
             ordinal=request.ordinal if hasattr(request, "ordinal") and request.HasField("ordinal") else None,
             plan_version=context.plan_version or None,
-            justification=brief(context.justification, "justification"),
-            request_id=brief(context.request_id, "request id") or self._controls.unique_id(),
+            justification=short_text(context.justification, "justification"),
+            request_id=short_text(context.request_id, "request id") or self._controls.unique_id(),
             **particulars,
         )
         await self._controls.tell(context.run_id, Operate(action), caller)
@@ -116,3 +120,6 @@ class Recovery:
 
     async def _plan(self, run_id: str, caller: Caller) -> pb.Compensation:
         return await self._queries.shown(run_id, caller, lambda run: views.compensation_message(run.state))
+
+
+Recovery = CompensationService

@@ -1,4 +1,4 @@
-"""Steering runs: cancel, pause, resume, retry, fork, answer and signal."""
+"""The calls that change a run's course: cancel, pause, resume, retry, fork, answer and signal."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -25,7 +25,7 @@ _TEXT_LENGTH: Final = 4096
 _Result = TypeVar("_Result")
 
 
-def brief(text: str, name: str) -> str:
+def short_text(text: str, name: str) -> str:
     if len(text) > _TEXT_LENGTH:
         raise FlowkeelError(
             "payload_too_large", f"expected a {name} of up to {_TEXT_LENGTH} characters, found {len(text)}"
@@ -43,7 +43,7 @@ class Controls:
         self._starts = starts
 
     def unique_id(self) -> str:
-        """For a request that has none of its own, so that relaying it again cannot act twice."""
+        """A request id for a call that brought none, so that relaying it again cannot act twice."""
         return ids.new_request_id(self._now_ms())
 
     async def tell(self, run_id: str, command: commands.AnyCommand, caller: Caller) -> Any:
@@ -74,9 +74,9 @@ class Controls:
     async def cancel_run(
         self, request: run_pb2.CancelRunRequest, caller: Caller
     ) -> run_pb2.CancelRunResponse:
-        cancel = commands.Cancel(brief(request.reason, "reason"), caller.principal)
+        cancel = commands.Cancel(short_text(request.reason, "reason"), caller.principal)
         if not request.keep_effects:
-            return run_pb2.CancelRunResponse(status=await self._steer(request.run_id, cancel, caller))
+            return run_pb2.CancelRunResponse(status=await self._control(request.run_id, cancel, caller))
         caller.check_run_id(request.run_id)
         caller.require("operate")
         status = await self._router.ask(request.run_id, Terminate(cancel.reason, cancel.principal))
@@ -88,12 +88,12 @@ class Controls:
         if not 1 <= len(request.run_ids) <= _BULK_RUNS:
             found = len(request.run_ids)
             raise FlowkeelError("validation_error", f"expected 1 to {_BULK_RUNS} run ids, found {found}")
-        cancel = commands.Cancel(brief(request.reason, "reason"), caller.principal)
+        cancel = commands.Cancel(short_text(request.reason, "reason"), caller.principal)
         outcome = run_pb2.BulkCancelRunsResponse.Outcome
 
         async def cancel_one(run_id: str) -> run_pb2.BulkCancelRunsResponse.Outcome:
             try:
-                return outcome(run_id=run_id, status=await self._steer(run_id, cancel, caller))
+                return outcome(run_id=run_id, status=await self._control(run_id, cancel, caller))
             except FlowkeelError as refusal:
                 return outcome(run_id=run_id, error=error_message(refusal))
 
@@ -102,14 +102,14 @@ class Controls:
         )
 
     async def pause_run(self, request: run_pb2.PauseRunRequest, caller: Caller) -> run_pb2.PauseRunResponse:
-        pause = commands.Pause(brief(request.reason, "reason"), request.immediate)
-        return run_pb2.PauseRunResponse(status=await self._steer(request.run_id, pause, caller))
+        pause = commands.Pause(short_text(request.reason, "reason"), request.immediate)
+        return run_pb2.PauseRunResponse(status=await self._control(request.run_id, pause, caller))
 
     async def resume_run(
         self, request: run_pb2.ResumeRunRequest, caller: Caller
     ) -> run_pb2.ResumeRunResponse:
-        resume = commands.Resume(brief(request.reason, "reason"))
-        return run_pb2.ResumeRunResponse(status=await self._steer(request.run_id, resume, caller))
+        resume = commands.Resume(short_text(request.reason, "reason"))
+        return run_pb2.ResumeRunResponse(status=await self._control(request.run_id, resume, caller))
 
     async def retry_run(self, request: run_pb2.RetryRunRequest, caller: Caller) -> run_pb2.RetryRunResponse:
         run_id = request.run_id
@@ -120,24 +120,30 @@ class Controls:
             raise no_such_run(run_id)
         status = row.summary.status
         if not was_set_aside and status in ("failed", "cancelled"):
-            raise conflict(f"expected a run that is set aside, found it {status}", {"runStatus": status})
+            message = f"only a run that is set aside can be retried, and this one is {status}"
+            raise conflict(
+                message + "; to go on from a failure, fork it with the mode resume", {"runStatus": status}
+            )
         return run_pb2.RetryRunResponse(status=RUN_STATUS.number[status])
 
     async def resolve_interrupt(
         self, request: run_pb2.ResolveInterruptRequest, caller: Caller
     ) -> run_pb2.ResolveInterruptResponse:
-        node_id, interrupt_id = brief(request.node_id, "node id"), brief(request.interrupt_id, "interrupt id")
-        request_id = brief(request.request_id, "request id") or self.unique_id()
+        node_id, interrupt_id = (
+            short_text(request.node_id, "node id"),
+            short_text(request.interrupt_id, "interrupt id"),
+        )
+        request_id = short_text(request.request_id, "request id") or self.unique_id()
         resolve = commands.ResolveInterrupt(
             node_id, interrupt_id, request.resume_json, caller.principal, request_id
         )
-        return run_pb2.ResolveInterruptResponse(status=await self._steer(request.run_id, resolve, caller))
+        return run_pb2.ResolveInterruptResponse(status=await self._control(request.run_id, resolve, caller))
 
     async def signal_run(
         self, request: run_pb2.SignalRunRequest, caller: Caller
     ) -> run_pb2.SignalRunResponse:
-        signal_id = brief(request.signal_id, "signal id") or self.unique_id()
-        name = brief(request.name, "signal name")
+        signal_id = short_text(request.signal_id, "signal id") or self.unique_id()
+        name = short_text(request.name, "signal name")
         signal = commands.Signal(name, request.payload_json or "{}", signal_id, caller.principal)
         is_new = await self.tell(request.run_id, signal, caller)
         return run_pb2.SignalRunResponse(duplicate=bool(request.signal_id) and not is_new)
@@ -161,7 +167,7 @@ class Controls:
                 fork_id = keyed_run_id(caller.tenant, key)
                 fork.fingerprint = fingerprint(source_id, mode, from_sequence, request.overlay_json)
             else:
-                fork_id = self._starts.mint(caller.tenant)
+                fork_id = self._starts.new_run_id(caller.tenant)
             await check_related_runs(self._reader, fork_id, fork)
             progress = await self._begin_fork(fork_id, fork)
         return run_pb2.ForkRunResponse(
@@ -169,7 +175,7 @@ class Controls:
         )
 
     async def _resume(self, fork: commands.Fork, caller: Caller) -> tuple[str, Progress]:
-        """Nothing changes in the source until the fork exists. The fork then makes the same claim itself."""
+        """The source is marked as resumed only once the fork exists. If we crash first, the fork marks it."""
         source_id = fork.source_id
         if refusal := caller.refusal(frozenset({"operate"})):
             await self.note_refusal(source_id, "run.resume-dead-letter", caller, refusal)
@@ -193,5 +199,5 @@ class Controls:
         )
         return progress
 
-    async def _steer(self, run_id: str, command: commands.AnyCommand, caller: Caller) -> Any:
+    async def _control(self, run_id: str, command: commands.AnyCommand, caller: Caller) -> Any:
         return RUN_STATUS.number[await self.tell(run_id, command, caller)]

@@ -101,7 +101,7 @@ class Events:
         return await self._read_part(run_id, sequence)
 
     async def _short_log(self, run_id: str, sequence: int) -> ShortLog | None:
-        """Many watchers share this read, while each part of a long log takes a query of its own."""
+        """Short logs of many runs share one query, while each part of a long log takes its own."""
         return await self._short_logs.get(run_id) if sequence < SHORT_LOG_RECORDS else None
 
     async def _read_part(self, run_id: str, sequence: int) -> tuple[list[Event], bool]:

@@ -1,4 +1,4 @@
-"""Looking at runs. Any replica answers from the store, so these see only what is durable."""
+"""The calls that show and list runs. Any replica answers from the store, so they see only what is durable."""
 
 import asyncio
 from collections.abc import Callable

@@ -27,15 +27,15 @@ from flowkeel.wire.traces import accepted_trace
 _KEY_BYTES: Final = 256
 _WORKFLOW_ID_LENGTH: Final = 128
 _CALLS_PER_STREAM: Final = 100_000
-_MINT_TRIES: Final = 64
+_NEW_ID_TRIES: Final = 64
 _NO_LIMITS: Final = Limits(value_bytes=sys.maxsize, value_depth=900)  # Python can decode little deeper
 
 # Gets the run's id and its Progress, or a FlowkeelError.
 Done = Callable[[str, Any], None]
 
 
-class Asker:
-    """Whoever waits for answers: a wait that runs out is renewed only while they are still there."""
+class Waiter:
+    """A caller who waits for answers. A wait that times out is renewed only until the caller is gone."""
 
     def __init__(self, caller: Caller) -> None:
         self.caller = caller
@@ -73,9 +73,9 @@ class Starts:
         self._runs = replica.world.store.runs
         self._spawn = replica.background.spawn
 
-    def mint(self, tenant: str) -> str:
+    def new_run_id(self, tenant: str) -> str:
         """An id in one of this replica's partitions, if it has any, so that the run needs no relay."""
-        for _ in range(_MINT_TRIES):
+        for _ in range(_NEW_ID_TRIES):
             run_id = ids.requested_run_id(tenant, ids.new_request_id(self._now_ms()))
             if ids.partition_of(run_id) in self._router.open:
                 break
@@ -97,8 +97,8 @@ class Starts:
         self, requests: AsyncIterator[run_pb2.BatchRequest], caller: Caller
     ) -> AsyncIterator[run_pb2.BatchResponse]:
         if caller.is_session:  # the stream would outlive it
-            raise FlowkeelError("forbidden", "expected an API key, not a session")
-        asker = Asker(caller)
+            raise FlowkeelError("forbidden", "a session cannot open the Batch stream; use an API key")
+        waiter = Waiter(caller)
         outbox: SendQueue[tuple[int, bool, str, Any]] = SendQueue()
         unanswered = 0
         all_read = False
@@ -120,9 +120,9 @@ class Starts:
                         if unanswered > _CALLS_PER_STREAM:
                             raise overloaded(f"a stream has at most {_CALLS_PER_STREAM} calls open")
                         if is_create:
-                            self._create(call.create_run, asker, reply)
+                            self._create(call.create_run, waiter, reply)
                         else:
-                            self._wait(call.wait_run, asker, reply)
+                            self._wait(call.wait_run, waiter, reply)
                     except FlowkeelError as refusal:
                         reply("", refusal)
             all_read = True
@@ -135,12 +135,12 @@ class Starts:
                     if self._router.reach.left_out:
                         _end_if_left_out(answers)
         finally:
-            asker.gone = True
+            waiter.gone = True
 
     def _create(
-        self, request: run_pb2.CreateRunRequest, asker: Asker, done: Done, limits: Limits | None = None
+        self, request: run_pb2.CreateRunRequest, waiter: Waiter, done: Done, limits: Limits | None = None
     ) -> None:
-        caller = asker.caller
+        caller = waiter.caller
         caller.require("run")
         wait = request.wait
         if wait:
@@ -165,35 +165,40 @@ class Starts:
             except FlowkeelError as refusal:
                 if limits or refusal.code != "payload_too_large":
                     raise
-                self._spawn(self._repeat_or_refuse(run_id, request, asker, done, refusal))
+                self._spawn(self._repeat_or_refuse(run_id, request, waiter, done, refusal))
                 return
         elif request_id := request.request_id:
             if not ids.REQUEST_ID_PATTERN.fullmatch(request_id):
                 raise FlowkeelError("validation_error", "expected a request_id of 16 to 64 of [A-Za-z0-9_-]")
             run_id = ids.requested_run_id(caller.tenant, request_id)
         else:
-            run_id = self.mint(caller.tenant)
+            run_id = self.new_run_id(caller.tenant)
         begin = Begin(start, workflow_id, "", not key, wait)
-        reply = partial(self._waited, run_id, asker, done, None) if wait else partial(done, run_id)
+        reply = partial(self._waited, run_id, waiter, done, None) if wait else partial(done, run_id)
         self._router.call(run_id, begin, reply, patient=False)
 
     async def _repeat_or_refuse(
-        self, run_id: str, request: run_pb2.CreateRunRequest, asker: Asker, done: Done, refusal: FlowkeelError
+        self,
+        run_id: str,
+        request: run_pb2.CreateRunRequest,
+        waiter: Waiter,
+        done: Done,
+        refusal: FlowkeelError,
     ) -> None:
         """A start that is too large today may repeat one that was accepted before the limits were lowered."""
         try:
             if not await self._runs.rows([run_id]):
                 raise refusal
-            self._create(request, asker, done, _NO_LIMITS)
+            self._create(request, waiter, done, _NO_LIMITS)
         except FlowkeelError as error:
             done(run_id, error)
 
-    def _wait(self, request: run_pb2.WaitRunRequest, asker: Asker, done: Done) -> None:
-        asker.caller.require("read")
-        asker.caller.check_run_id(request.run_id)
-        self._waited(request.run_id, asker, done, False, None)
+    def _wait(self, request: run_pb2.WaitRunRequest, waiter: Waiter, done: Done) -> None:
+        waiter.caller.require("read")
+        waiter.caller.check_run_id(request.run_id)
+        self._waited(request.run_id, waiter, done, False, None)
 
-    def _waited(self, run_id: str, asker: Asker, done: Done, existed: bool | None, outcome: Any) -> None:
+    def _waited(self, run_id: str, waiter: Waiter, done: Done, existed: bool | None, outcome: Any) -> None:
         if type(outcome) is Progress:
             existed = outcome.existed = outcome.existed if existed is None else existed
             if outcome.result is not None:
@@ -201,20 +206,20 @@ class Starts:
                 return
         if isinstance(outcome, FlowkeelError):
             done(run_id, outcome)
-        elif not asker.gone:
+        elif not waiter.gone:
             self._router.call(
-                run_id, AwaitEnd(), partial(self._waited, run_id, asker, done, existed), patient=False
+                run_id, AwaitEnd(), partial(self._waited, run_id, waiter, done, existed), patient=False
             )
 
 
-async def _once(call: Callable[[Any, Asker, Done], None], request: Any, caller: Caller) -> tuple[str, Any]:
-    asker = Asker(caller)
+async def _once(call: Callable[[Any, Waiter, Done], None], request: Any, caller: Caller) -> tuple[str, Any]:
+    waiter = Waiter(caller)
     answered: asyncio.Future[tuple[str, Any]] = asyncio.get_running_loop().create_future()
-    call(request, asker, lambda *answer: None if answered.done() else answered.set_result(answer))
+    call(request, waiter, lambda *answer: None if answered.done() else answered.set_result(answer))
     try:
         run_id, outcome = await answered
     finally:
-        asker.gone = True
+        waiter.gone = True
     if isinstance(outcome, FlowkeelError):
         raise outcome
     return run_id, outcome

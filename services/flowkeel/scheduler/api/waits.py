@@ -1,4 +1,4 @@
-"""What a run waits for: what its log says, and then what its owner and the task queues know."""
+"""Explains why a run is not moving, from its log and from what its owner and the task queues know."""
 
 import asyncio
 from itertools import islice
@@ -23,7 +23,7 @@ _PATIENCE_S: Final = 1.0
 
 
 class Awaited(NamedTuple):
-    """All that is needed of a run's state, which may be large and so is not kept while others are asked."""
+    """What the log says. The run's whole state may be large, so it is not kept while replicas are asked."""
 
     row: RunRow
     fault: str
@@ -48,11 +48,11 @@ class Waits:
         self._now_ms = replica.world.now_ms
 
     async def of(self, run: Awaited) -> list[run_pb2.Wait]:
-        """It takes a second at most, whoever does not answer."""
+        """This takes a second at most, even if another replica does not answer."""
         summary = run.row.summary
         waits = [Wait("operator", run.fault)] if run.fault else run.logged
         if summary.ended_at_ms is None or summary.wake_at_ms is not None:
-            waits = await self._with_hosts_word(run)
+            waits = await self._ask_replicas(run)
         return [
             run_pb2.Wait(
                 waits_for=WAITS_FOR.number[wait.kind],
@@ -63,7 +63,7 @@ class Waits:
             for wait in islice({wait[:3]: wait for wait in waits}.values(), _MOST)
         ]
 
-    async def _with_hosts_word(self, run: Awaited) -> list[Wait]:
+    async def _ask_replicas(self, run: Awaited) -> list[Wait]:
         row, logged = run.row, run.logged
         wake_at_ms = row.summary.wake_at_ms
         is_overdue = wake_at_ms is not None and BUSY < wake_at_ms < self._now_ms()

@@ -1,4 +1,4 @@
-"""WorkerService: a worker's stream, served here when this replica is its tenant's home and relayed if not."""
+"""WorkerService: serves a worker's stream, or relays it to the replica that has its tenant's task queues."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -35,9 +35,8 @@ class WorkerService:
     def __init__(self, replica: Replica, peers: PeerLinks) -> None:
         self._replica = replica
         self._peers = peers
-        self._streams: dict[
-            tuple[str, str], Callable[[], None]
-        ] = {}  # how to end each, by tenant and instance
+        # What ends each open stream, by its tenant and its worker's instance id.
+        self._streams: dict[tuple[str, str], Callable[[], None]] = {}
 
     async def work(self, requests: AsyncIterator[WorkRequest], caller: Caller) -> AsyncIterator[WorkResponse]:
         first = await anext(requests, None)
@@ -65,7 +64,7 @@ class WorkerService:
         settings, hello = self._replica.settings, first.hello
         held = {_own(task.token, caller): task.elapsed_ms / 1000 for task in hello.held}
         session = broker.connect(hello.type_ids, hello.capacity, held, dict(hello.type_capacities))
-        # A relayed stream that merely breaks lost its relay, and its worker is looking for another.
+        # If a relayed stream breaks, the relay may have died, so the worker gets longer to come back.
         grace_s = settings.worker_grace_ms / 1000 if caller.relayed else _RECONNECT_S
         silence_s = 3 * settings.worker_heartbeat_ms / 1000
         loop = asyncio.get_running_loop()

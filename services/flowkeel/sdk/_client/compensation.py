@@ -1,4 +1,4 @@
-"""Operator recovery of unwinds."""
+"""What operators use to inspect and recover a run's compensation."""
 
 from collections.abc import Mapping
 from typing import Any, TypedDict, Unpack
@@ -28,12 +28,12 @@ def _context(
 
 
 class CompensationCalls(ClientBase):
-    """Actions return the unwind as it stands afterwards. `ordinal` is needed only to choose among entries."""
+    """Each action returns the compensation as it then stands. `ordinal` chooses among several entries."""
 
     async def list_owed(
         self, *, workflow_id: str | None = None, page_size: int = 100, page_token: str | None = None
     ) -> Page[RunSummary]:
-        """Runs whose unwind is unfinished, held or partial."""
+        """Runs whose compensation is unfinished, held or partial."""
         request = messages.ListOwedRequest(
             workflow_id=workflow_id or "", page_size=page_size, page_token=page_token or ""
         )
@@ -42,26 +42,26 @@ class CompensationCalls(ClientBase):
 
     async def get_compensation(self, run_id: str) -> Compensation:
         request = messages.GetCompensationRequest(run_id=run_id)
-        return await self._unwind(self._stubs.compensation.GetCompensation, request)
+        return await self._compensation(self._stubs.compensation.GetCompensation, request)
 
     async def request_compensation(self, run_id: str, **options: Unpack[ActionOptions]) -> Compensation:
-        """Unwind a run, stopping it first if it is live."""
+        """Undo a run's effects, stopping it first if it is live."""
         request = messages.RequestCompensationRequest(context=_context(run_id, **options))
-        return await self._unwind(self._stubs.compensation.RequestCompensation, request)
+        return await self._compensation(self._stubs.compensation.RequestCompensation, request)
 
     async def retry_compensation(
         self, run_id: str, ordinal: int | None = None, **options: Unpack[ActionOptions]
     ) -> Compensation:
         """Try a held or failed entry again, under the same effect id."""
         request = messages.RetryCompensationRequest(context=_context(run_id, **options), ordinal=ordinal)
-        return await self._unwind(self._stubs.compensation.RetryCompensation, request)
+        return await self._compensation(self._stubs.compensation.RetryCompensation, request)
 
     async def skip_compensation(
         self, run_id: str, ordinal: int | None = None, **options: Unpack[ActionOptions]
     ) -> Compensation:
         """Waive one entry. Needs a `justification`."""
         request = messages.SkipCompensationRequest(context=_context(run_id, **options), ordinal=ordinal)
-        return await self._unwind(self._stubs.compensation.SkipCompensation, request)
+        return await self._compensation(self._stubs.compensation.SkipCompensation, request)
 
     async def substitute_compensation(
         self,
@@ -79,12 +79,12 @@ class CompensationCalls(ClientBase):
             type_id=type_id,
             inputs_json="" if inputs is None else json_text(inputs, "inputs"),
         )
-        return await self._unwind(self._stubs.compensation.SubstituteCompensation, request)
+        return await self._compensation(self._stubs.compensation.SubstituteCompensation, request)
 
     async def terminate_compensation(self, run_id: str, **options: Unpack[ActionOptions]) -> Compensation:
         """Waive all that is left and close the plan for good."""
         request = messages.TerminateCompensationRequest(context=_context(run_id, **options))
-        return await self._unwind(self._stubs.compensation.TerminateCompensation, request)
+        return await self._compensation(self._stubs.compensation.TerminateCompensation, request)
 
     async def confirm_effect(
         self,
@@ -109,7 +109,7 @@ class CompensationCalls(ClientBase):
             hold=hold,
             outputs_json="" if outputs is None else json_text(outputs, "outputs"),
         )
-        return await self._unwind(self._stubs.compensation.ConfirmEffect, request)
+        return await self._compensation(self._stubs.compensation.ConfirmEffect, request)
 
     async def dismiss_effect(
         self,
@@ -132,7 +132,7 @@ class CompensationCalls(ClientBase):
             effect_id=effect_id,
             hold=hold,
         )
-        return await self._unwind(self._stubs.compensation.DismissEffect, request)
+        return await self._compensation(self._stubs.compensation.DismissEffect, request)
 
     async def list_audit(self, run_id: str) -> list[AuditEntry]:
         request = messages.ListAuditRequest(run_id=run_id)
@@ -140,5 +140,5 @@ class CompensationCalls(ClientBase):
             AuditEntry, (await self._call(self._stubs.compensation.ListAudit, request)).entries
         )
 
-    async def _unwind(self, method: Any, request: Any) -> Compensation:
+    async def _compensation(self, method: Any, request: Any) -> Compensation:
         return self._read.one(Compensation, (await self._call(method, request)).compensation)

@@ -160,7 +160,7 @@ class RunCalls(ClientBase):
         return self._read.one(EventPage, await self._call(self._stubs.runs.ListRunEvents, request))
 
     async def get_effects(self, run_id: str) -> list[Effect]:
-        """Every attempt at an effect, forward and inverse."""
+        """Every attempt at an effect or at its undo."""
         request = run_pb2.GetRunEffectsRequest(run_id=run_id)
         return self._read.all(Effect, (await self._call(self._stubs.runs.GetRunEffects, request)).effects)
 

@@ -9,9 +9,9 @@ from typing import Any, Final, NamedTuple
 from starlette.responses import Response
 
 from flowkeel.gateway.console import timeline
-from flowkeel.gateway.console.drawing import by_urgency, draw
-from flowkeel.gateway.console.engine import ConsoleClient
-from flowkeel.gateway.console.visit import Handler, Visit
+from flowkeel.gateway.console.client import ConsoleClient
+from flowkeel.gateway.console.graph import by_urgency, draw
+from flowkeel.gateway.console.requests import ConsoleRequest, Handler
 from flowkeel.model.compensation import DISCHARGED, UNDO_UNKNOWN
 from flowkeel.sdk import Compensation, CompensationEntry, Effect, NodeState, Run
 from flowkeel.wire.enums import NODE_STATUS
@@ -21,7 +21,7 @@ _MOST_ENTRIES: Final = 50
 _UNDER_WAY: Final = ("pending", "running")
 
 
-class Unwind(NamedTuple):
+class CompensationView(NamedTuple):
     plan: Compensation
     listed: list[CompensationEntry]
     owed: int
@@ -44,15 +44,17 @@ class Chosen(NamedTuple):
     entries: list[CompensationEntry]
 
 
-async def compensation_of(engine: ConsoleClient, run: Run, most: int = _MOST_ENTRIES) -> Unwind | None:
+async def compensation_of(
+    client: ConsoleClient, run: Run, most: int = _MOST_ENTRIES
+) -> CompensationView | None:
     if run.compensation_status == "none" or not run.nodes:
         return None
-    return _unwind(await engine.get_compensation(run.run_id), most)
+    return _view_of(await client.get_compensation(run.run_id), most)
 
 
-def _unwind(plan: Compensation, most: int = _MOST_ENTRIES) -> Unwind:
-    """Of a long plan, the most pressing entries are listed."""
-    return Unwind(
+def _view_of(plan: Compensation, most: int = _MOST_ENTRIES) -> CompensationView:
+    """A long plan lists only its most urgent entries."""
+    return CompensationView(
         plan,
         sorted(by_urgency(plan.entries)[:most], key=lambda entry: entry.ordinal),
         sum(entry.state not in DISCHARGED for entry in plan.entries),
@@ -61,31 +63,31 @@ def _unwind(plan: Compensation, most: int = _MOST_ENTRIES) -> Unwind:
 
 
 def _may_change_unseen(run: Run) -> bool:
-    """An entry can be undone, and a host's trouble can pass, with no event to say so."""
+    """No event tells when an undo ends or a scheduler recovers, so such a page is always refreshed."""
     held_up = any(wait.waits_for in ("peer", "database", "limit") for wait in run.waits)
     return held_up or "set-aside" in run.summary.attention or run.compensation_status in _UNDER_WAY
 
 
-def _tab(template: str) -> Callable[[Callable[[Visit, Run], Awaitable[dict[str, Any]]]], Handler]:
+def _tab(template: str) -> Callable[[Callable[[ConsoleRequest, Run], Awaitable[dict[str, Any]]]], Handler]:
     """An open page says which event it has seen, and is rendered again only if there is a later one."""
 
-    def with_run(values_of: Callable[[Visit, Run], Awaitable[dict[str, Any]]]) -> Handler:
+    def with_run(values_of: Callable[[ConsoleRequest, Run], Awaitable[dict[str, Any]]]) -> Handler:
         @wraps(values_of)
-        async def handler(visit: Visit) -> Response:
-            seen = visit.request.headers.get("flowkeel-seen", "")[:10]
+        async def handler(request: ConsoleRequest) -> Response:
+            seen = request.http.headers.get("flowkeel-seen", "")[:10]
             if seen.isascii() and seen.isdigit():
-                news = await visit.engine.list_events(visit.run_id, from_sequence=int(seen) + 1)
+                news = await request.client.list_events(request.run_id, from_sequence=int(seen) + 1)
                 if not news.events:
                     return Response(status_code=204)
-            run = await visit.engine.get_run(visit.run_id, omit_node_values=True)
+            run = await request.client.get_run(request.run_id, omit_node_values=True)
             if not run.nodes:  # its plan or its log cannot be read, so no view of it can be made
-                return await visit.page("run_base.html", run=run, tab="", tally=Counter(), seen=None)
-            return await visit.page(
+                return await request.page("run_base.html", run=run, tab="", tally=Counter(), seen=None)
+            return await request.page(
                 template,
                 run=run,
                 tally=Counter(node.status for node in run.nodes),
                 seen=None if _may_change_unseen(run) else run.last_sequence,
-                **await values_of(visit, run),
+                **await values_of(request, run),
             )
 
         return handler
@@ -94,34 +96,34 @@ def _tab(template: str) -> Callable[[Callable[[Visit, Run], Awaitable[dict[str, 
 
 
 @_tab("run.html")
-async def overview(visit: Visit, run: Run) -> dict[str, Any]:
-    engine, summary = visit.engine, run.summary
-    end = min(visit.number("before") or run.last_sequence + 1, run.last_sequence + 1)
+async def overview(request: ConsoleRequest, run: Run) -> dict[str, Any]:
+    client, summary = request.client, run.summary
+    end = min(request.number("before") or run.last_sequence + 1, run.last_sequence + 1)
     bundle, plan, lines, relatives = await asyncio.gather(
-        engine.bundle(summary.workflow_id, summary.plan_digest),
-        engine.get_compensation(run.run_id),
-        timeline.lines_before(engine, run.run_id, end),
-        engine.get_ancestry(run.run_id),
+        client.bundle(summary.workflow_id, summary.plan_digest),
+        client.get_compensation(run.run_id),
+        timeline.lines_before(client, run.run_id, end),
+        client.get_ancestry(run.run_id),
     )
-    unwind, entries = None if plan.status == "none" else _unwind(plan), plan.entries
+    compensation, entries = None if plan.status == "none" else _view_of(plan), plan.entries
     states = {node.node_id: node for node in run.nodes}
-    node_id = visit.text("node")
+    node_id = request.text("node")
     return {
         "drawing": draw(bundle.plans[summary.workflow_id], node_id, states, entries),
-        "chosen": await _chosen(engine, run.run_id, node_id, entries) if node_id else None,
-        "unwind": unwind,
+        "chosen": await _chosen(client, run.run_id, node_id, entries) if node_id else None,
+        "compensation": compensation,
         "plan": plan,
         "lines": lines,
         "later": end + timeline.WINDOW if end <= run.last_sequence else None,
         "relatives": relatives,
-        "node_types": await engine.list_node_types() if unwind and unwind.owed else [],
+        "node_types": await client.list_node_types() if compensation and compensation.owed else [],
     }
 
 
 async def _chosen(
-    engine: ConsoleClient, run_id: str, node_id: str, entries: list[CompensationEntry]
+    client: ConsoleClient, run_id: str, node_id: str, entries: list[CompensationEntry]
 ) -> Chosen:
-    run, effects = await asyncio.gather(engine.get_run(run_id, node_id=node_id), engine.get_effects(run_id))
+    run, effects = await asyncio.gather(client.get_run(run_id, node_id=node_id), client.get_effects(run_id))
     return Chosen(
         run.nodes[0],
         [effect for effect in effects if effect.node_id == node_id],
@@ -130,14 +132,14 @@ async def _chosen(
 
 
 @_tab("run_nodes.html")
-async def nodes(visit: Visit, run: Run) -> dict[str, Any]:
-    status, part = visit.text("status"), visit.text("find").strip().lower()
+async def nodes(request: ConsoleRequest, run: Run) -> dict[str, Any]:
+    status, part = request.text("status"), request.text("find").strip().lower()
     found = [node for node in run.nodes if status in ("", node.status) and part in node.node_id.lower()]
-    first = visit.number("from") or 0
+    first = request.number("from") or 0
     return {"found": found, "first": first, "statuses": NODE_STATUS.number, "size": _ROWS_A_PAGE}
 
 
 @_tab("run_audit.html")
-async def audit(visit: Visit, run: Run) -> dict[str, Any]:
-    trail = await visit.engine.list_audit(run.run_id) if visit.may("operate") else []
-    return {"found": trail[::-1], "first": visit.number("from") or 0, "size": _ROWS_A_PAGE}
+async def audit(request: ConsoleRequest, run: Run) -> dict[str, Any]:
+    trail = await request.client.list_audit(run.run_id) if request.may("operate") else []
+    return {"found": trail[::-1], "first": request.number("from") or 0, "size": _ROWS_A_PAGE}

@@ -3,25 +3,25 @@
 from starlette.responses import Response
 
 from flowkeel.gateway.console import cookies, links
-from flowkeel.gateway.console.engine import ConsoleClient
-from flowkeel.gateway.console.visit import Visit, see
+from flowkeel.gateway.console.client import ConsoleClient
+from flowkeel.gateway.console.requests import ConsoleRequest, see
 
 
-async def form(visit: Visit) -> Response:
-    return visit.render("sign_in.html") if visit.has_keys else see(links.RUNS)
+async def form(request: ConsoleRequest) -> Response:
+    return request.render("sign_in.html") if request.has_keys else see(links.RUNS)
 
 
-async def sign_in(visit: Visit) -> Response:
-    key, wanted = visit.text("key").strip(), visit.text("next")
-    engine = ConsoleClient(visit.upstream, key)
-    await engine.list_runs(page_size=1)  # a key that could open no page is turned away here
-    session = await engine.open_session()
+async def sign_in(request: ConsoleRequest) -> Response:
+    key, wanted = request.text("key").strip(), request.text("next")
+    client = ConsoleClient(request.upstream, key)
+    await client.list_runs(page_size=1)  # a key that could open no page is turned away here
+    session = await client.open_session()
     response = see(wanted if wanted.startswith(f"{cookies.ROOT}/") else links.RUNS)
-    cookies.keep(visit.request, response, cookies.SESSION, session.token, session.lifetime_s)
+    cookies.keep(request.http, response, cookies.SESSION, session.token, session.lifetime_s)
     return response
 
 
-async def sign_out(visit: Visit) -> Response:
+async def sign_out(request: ConsoleRequest) -> Response:
     response = see(links.SIGN_IN)
-    cookies.keep(visit.request, response, cookies.SESSION, "", 0)
+    cookies.keep(request.http, response, cookies.SESSION, "", 0)
     return response

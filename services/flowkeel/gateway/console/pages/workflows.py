@@ -7,8 +7,8 @@ from typing import Final
 from starlette.responses import Response
 
 from flowkeel.gateway.console import links
-from flowkeel.gateway.console.drawing import draw
-from flowkeel.gateway.console.visit import Visit, see
+from flowkeel.gateway.console.graph import draw
+from flowkeel.gateway.console.requests import ConsoleRequest, see
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.plan import Plan
 from flowkeel.sdk import Schedule, Workflow
@@ -18,36 +18,36 @@ _VERSIONS: Final = 10
 _RECENT_RUNS: Final = 5
 
 
-async def listing(visit: Visit) -> Response:
+async def listing(request: ConsoleRequest) -> Response:
     page, schedules = await asyncio.gather(
-        visit.engine.list_workflows(page_token=visit.text("page")), visit.engine.list_schedules()
+        request.client.list_workflows(page_token=request.text("page")), request.client.list_schedules()
     )
     by_workflow: defaultdict[str, list[Schedule]] = defaultdict(list)
     for schedule in schedules:
         by_workflow[schedule.workflow_id].append(schedule)
-    return await visit.page("workflows.html", workflows=page, schedules=by_workflow)
+    return await request.page("workflows.html", workflows=page, schedules=by_workflow)
 
 
-async def overview(visit: Visit) -> Response:
-    engine, workflow_id = visit.engine, visit.workflow_id
-    latest = await engine.get_workflow(workflow_id)
+async def overview(request: ConsoleRequest) -> Response:
+    client, workflow_id = request.client, request.workflow_id
+    latest = await client.get_workflow(workflow_id)
     versions, schedules, runs, plan = await asyncio.gather(
-        engine.list_workflow_versions(workflow_id, page_size=_VERSIONS, page_token=visit.text("page")),
-        engine.list_schedules(workflow_id=workflow_id),
-        engine.list_runs(workflow_id=workflow_id, page_size=_RECENT_RUNS),
-        _plan_or_fault(visit),
+        client.list_workflow_versions(workflow_id, page_size=_VERSIONS, page_token=request.text("page")),
+        client.list_schedules(workflow_id=workflow_id),
+        client.list_runs(workflow_id=workflow_id, page_size=_RECENT_RUNS),
+        _plan_or_fault(request),
     )
-    return await visit.page(
+    return await request.page(
         "workflow.html",
         versions=versions,
         schedules=schedules,
         runs=runs.items,
-        **_drawn(visit, latest, plan),
+        **_drawn(request, latest, plan),
     )
 
 
-def _drawn(visit: Visit, workflow: Workflow, plan: Plan | FlowkeelError) -> dict[str, object]:
-    chosen = visit.text("node")
+def _drawn(request: ConsoleRequest, workflow: Workflow, plan: Plan | FlowkeelError) -> dict[str, object]:
+    chosen = request.text("node")
     return {
         "workflow": workflow,
         "plan": plan,
@@ -56,11 +56,11 @@ def _drawn(visit: Visit, workflow: Workflow, plan: Plan | FlowkeelError) -> dict
     }
 
 
-async def _plan_or_fault(visit: Visit, digest: str = "") -> Plan | FlowkeelError:
+async def _plan_or_fault(request: ConsoleRequest, digest: str = "") -> Plan | FlowkeelError:
     """A later change to a node type or a child can leave a workflow with no plan."""
     try:
-        return (await visit.engine.bundle(visit.workflow_id, definition_digest=digest)).plans[
-            visit.workflow_id
+        return (await request.client.bundle(request.workflow_id, definition_digest=digest)).plans[
+            request.workflow_id
         ]
     except FlowkeelError as fault:
         if fault.code in RETRYABLE_CODES:
@@ -68,25 +68,25 @@ async def _plan_or_fault(visit: Visit, digest: str = "") -> Plan | FlowkeelError
         return fault
 
 
-async def version(visit: Visit) -> Response:
-    digest = visit.request.path_params["digest"]
+async def version(request: ConsoleRequest) -> Response:
+    digest = request.http.path_params["digest"]
     workflow, latest, plan = await asyncio.gather(
-        visit.engine.get_workflow(visit.workflow_id, digest=digest),
-        visit.engine.list_workflow_versions(visit.workflow_id, page_size=1),
-        _plan_or_fault(visit, digest),
+        request.client.get_workflow(request.workflow_id, digest=digest),
+        request.client.list_workflow_versions(request.workflow_id, page_size=1),
+        _plan_or_fault(request, digest),
     )
     is_latest = latest.items[0].digest == workflow.version.digest
-    return await visit.page("version.html", is_latest=is_latest, **_drawn(visit, workflow, plan))
+    return await request.page("version.html", is_latest=is_latest, **_drawn(request, workflow, plan))
 
 
-async def start(visit: Visit) -> Response:
-    inputs = visit.json("inputs", "the inputs") if visit.text("inputs").strip() else visit.values()
-    tags = [tag.strip() for tag in visit.text("tags").split(",") if tag.strip()]
-    run_id = await visit.engine.create_run(visit.workflow_id, inputs, tags, visit.text("request_id"))
+async def start(request: ConsoleRequest) -> Response:
+    inputs = request.json("inputs", "the inputs") if request.text("inputs").strip() else request.values()
+    tags = [tag.strip() for tag in request.text("tags").split(",") if tag.strip()]
+    run_id = await request.client.create_run(request.workflow_id, inputs, tags, request.text("request_id"))
     return see(links.run(run_id))
 
 
-async def set_schedule(visit: Visit) -> Response:
-    change = visit.engine.pause_schedule if visit.text("paused") else visit.engine.resume_schedule
-    await change(visit.workflow_id, visit.text("trigger"))
+async def set_schedule(request: ConsoleRequest) -> Response:
+    change = request.client.pause_schedule if request.text("paused") else request.client.resume_schedule
+    await change(request.workflow_id, request.text("trigger"))
     return Response(status_code=204)

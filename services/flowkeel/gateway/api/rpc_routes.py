@@ -8,12 +8,12 @@ from google.protobuf.message import Message
 from msgspec import UNSET
 from msgspec.structs import asdict
 
-from flowkeel.gateway.api.messages import member_names, shape_of, to_json, to_message
-from flowkeel.gateway.api.operations import IDEMPOTENCY_KEY, PATH_PARAMETER, Asked, Operation
-from flowkeel.gateway.api.steering import trace_headers
-from flowkeel.gateway.batches import Call
+from flowkeel.gateway.api.openwop.controls import trace_headers
+from flowkeel.gateway.api.operations import IDEMPOTENCY_KEY, PATH_PARAMETER, ApiRequest, Operation
+from flowkeel.gateway.api.proto_json import member_names, shape_of, to_json, to_message
 from flowkeel.gateway.sse import while_connected
 from flowkeel.model.errors import FlowkeelError
+from flowkeel.sdk._batch import Call
 from flowkeel.serving.call_options import options_of
 from flowkeel.serving.server import snake_case
 from flowkeel.v1 import compensation_pb2, key_pb2, run_pb2, schedule_pb2, workflow_pb2
@@ -44,7 +44,7 @@ def _operation(stub: str, rpc: Any) -> Operation:
     key_field = next((field for field in _KEY_FIELDS if field in members), None)
     send = _sender(stub, rpc)
 
-    async def handle(asked: Asked) -> Any:
+    async def handle(asked: ApiRequest) -> Any:
         given = asdict(asked.given) | {field: asked.path[name] for name, field in in_path.items()}
         if key_field and (key := asked.headers.get(IDEMPOTENCY_KEY)):
             if given[key_field] not in (UNSET, key):
@@ -74,22 +74,22 @@ def _comment_of(rpc: Any) -> str:
     return " ".join(comment.split()).removesuffix(".")
 
 
-def _sender(stub: str, rpc: Any) -> Callable[[Asked, Any], Awaitable[Message]]:
-    def send(asked: Asked, request: Any) -> Any:
+def _sender(stub: str, rpc: Any) -> Callable[[ApiRequest, Any], Awaitable[Message]]:
+    def send(asked: ApiRequest, request: Any) -> Any:
         call = getattr(getattr(asked.upstream, stub), rpc.name)(request, metadata=asked.metadata)
         return while_connected(asked.receive, _last_reply(rpc, call)) if rpc.server_streaming else call
 
     return {"CreateRun": _create_run, "WaitRun": _wait_run}.get(rpc.name, send)
 
 
-async def _create_run(asked: Asked, request: Any) -> Message:
+async def _create_run(asked: ApiRequest, request: Any) -> Message:
     if not request.traceparent:
         request.traceparent, request.tracestate = trace_headers(asked)
     reply = asked.upstream.batches.call(Call(create_run=request), asked.metadata)
     return (await (while_connected(asked.receive, reply) if request.wait else reply)).create_run
 
 
-async def _wait_run(asked: Asked, request: Any) -> Message:
+async def _wait_run(asked: ApiRequest, request: Any) -> Message:
     reply = asked.upstream.batches.call(Call(wait_run=request), asked.metadata)
     return (await while_connected(asked.receive, reply)).wait_run
 

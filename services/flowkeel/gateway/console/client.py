@@ -12,7 +12,7 @@ _PATIENCE_S: Final = 2.0
 
 
 class ConsoleClient(Client):
-    """It opens nothing, so it is never closed."""
+    """It opens no connection of its own, so it never needs closing."""
 
     def __init__(self, upstream: Upstream, key: str | None) -> None:
         super().__init__("the scheduler", api_key="", patience_s=_PATIENCE_S, decimals=True)
@@ -21,14 +21,14 @@ class ConsoleClient(Client):
         self._connection.answered = True
 
     async def create_run(self, workflow_id: str, inputs: JsonObject, tags: list[str], key: str) -> str:
-        """`start` would open a stream for this one call."""
+        """Used in place of `start`, which would open a whole stream for this one call."""
         request = run_pb2.CreateRunRequest(
             workflow_id=workflow_id, inputs_json=to_text(inputs), tags=tags, idempotency_key=key
         )
         return (await self._call(self._stubs.runs.CreateRun, request)).run_id
 
     async def answer(self, run_id: str, interrupt_id: str, value: Json, request_id: str) -> None:
-        """`resolve` takes no request id, so a form that is sent twice could ask twice."""
+        """Used in place of `resolve`, which takes no request id: a form sent twice would answer twice."""
         request = run_pb2.ResolveInterruptRequest(
             run_id=run_id, interrupt_id=interrupt_id, resume_json=to_text(value), request_id=request_id
         )

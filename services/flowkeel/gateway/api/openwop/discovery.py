@@ -1,4 +1,4 @@
-"""What this host says of itself. The capability records are the engine's own."""
+"""OpenWOP's discovery documents, which tell a client what this host implements."""
 
 import asyncio
 from functools import cache
@@ -8,9 +8,9 @@ from typing import Any, Final
 
 from starlette.responses import Response
 
-from flowkeel.gateway.api.host import PREFIX
-from flowkeel.gateway.api.operations import Asked, json_response
-from flowkeel.gateway.api.views import EVENT_LOG_SCHEMA_VERSION, HOST_ID
+from flowkeel.gateway.api.openwop.queries import EVENT_LOG_SCHEMA_VERSION, HOST_ID
+from flowkeel.gateway.api.operations import ApiRequest, json_response
+from flowkeel.gateway.api.rpc_routes import PREFIX
 from flowkeel.model.values import decode, encode
 
 SEAMS_PATH: Final = "/host/effect-seams"
@@ -21,7 +21,7 @@ _SEAMS: Final = (
         "kind": "other",
         "guarded": True,
         "guardedBy": "A replay takes each task's outcome from its source's log, and hands none to a worker.",
-        "note": "gRPC. Every node that can have an effect, and every inverse, runs on a worker.",
+        "note": "gRPC. Every node that can have an effect, and every undo, runs on a worker.",
     },
     {
         "seam": "nats.events",
@@ -32,7 +32,7 @@ _SEAMS: Final = (
 )
 
 
-async def capabilities(asked: Asked) -> Response:
+async def capabilities(asked: ApiRequest) -> Response:
     engine = await asked.upstream.capabilities()
     document = {
         "protocolVersions": ["2.0"],
@@ -53,12 +53,12 @@ async def capabilities(asked: Asked) -> Response:
     return json_response(document, headers=headers)
 
 
-async def effect_seams(_: Asked) -> dict[str, Any]:
+async def effect_seams(_: ApiRequest) -> dict[str, Any]:
     build = {"kind": "artifact-sha256", "id": await asyncio.to_thread(_digest_of_sources)}
     return {"manifestVersion": "1", "host": {"name": HOST_ID, "build": build}, "seams": _SEAMS}
 
 
 @cache
 def _digest_of_sources() -> str:
-    sources = sorted(Path(__file__).parents[2].rglob("*.py"))
+    sources = sorted(Path(__file__).parents[3].rglob("*.py"))
     return sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()

@@ -1,18 +1,17 @@
-"""OpenWOP's requests and replies. Users' values stay encoded, so that no digit of a number is lost."""
+"""OpenWOP's requests and replies. Users' values stay encoded, so that no digit of a number is lost.
+
+The classes' names appear in /openapi.json, and so in the clients that are generated from it.
+"""
 
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Raw, Struct
 
-from flowkeel.gateway.api.messages import Uint64, Value
+from flowkeel.gateway.api.proto_json import Uint64, Value
 from flowkeel.model.envelope import Envelope
 
 
-class Body(Struct, rename="camel", forbid_unknown_fields=True):
-    pass
-
-
-class Query(Struct, rename="camel", forbid_unknown_fields=True):
+class Request(Struct, rename="camel", forbid_unknown_fields=True):
     pass
 
 
@@ -20,7 +19,7 @@ class Reply(Struct, rename="camel", omit_defaults=True):
     pass
 
 
-class CreateRun(Body):
+class CreateRun(Request):
     workflow_id: str
     inputs: Value = UNSET
     configurable: Value = UNSET
@@ -30,11 +29,11 @@ class CreateRun(Body):
     scope_id: str | None = None
 
 
-class Reason(Body):
+class Reason(Request):
     reason: str | None = None
 
 
-class BulkCancel(Body):
+class BulkCancel(Request):
     run_ids: list[str]
     reason: str | None = None
 
@@ -43,29 +42,29 @@ class Pause(Reason):
     drain_policy: Literal["drain-current-node", "immediate"] | None = None
 
 
-class Fork(Body):
+class Fork(Request):
     mode: Literal["replay", "branch"]
     from_seq: Uint64 | None = None
     run_options_overlay: Value = UNSET
 
 
-class Resolve(Body):
+class Resolve(Request):
     resume_value: Raw
 
 
-class ListRuns(Query, forbid_unknown_fields=False):  # OpenWOP has a host ignore filters that it lacks
+class ListRuns(Request, forbid_unknown_fields=False):  # OpenWOP has a host ignore filters that it lacks
     limit: Annotated[int, Meta(ge=1, le=2**32 - 1)] = 100
     cursor: str = ""
     workflow_id: str = ""
     status: str = ""
 
 
-class Poll(Query):
+class Poll(Request):
     after_sequence: Annotated[int, Meta(ge=-1, le=2**62)] = -1
     timeout: Annotated[int, Meta(ge=1, le=60)] | None = None
 
 
-class Stream(Query):
+class Stream(Request):
     stream_mode: str = "updates"
     buffer_ms: Annotated[int, Meta(ge=0, le=5000)] = 0
     resumable: bool = False

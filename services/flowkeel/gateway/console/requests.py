@@ -10,7 +10,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from flowkeel.gateway.console import cookies, links
-from flowkeel.gateway.console.engine import ConsoleClient
+from flowkeel.gateway.console.client import ConsoleClient
 from flowkeel.gateway.console.rendering import TEMPLATES
 from flowkeel.gateway.errors import REFUSALS, http_status, refusal_of
 from flowkeel.gateway.upstream import Upstream
@@ -25,29 +25,29 @@ _POLICY: Final = (
 )
 _DEADLINE_S: Final = 30
 _MOST_FIELDS: Final = 2000
-# Not dead letters: one that cannot be resumed stays listed, and the count could never reach zero.
+# Dead letters are not counted: one that cannot be resumed stays listed, so the count would never be zero.
 _COUNTED: Final = ("waits-for-input", "owes-undo", "set-aside")
 _MOST_COUNTED: Final = 99
 _LARGEST_NUMBER: Final = 2**31 - 1
 
 
-class Visit:
-    def __init__(self, request: Request, upstream: Upstream) -> None:
-        self.request = request
+class ConsoleRequest:
+    def __init__(self, http: Request, upstream: Upstream) -> None:
+        self.http = http
         self.upstream = upstream
-        self.fields: dict[str, str] = dict(request.query_params) if request.method != "POST" else {}
-        self.form_token = cookies.form_token(request)
+        self.fields: dict[str, str] = dict(http.query_params) if http.method != "POST" else {}
+        self.form_token = cookies.form_token(http)
         self.has_keys = False
         self.identity: Identity | None = None
-        self.engine = ConsoleClient(upstream, None)
+        self.client = ConsoleClient(upstream, None)
 
     @property
     def run_id(self) -> str:
-        return "{tenant}/{run}".format_map(self.request.path_params)
+        return "{tenant}/{run}".format_map(self.http.path_params)
 
     @property
     def workflow_id(self) -> str:
-        return str(self.request.path_params["workflow"])
+        return str(self.http.path_params["workflow"])
 
     def text(self, name: str) -> str:
         return self.fields.get(name, "")
@@ -72,41 +72,39 @@ class Visit:
         }
 
     def may(self, scope: str) -> bool:
-        """Only to grey out a button. The engine decides."""
+        """This only greys out a button, since the engine checks the scope itself."""
         return self.identity is not None and scope in self.identity.scopes
 
     def here(self, **changes: object) -> str:
-        query = self.request.query_params
-        return links.with_query(
-            self.request.url.path, **{name: query.getlist(name) for name in query} | changes
-        )
+        query = self.http.query_params
+        return links.with_query(self.http.url.path, **{name: query.getlist(name) for name in query} | changes)
 
     async def page(self, template: str, /, **values: Any) -> Response:
-        """With the number of runs that need attention beside its link."""
-        runs = await self.engine.list_runs(attention=_COUNTED, page_size=_MOST_COUNTED)
+        """Render a page, whose header counts the runs that need attention."""
+        runs = await self.client.list_runs(attention=_COUNTED, page_size=_MOST_COUNTED)
         needing = f"{len(runs.items) or ''}{'+' if runs.next_page_token else ''}"
         return self.render(template, needing=needing, **values)
 
     def render(self, template: str, status: int = 200, /, **values: Any) -> Response:
-        theme = self.request.cookies.get(cookies.THEME, "")
-        html = TEMPLATES.get_template(template).render(visit=self, theme=theme, **values)
+        theme = self.http.cookies.get(cookies.THEME, "")
+        html = TEMPLATES.get_template(template).render(request=self, theme=theme, **values)
         response = HTMLResponse(html, status, {"content-security-policy": _POLICY})
-        if self.request.cookies.get(cookies.FORM_TOKEN) != self.form_token:
-            cookies.keep(self.request, response, cookies.FORM_TOKEN, self.form_token)
+        if self.http.cookies.get(cookies.FORM_TOKEN) != self.form_token:
+            cookies.keep(self.http, response, cookies.FORM_TOKEN, self.form_token)
         return response
 
     async def admit(self, signed_in: bool) -> None:
-        if self.request.method == "POST":
-            self.fields = _form(await self.request.body())
+        if self.http.method == "POST":
+            self.fields = _form(await self.http.body())
             cookies.check_form_token(self.form_token, self.text("form_token"))
         self.has_keys = (await self.upstream.capabilities()).authentication_required
         if signed_in:
-            session = self.request.cookies.get(cookies.SESSION) if self.has_keys else None
-            self.engine = ConsoleClient(self.upstream, session)
-            self.identity = await self.engine.who_am_i()
+            session = self.http.cookies.get(cookies.SESSION) if self.has_keys else None
+            self.client = ConsoleClient(self.upstream, session)
+            self.identity = await self.client.who_am_i()
 
 
-Handler = Callable[[Visit], Awaitable[Response]]
+Handler = Callable[[ConsoleRequest], Awaitable[Response]]
 
 
 def see(url: str) -> Response:
@@ -114,20 +112,20 @@ def see(url: str) -> Response:
 
 
 def route(upstream: Upstream, method: str, path: str, handler: Handler, *, signed_in: bool = True) -> Route:
-    async def endpoint(request: Request) -> Response:
-        visit = Visit(request, upstream)
+    async def endpoint(http: Request) -> Response:
+        request = ConsoleRequest(http, upstream)
         try:
             async with asyncio.timeout(_DEADLINE_S):
-                await visit.admit(signed_in)
-                return await handler(visit)
+                await request.admit(signed_in)
+                return await handler(request)
         except REFUSALS as failed:
             error = refusal_of(failed)
         except TimeoutError:
             error = FlowkeelError("service_unavailable", f"the scheduler did not answer in {_DEADLINE_S} s")
         status = http_status(error.code)
         if status == 401 and signed_in:
-            return see(links.with_query(links.SIGN_IN, next=visit.here() if method == "GET" else None))
-        return visit.render("refusal.html", status, error=error, status=status)
+            return see(links.with_query(links.SIGN_IN, next=request.here() if method == "GET" else None))
+        return request.render("refusal.html", status, error=error, status=status)
 
     return Route(path, endpoint, methods=[method])
 

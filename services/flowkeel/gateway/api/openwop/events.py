@@ -9,8 +9,8 @@ from typing import Final
 from msgspec import Raw
 from starlette.responses import Response
 
-from flowkeel.gateway.api import shapes, views
-from flowkeel.gateway.api.operations import Asked
+from flowkeel.gateway.api.openwop import queries, schemas
+from flowkeel.gateway.api.operations import ApiRequest
 from flowkeel.gateway.errors import REFUSALS, error_body, refusal_of, stopping
 from flowkeel.gateway.sse import event_stream, frame, while_connected
 from flowkeel.model import records
@@ -35,8 +35,8 @@ _SEQUENCE: Final = re.compile(r"[0-9]{1,18}")
 _DEFAULT_POLL_S: Final = 25  # clients' sockets commonly time out at 30
 
 
-async def poll(asked: Asked) -> shapes.Polled:
-    query: shapes.Poll = asked.given
+async def poll(asked: ApiRequest) -> schemas.Polled:
+    query: schemas.Poll = asked.given
     last = query.after_sequence
     page = await _page(asked, last + 1)
     wait_s = query.timeout or (0 if page.status in _ENDED else _DEFAULT_POLL_S)
@@ -51,13 +51,13 @@ async def poll(asked: Asked) -> shapes.Polled:
     last = (
         events[-1].sequence
         if events
-        else min(last, (await views.read_run(asked, asked.run_id)).last_sequence)
+        else min(last, (await queries.read_run(asked, asked.run_id)).last_sequence)
     )
     is_terminal = page.status in _ENDED and not page.more
-    return shapes.Polled(asked.run_id, RUN_STATUS.word[page.status], _envelopes(events), last, is_terminal)
+    return schemas.Polled(asked.run_id, RUN_STATUS.word[page.status], _envelopes(events), last, is_terminal)
 
 
-async def stream(asked: Asked) -> Response:
+async def stream(asked: ApiRequest) -> Response:
     modes = set(asked.given.stream_mode.split(","))
     if modes != {"values"} and not modes <= {"updates", "debug"}:
         message = "streamMode: expected updates, debug, both with a comma, or values"
@@ -67,7 +67,7 @@ async def stream(asked: Asked) -> Response:
         raise FlowkeelError("validation_error", "Last-Event-ID: expected the sequence of an event")
     # Whatever is refused must be refused before the stream's status is sent.
     if modes == {"values"}:
-        run = await views.read_run(asked, asked.run_id)
+        run = await queries.read_run(asked, asked.run_id)
         if cursor and run.summary.status in _ENDED and int(cursor) >= run.last_sequence:
             return _no_more()
         frames = _snapshots(asked, run)
@@ -87,8 +87,8 @@ def _no_more() -> Response:
     return Response(status_code=204)
 
 
-async def _is_past_end(asked: Asked, page: run_pb2.ListRunEventsResponse) -> bool:
-    """For a run that has ended. What operators did after its terminal event is never streamed."""
+async def _is_past_end(asked: ApiRequest, page: run_pb2.ListRunEventsResponse) -> bool:
+    """Whether an ended run's terminal event lies before this page. Later events are never streamed."""
     while not any(event.type in records.TERMINAL_TYPES for event in page.events):
         if not page.more:
             return True
@@ -96,7 +96,7 @@ async def _is_past_end(asked: Asked, page: run_pb2.ListRunEventsResponse) -> boo
     return False
 
 
-async def _saying_why_it_broke(asked: Asked, frames: Frames) -> Frames:
+async def _saying_why_it_broke(asked: ApiRequest, frames: Frames) -> Frames:
     """Clients take a stream that closes with no frame to mean that the run is over."""
     try:
         async with aclosing(frames):
@@ -114,7 +114,7 @@ def _broken(cause: FlowkeelError) -> bytes:
     return frame("flowkeel.stream-broken", encode(error_body(cause)))
 
 
-async def _events(asked: Asked, pages: Pages, *, everything: bool, greets: bool) -> Frames:
+async def _events(asked: ApiRequest, pages: Pages, *, everything: bool, greets: bool) -> Frames:
     if greets:  # so that there has been a frame, should a crash or a proxy cut the stream
         yield frame("flowkeel.stream-resumed", b"{}")
     async with aclosing(pages):
@@ -126,9 +126,9 @@ async def _events(asked: Asked, pages: Pages, *, everything: bool, greets: bool)
                 yield b"".join(frame(event.type, encode(event), event.sequence) for event in wanted)
 
 
-async def _snapshots(asked: Asked, run: run_pb2.Run) -> Frames:
+async def _snapshots(asked: ApiRequest, run: run_pb2.Run) -> Frames:
     def shown() -> bytes:
-        return frame("state.snapshot", encode(views.snapshot(run)), run.last_sequence)
+        return frame("state.snapshot", encode(queries.snapshot(run)), run.last_sequence)
 
     yield shown()
     if run.summary.status in _ENDED:
@@ -136,12 +136,12 @@ async def _snapshots(asked: Asked, run: run_pb2.Run) -> Frames:
     async with aclosing(_follow(asked, run.last_sequence + 1)) as pages:
         async for events in pages:
             if any(event.sequence > run.last_sequence and _UPDATES.fullmatch(event.type) for event in events):
-                run = await views.read_run(asked, asked.run_id)
+                run = await queries.read_run(asked, asked.run_id)
                 yield shown()
 
 
-async def _follow(asked: Asked, sequence: int, in_hand: Sequence[run_pb2.Event] = ()) -> Pages:
-    """Events up to the terminal one. If that is `in_hand`, no stream is opened."""
+async def _follow(asked: ApiRequest, sequence: int, in_hand: Sequence[run_pb2.Event] = ()) -> Pages:
+    """Yield events up to the terminal one. `in_hand` were read already, and may make a stream needless."""
     end = next((at for at, event in enumerate(in_hand) if event.type in records.TERMINAL_TYPES), None)
     if end is not None:
         yield in_hand[: end + 1]
@@ -159,7 +159,7 @@ async def _follow(asked: Asked, sequence: int, in_hand: Sequence[run_pb2.Event] 
         call.cancel()
 
 
-async def _page(asked: Asked, sequence: int, wait_ms: int = 0) -> run_pb2.ListRunEventsResponse:
+async def _page(asked: ApiRequest, sequence: int, wait_ms: int = 0) -> run_pb2.ListRunEventsResponse:
     request = run_pb2.ListRunEventsRequest(run_id=asked.run_id, from_sequence=sequence, wait_ms=wait_ms)
     return await asked.upstream.runs.ListRunEvents(request, metadata=asked.metadata)
 

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from typer.core import TyperCommand, TyperOption
 
-from flowkeel.cli import variables
+from flowkeel.cli import environment_variables
 
 # An empty value for one of these is an unset shell variable, and would widen what the command acts on.
 _NAMES: Final = ("--workflow", "--tag", "--interrupt", "--idempotency-key", "--signal-id", "--digest")
@@ -40,7 +40,7 @@ class StrictCommand(TyperCommand):
             max(each.opts, key=len): each for each in self.params if isinstance(each, TyperOption)
         }
         for name, option in self._options.items():
-            option.envvar = variables.name_of(name)
+            option.envvar = environment_variables.name_of(name)
             option.show_envvar = False  # the rule is stated once, in the top-level help
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -54,14 +54,14 @@ class StrictCommand(TyperCommand):
                 value = values.get(option.name)
                 if name in _NAMES and "" in (value if isinstance(value, list) else [value]):
                     ctx.fail(f"{name}: expected a value, found an empty one; give one, or leave {name} out")
-        variables.pass_over_links(options)
-        ctx.default_map = variables.empty_values(options)
+        environment_variables.ignore_kubernetes_links(options)
+        ctx.default_map = environment_variables.empty_values(options)
         rest = super().parse_args(ctx, args)
         typed = {name for name, option in options.items() if option in times}
         in_force = {name for name, option in options.items() if _is_set(ctx, option)}
         for fault in _faults(self.name, typed & in_force, in_force):
             ctx.fail(fault)
-        variables.check_spelling(ctx, set(options) - in_force)
+        environment_variables.check_spelling(ctx, set(options) - in_force)
         return rest
 
 
@@ -72,7 +72,7 @@ def _is_set(ctx: Any, option: TyperOption) -> bool:
 
 def _faults(command: str | None, typed: set[str], in_force: set[str]) -> Iterator[str]:
     def source(name: str) -> str:
-        return name if name in typed else f"{name} (from {variables.name_of(name)})"
+        return name if name in typed else f"{name} (from {environment_variables.name_of(name)})"
 
     for pair in _ALTERNATIVES:
         if in_force.issuperset(pair) and typed.intersection(pair):

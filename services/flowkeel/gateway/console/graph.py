@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
-from flowkeel.gateway.console import looks
+from flowkeel.gateway.console import badges
 from flowkeel.model.graph import reachable
 from flowkeel.model.plan import Node, Plan
 from flowkeel.model.wording import edge_label, reads_without_edge
@@ -21,14 +21,14 @@ _SHORT_ID: Final = 11
 _URGENCY: Final = ("failed", "waiting", "running")
 
 
-class Link(NamedTuple):
+class DrawnEdge(NamedTuple):
     source: str
     target: str
     label: str
     kind: str  # `next`, `error`, `read` or `loop`
 
 
-class Undo(NamedTuple):
+class NodeCompensation(NamedTuple):
     entry: CompensationEntry  # the most pressing of a node's entries
     entries: int
     undone: int
@@ -37,15 +37,15 @@ class Undo(NamedTuple):
 class Box(NamedTuple):
     node: Node
     state: NodeState | None
-    undo: Undo | None
+    undo: NodeCompensation | None
     hidden_neighbours: int
 
 
 @dataclass(frozen=True)
 class Drawing:
     boxes: list[Box]
-    links: list[Link]
-    unwound: set[Link]  # those that the unwind travels back along
+    links: list[DrawnEdge]
+    undo_path: set[DrawnEdge]  # the edges that the undo travels back along
     reached: set[str]
     focus: str
     node_count: int
@@ -63,7 +63,7 @@ class Drawing:
 def draw(
     plan: Plan, chosen: str, states: Mapping[str, NodeState], entries: Sequence[CompensationEntry] = ()
 ) -> Drawing:
-    """All of a plan that can be read and laid out at once, otherwise the part around the focus."""
+    """Draw the whole plan if it is small enough to read, and otherwise the part around one node."""
     nodes = {node.id: node for node in plan.nodes}
     links = _links(plan, nodes)
     undos = _undos(entries)
@@ -78,7 +78,7 @@ def draw(
     return Drawing(
         [Box(nodes[id], states.get(id), undos.get(id), len(hidden[id])) for id in plan.order if id in shown],
         drawn,
-        _unwound(links, states, undos),
+        _undo_path(links, states, undos),
         {id for id in shown if id not in states or states[id].started_at},
         focus,
         len(nodes),
@@ -86,10 +86,10 @@ def draw(
     )
 
 
-def _links(plan: Plan, nodes: Mapping[str, Node]) -> list[Link]:
+def _links(plan: Plan, nodes: Mapping[str, Node]) -> list[DrawnEdge]:
     """In a plan that is drawn whole, a read is left out where edges already lead the same way."""
     links = [
-        Link(
+        DrawnEdge(
             edge.source,
             edge.target,
             edge_label(edge, nodes[edge.source]),
@@ -101,31 +101,31 @@ def _links(plan: Plan, nodes: Mapping[str, Node]) -> list[Link]:
     small = len(nodes) <= MOST_NODES
     later = {id: reachable(after, [id]) for id in nodes} if small else {}
     reads = [pair for pair in reads_without_edge(plan) if pair[1] not in later.get(pair[0], ())]
-    return links + [Link(source, target, "", "read") for source, target in reads]
+    return links + [DrawnEdge(source, target, "", "read") for source, target in reads]
 
 
-def _undos(entries: Sequence[CompensationEntry]) -> dict[str, Undo]:
+def _undos(entries: Sequence[CompensationEntry]) -> dict[str, NodeCompensation]:
     by_node: defaultdict[str, list[CompensationEntry]] = defaultdict(list)
     for entry in by_urgency(entries):
         by_node[entry.node_id].append(entry)
     return {
-        id: Undo(own[0], len(own), sum(entry.state == "completed" for entry in own))
+        id: NodeCompensation(own[0], len(own), sum(entry.state == "completed" for entry in own))
         for id, own in by_node.items()
     }
 
 
 def by_urgency(entries: Iterable[CompensationEntry]) -> list[CompensationEntry]:
-    rank = {state: at for at, state in enumerate(looks.ENTRIES)}
+    rank = {state: at for at, state in enumerate(badges.ENTRIES)}
     return sorted(entries, key=lambda entry: rank.get(entry.state, 0))
 
 
-def _most_pressing(plan: Plan, states: Mapping[str, NodeState], undos: Mapping[str, Undo]) -> str:
-    stuck = (id for id, undo in undos.items() if looks.look(undo.entry.state, "entry").tone == "wait")
+def _most_pressing(plan: Plan, states: Mapping[str, NodeState], undos: Mapping[str, NodeCompensation]) -> str:
+    stuck = (id for id, undo in undos.items() if badges.badge(undo.entry.state, "entry").tone == "wait")
     urgent = (id for status in _URGENCY for id, state in states.items() if state.status == status)
     return next(stuck, None) or next(urgent, plan.order[0])
 
 
-def _crossed_ranks(plan: Plan, links: list[Link]) -> int:
+def _crossed_ranks(plan: Plan, links: list[DrawnEdge]) -> int:
     before = _neighbours((link.target, link.source) for link in links if link.kind != "loop")
     rank: dict[str, int] = {}
     for id in plan.order:
@@ -133,7 +133,7 @@ def _crossed_ranks(plan: Plan, links: list[Link]) -> int:
     return sum(abs(rank[link.target] - rank[link.source]) for link in links)
 
 
-def _around(focus: str, links: list[Link]) -> tuple[set[str], list[Link]]:
+def _around(focus: str, links: list[DrawnEdge]) -> tuple[set[str], list[DrawnEdge]]:
     """Nearest first. Each node takes its turn to add one neighbour, so that a wide fan leaves room."""
     beside = _neighbours(pair for link in links for pair in (link[:2], link[1::-1]))
     shown, turns = {focus}, deque([iter(beside[focus])])
@@ -147,7 +147,9 @@ def _around(focus: str, links: list[Link]) -> tuple[set[str], list[Link]]:
     return shown, among[:_MOST_NEIGHBOUR_EDGES]
 
 
-def _unwound(links: list[Link], states: Mapping[str, NodeState], undos: Mapping[str, Undo]) -> set[Link]:
+def _undo_path(
+    links: list[DrawnEdge], states: Mapping[str, NodeState], undos: Mapping[str, NodeCompensation]
+) -> set[DrawnEdge]:
     """The edges on a way from an effect to a later effect, or to a failure."""
     if not undos:
         return set()

@@ -34,7 +34,7 @@ def _ours() -> dict[str, str]:
     }
 
 
-def pass_over_links(options: dict[str, TyperOption]) -> None:
+def ignore_kubernetes_links(options: dict[str, TyperOption]) -> None:
     """Kubernetes sets FLOWKEEL_NATS_PORT for a Service called flowkeel-nats, and it is no port number."""
     for name, option in options.items():
         if name_of(name) in os.environ and name_of(name) not in _ours():
@@ -42,7 +42,7 @@ def pass_over_links(options: dict[str, TyperOption]) -> None:
 
 
 def empty_values(options: dict[str, TyperOption]) -> dict[str | None, str]:
-    """By parameter. Typer would take these variables for unset."""
+    """Defaults for the options whose variable is set but empty, which Typer would take for unset."""
     return {
         options[name].name: ""
         for name in _MEANT_WHEN_EMPTY

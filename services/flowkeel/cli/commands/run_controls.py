@@ -41,7 +41,7 @@ async def cancel(
         bool, Option("--keep-effects", help="End runs that are set aside at once, and undo nothing.")
     ] = False,
 ) -> int:
-    """Cancel runs, which unwind if their workflow says so."""
+    """Cancel runs, and undo their effects if their workflow says so."""
     if not keep_effects:
         return _show_outcomes(remote, await client.cancel_many(_each_once(run_ids), reason=reason))
     outcomes = await _outcomes(partial(client.cancel, reason=reason, keep_effects=True), run_ids)
@@ -66,7 +66,7 @@ async def _outcomes(act: Callable[[str], Awaitable[str]], run_ids: list[str]) ->
         try:
             outcomes.append(CancelOutcome(run_id, await act(run_id), None))
         except FlowkeelError as refusal:
-            if refusal.code in RETRYABLE_CODES:  # the engine is away, and each of the rest would wait for it
+            if refusal.code in RETRYABLE_CODES:  # the engine is unreachable, and each run would wait for it
                 raise
             outcomes.append(CancelOutcome(run_id, None, refusal.as_failure()))
     return outcomes

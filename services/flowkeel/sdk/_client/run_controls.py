@@ -1,6 +1,6 @@
 """Changing a run's course. Each call can be sent again without acting twice or misreporting the first."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, Final
 
 from flowkeel.model.errors import FlowkeelError
@@ -21,21 +21,28 @@ def _status_behind(refusal: FlowkeelError) -> str | None:
     return refusal.details.get("runStatus") if refusal.code in _WRONG_STATE else None
 
 
-class SteeringCalls(RunCalls):
+class RunControlCalls(RunCalls):
     async def cancel(self, run_id: str, *, reason: str = "", keep_effects: bool = False) -> str:
-        """Stop new work and unwind if the workflow says so. Returns `cancelling` or `cancelled`.
+        """Stop new work, and undo effects if the workflow says so. Returns `cancelling` or `cancelled`.
 
         With `keep_effects`, an operator ends a run that is set aside at once, and nothing is undone.
         """
-
-        async def confirm(refusal: FlowkeelError) -> run_pb2.CancelRunResponse | None:
-            if _status_behind(refusal) != "cancelled":
-                return None
-            return run_pb2.CancelRunResponse(status=RUN_STATUS.number["cancelled"])
-
         request = run_pb2.CancelRunRequest(run_id=run_id, reason=reason, keep_effects=keep_effects)
-        response = await self._connection.call_or_confirm(self._stubs.runs.CancelRun, request, confirm)
-        return RUN_STATUS.word[response.status]
+        return await self._control(self._stubs.runs.CancelRun, request, leaves=("cancelled",))
+
+    async def _control(self, method: Any, request: Any, leaves: Container[str]) -> str:
+        """Send a call whose repeat is refused, and return the run's status.
+
+        If a reply was lost, the refusal may be of our own repeat. It counts as success when the run has one
+        of the statuses that the call `leaves`.
+        """
+        retries = Retries(self._connection)
+        try:
+            return RUN_STATUS.word[(await self._call(method, request, retries=retries)).status]
+        except FlowkeelError as refusal:
+            if retries.in_doubt and (status := _status_behind(refusal)) and status in leaves:
+                return status
+            raise
 
     async def cancel_many(self, run_ids: Iterable[str], *, reason: str = "") -> list[CancelOutcome]:
         """Cancel any number of runs. One's refusal is in its outcome, and does not stop the rest."""
@@ -56,7 +63,7 @@ class SteeringCalls(RunCalls):
         if not outcome.HasField("error"):
             return
         refusal, status = error_of(outcome.error), None
-        if outcome.error.retryable:  # this run's owner was away, and may have taken the cancel as it went
+        if outcome.error.retryable:  # its scheduler was lost, and may have taken the cancel first
             in_doubt = True
             try:
                 status = await self.cancel(outcome.run_id, reason=reason)
@@ -72,26 +79,13 @@ class SteeringCalls(RunCalls):
 
     async def pause(self, run_id: str, *, reason: str = "", immediate: bool = False) -> str:
         """Start no more nodes. With `immediate`, running attempts are cut short and start again on resume."""
-
-        async def confirm(refusal: FlowkeelError) -> run_pb2.PauseRunResponse | None:
-            if _status_behind(refusal) != "paused":
-                return None
-            return run_pb2.PauseRunResponse(status=RUN_STATUS.number["paused"])
-
         request = run_pb2.PauseRunRequest(run_id=run_id, reason=reason, immediate=immediate)
-        response = await self._connection.call_or_confirm(self._stubs.runs.PauseRun, request, confirm)
-        return RUN_STATUS.word[response.status]
+        return await self._control(self._stubs.runs.PauseRun, request, leaves=("paused",))
 
     async def resume(self, run_id: str, *, reason: str = "") -> str:
         """Let a paused run go on. To go on from a failure, `fork` with the mode `resume`."""
-
-        async def confirm(refusal: FlowkeelError) -> run_pb2.ResumeRunResponse | None:
-            status = _status_behind(refusal)
-            return None if status is None else run_pb2.ResumeRunResponse(status=RUN_STATUS.number[status])
-
         request = run_pb2.ResumeRunRequest(run_id=run_id, reason=reason)
-        response = await self._connection.call_or_confirm(self._stubs.runs.ResumeRun, request, confirm)
-        return RUN_STATUS.word[response.status]
+        return await self._control(self._stubs.runs.ResumeRun, request, leaves=RUN_STATUS.number)
 
     async def retry(self, run_id: str) -> str:
         """Try a run that is set aside again now. Returns its status, or raises with why it still is."""
@@ -162,7 +156,7 @@ class SteeringCalls(RunCalls):
             return found[0]
         if node_id:
             return ""  # the engine says best why that node cannot be answered
-        raise FlowkeelError(
-            "validation_error" if found else "interrupt_not_found",
-            f"expected one open interrupt, or a node_id or interrupt_id to choose by, found {len(found)}",
-        )
+        if not found:
+            raise FlowkeelError("interrupt_not_found", f"the run {run_id} has no open interrupt to answer")
+        message = f"the run has {len(found)} open interrupts; choose one by its node_id or interrupt_id"
+        raise FlowkeelError("validation_error", message)
