@@ -225,7 +225,7 @@ def test_markup_stays_text_on_every_page(dev, page):
     confirm(dialog)
     expect(page.locator("main > .note")).to_contain_text(MARKUP)
     expect(page.locator("main img, main script")).to_have_count(0)
-    with pytest.raises(FlowkeelError, match="ordinal"):
+    with pytest.raises(FlowkeelError, match="no entry 9"):
         dev.client.skip_compensation(run_id, 9, justification=MARKUP)
 
     run = f"/runs/{run_id}"
