@@ -18,7 +18,7 @@ with (
     with BlockingClient(dev.address, api_key=key) as client:
         client.register(TRIP / "trip.yaml")
         run_id = stuck_trip(client, tags=["customer-1042"])
-    page = browser.new_page(viewport={"width": 1240, "height": 846}, device_scale_factor=1.5)
+    page = browser.new_page(viewport={"width": 1240, "height": 900}, device_scale_factor=1.5)
     page.goto(f"{dev.url}/runs/{run_id}")
     confirm(page, key=key)
     page.locator(".node").first.wait_for()
