@@ -19,7 +19,7 @@ performed = []
 def in_core(declared):
     """`@node` keeps users out of `core.`, where the cases expect these types."""
     declaration = replace(declared.declaration, type_id=f"core.{declared.type_id}")
-    return Node(declared.function, declared.signature, declaration)
+    return Node(declared.function, declared.signature, lambda: declaration)
 
 
 @in_core

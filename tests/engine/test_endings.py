@@ -3,7 +3,7 @@
 import pytest
 
 from flowkeel.engine import machine, views
-from flowkeel.engine.commands import Admit, Cancel, Pause, Resume, Start, TaskSucceeded, Tick
+from flowkeel.engine.commands import Admit, Cancel, Pause, Resume, Start, TaskInterrupted, TaskSucceeded, Tick
 from flowkeel.engine.effects import RunTask, StopTask
 from flowkeel.engine.program import Program
 from flowkeel.model import attention
@@ -217,6 +217,18 @@ def test_an_immediate_pause_cuts_the_attempt_and_costs_no_retry():
     run.send(Resume())
     assert (run.task("a").attempt, run.task("a").effect_id) == (2, first.effect_id)
     assert run.finish().ledger() == [("a", "escaped"), ("a", "completed")]
+
+
+@pytest.mark.parametrize("was_lost", [False, True])
+def test_a_task_that_was_only_queued_at_an_immediate_pause_has_a_known_outcome(was_lost):
+    run = start(flow(work("a")))
+    if was_lost:
+        run.send(TaskInterrupted(run.task("a").token, "lost"))
+    withdrawn = TaskInterrupted(run.task("a").token, "withdrawn")
+    run.send(Pause(immediate=True))
+    assert run.send(withdrawn).records and not run.send(withdrawn).records
+    assert run.ledger() == [("a", "escaped")] * was_lost + [("a", "released")]
+    assert run.state.nodes[0].execution.uncertain == was_lost
 
 
 def keyed(account, **fields):

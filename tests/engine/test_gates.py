@@ -5,7 +5,7 @@ import pytest
 from flowkeel.engine import views
 from flowkeel.engine.commands import Cancel, ResolveInterrupt, Signal
 from flowkeel.engine.machine import decide
-from flowkeel.engine.nodes.gate_answers import MAX_KEPT_SIGNALS
+from flowkeel.engine.nodes.gate_signals import MAX_KEPT_SIGNALS
 from flowkeel.model import attention
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.values import decode

@@ -91,6 +91,8 @@ def test_a_repeated_answer_does_not_answer_the_next_visit():
     repeat = run.answer("gate", REFINE, request_id="first")
     assert (repeat.records, repeat.reply) == ([], "waiting-approval")
 
+    with pytest.raises(FlowkeelError, match="already used for a different answer"):
+        run.answer("gate", {"action": "reject"}, request_id="first")
     assert run.answer("gate", REFINE, "ops-2", request_id="first").records
     for _ in range(2):
         assert run.answer("gate", {"action": "accept"}, request_id="last").reply == "completed"

@@ -193,3 +193,15 @@ async def test_other_callers_are_served_while_a_large_definition_compiles(planne
     assert not large.done()
     served.set()
     assert (await large)[0].workflow_id == "large"
+
+
+async def test_a_damaged_node_type_stops_only_its_own_workflows_until_it_is_declared_again(planner):
+    other = replace(STEP, type_id="shop.other")
+    await register(planner, flow(node("a")), flow(node("a", other.type_id), id="b"), node_types=(STEP, other))
+    await planner._catalog.register(CALLER.tenant, None, (), {other.type_id: b"junk"})
+    assert await plan_of(planner)
+    assert (
+        "shop.other, whose stored declaration is damaged" in (await refusal_of(plan_of(planner, "b"))).message
+    )
+    await declare(planner, other)
+    assert await plan_of(planner, "b")

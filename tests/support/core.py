@@ -6,6 +6,7 @@ live one, `outstanding` agrees with the effects given, and an unfinished run is 
 
 from flowkeel.compensation.decide import answer
 from flowkeel.engine import commands, effects, machine, views
+from flowkeel.engine.compensation import hooks
 from flowkeel.engine.program import Program
 from flowkeel.engine.state import RunState
 from flowkeel.model import ids
@@ -113,7 +114,7 @@ class Run:
         self._check()
         for effect in step.effects:
             if isinstance(effect, effects.AskCompensationService):
-                decision = answer(machine.question(self.state, effect.action, self.now_ms))
+                decision = answer(hooks.question(self.state, effect.action, self.now_ms))
                 self.send(commands.CompensationDecided(decision, effect.action))
             elif isinstance(effect, effects.Send) and isinstance(effect.command, BUDGETING):
                 self.family[effect.run_id].send(effect.command)

@@ -106,13 +106,13 @@ class TaskStreamed(Command):
 
 
 class TaskInterrupted(Command):
-    """The broker's word that an attempt ended with no report.
+    """An attempt ended with no report from a worker. The causes:
 
-    `timeout` and `lost`: a worker had it. `orphaned`: a scheduler that may have handed it out is
-    gone, which does not count against redeliveries. `withdrawn`: stopped before any worker saw it.
-    `circuit_open`: refused without a call. `shelved` ends nothing: at a hand-over, the token had not
-    been given to a worker, so the `orphaned` that follows leaves no doubt about an effect.
-    `lost_together`: its worker held other tasks too, so the loss does not count against this one.
+    - `timeout`, `lost`: a worker had it. Only `lost` counts against its redeliveries.
+    - `lost_together`: its worker was lost while it held other tasks too.
+    - `orphaned`: a scheduler that may have handed it out is gone.
+    - `withdrawn`, `circuit_open`: it was stopped, or refused, before any worker saw it.
+    - `shelved` ends nothing. It says that no worker has had the task, so a later `orphaned` leaves no doubt.
     """
 
     token: str
@@ -130,7 +130,7 @@ class ChildOutcome(Struct, array_like=True):
     compensation_status: str = "none"
     has_effects: bool = False  # some compensable or irreversible effect still stands
     secret_parts: dict[str, list[Any]] | None = None  # what each sensitive variable was built from
-    traits: tuple[str, ...] = ()  # what its caller's own undo must know: see unwind/facts.py
+    traits: tuple[str, ...] = ()  # what its caller's own undo must know: see compensation/facts.py
     echoes: Sequence[Secret] = ()  # secrets that a task repeated, and that are among these values
     spent: tuple[int, int] = (0, 0)  # node executions and loop rounds, its own children's included
 
@@ -197,10 +197,10 @@ class NoteRefusal(Command):
 
 
 class CompensationDecided(Command):
-    """The compensation service's answer to a question asked at the log's current length."""
+    """The compensation service's answer. It changes the plan only if the log has not grown since."""
 
     decision: Any  # a compensation_decisions_pb2.Decision; it never travels between replicas
-    action: OperatorAction | None = None  # of the `Consult` that it answers
+    action: OperatorAction | None = None  # of the `AskCompensationService` that it answers
 
 
 class CedeEffect(Command):
@@ -218,7 +218,7 @@ class Answered(Command):
 
 
 class ChildCompensated(Command):
-    """A child's unwind is finished or held, with this rollup."""
+    """A child's compensation is finished or held, with this rollup."""
 
     child_id: str
     compensation_status: str

@@ -1,4 +1,4 @@
-"""What the core asks the shell to do once a step's records are durable. Each is safe to repeat."""
+"""What the engine asks the scheduler to do once a step's records are durable. Each is safe to repeat."""
 
 from msgspec import Struct
 
@@ -21,7 +21,7 @@ class RunTask(Struct, array_like=True, gc=False):
     inputs_json: str
     timeout_ms: int | None = None
     throttle: Throttle | None = None
-    forward_effect_id: str = ""  # set on an inverse, which ignores circuit breakers
+    forward_effect_id: str = ""  # set on an undo, which ignores circuit breakers
     traceparent: str = ""
     tracestate: str = ""
     created_at_ms: int = 0  # of its delivery, as the log has it, so every owner of the run says the same
@@ -49,7 +49,7 @@ class ForgetChild(Struct, gc=False):
 
 
 class CompensateChild(Struct, gc=False):
-    """Have a child unwind, if it has not, and answer with `ChildUnwound` when that is finished or held."""
+    """Have a child undo its effects, and answer with `ChildCompensated` when that is finished or held."""
 
     child_id: str
 
@@ -63,7 +63,7 @@ class Send(Struct, gc=False):
 
 
 class AskCompensationService(Struct, gc=False):
-    """Put the unwind's question to the compensation service and answer with `UnwindDecided`.
+    """Ask the compensation service what to do next, and answer with `CompensationDecided`.
 
     With an `action`, whoever sent the command gets the reply of the step that applies the decision.
     """

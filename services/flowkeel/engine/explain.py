@@ -23,12 +23,9 @@ from flowkeel.engine.state import (
     RUNNING,
     UPSTREAM_FAILED,
     UPSTREAM_SKIPPED,
-    Execution,
-    MapRun,
     NodeRun,
     RunState,
 )
-from flowkeel.model import core_types
 
 _NAMES_SHOWN: Final = 5
 _CAUSES: Final = {
@@ -64,7 +61,8 @@ def explain(state: RunState, node: ProgramNode) -> tuple[str, str]:
             "; it may have taken effect" if run.execution else ""
         )
     if run.status == RUNNING and run.execution is not None:
-        return _map_progress(run.map) if run.map else _progress(state, run.execution)
+        awaited, reason = run.execution.behaviour.waits_for(state, run.execution)
+        return RUNNING if awaited == "worker" else "waiting", reason
     if run.cause:
         return run.status, _why_dropped(state, run)
     return PENDING, _why_pending(state, node, run)
@@ -122,17 +120,10 @@ def node_waits(state: RunState, node: ProgramNode) -> Iterator[Wait]:
         items = run.map.open
         executions = [*islice(items.values(), 1), *islice(reversed(items.values()), len(items) > 1)]
     for execution in executions:
-        reason = shown(state, _progress(state, execution)[1]) or "a worker is running it"
+        awaited, reason = execution.behaviour.waits_for(state, execution)
+        reason = shown(state, reason) or "a worker is running it"
         due_at_ms, token, child_id = execution.due_at_ms, execution.token, execution.child_id
-        yield Wait(_kind_awaited(execution), reason, node.id, due_at_ms, token, child_id)
-
-
-def _kind_awaited(execution: Execution) -> str:
-    if execution.token or execution.child_id:
-        return "worker" if execution.token else "child"
-    if execution.interrupt is not None:
-        return "signal" if execution.interrupt.payload["kind"] == "external-event" else "answer"
-    return "operator" if execution.due_at_ms is None else "timer"
+        yield Wait(awaited, reason, node.id, due_at_ms, token, child_id)
 
 
 def _why_failed(run: NodeRun) -> str:
@@ -174,35 +165,3 @@ def _why_pending(state: RunState, node: ProgramNode, run: NodeRun) -> str:
     )
     more = f" and {len(sources) - _NAMES_SHOWN} more" if len(sources) > _NAMES_SHOWN else ""
     return f"waits for {', '.join(islice(sources, _NAMES_SHOWN))}{more}"
-
-
-def _map_progress(items: MapRun) -> tuple[str, str]:
-    return RUNNING, f"{len(items.results)} of {len(items.items)} items have settled"
-
-
-def _progress(state: RunState, execution: Execution) -> tuple[str, str]:
-    if execution.token:
-        return RUNNING, "it was asked to stop" if execution.halted else ""
-    if execution.child_id:
-        return "waiting", f"waits for its child run {execution.child_id}"
-    if execution.interrupt is not None:
-        return "waiting", _awaited_answer(execution)
-    if execution.due_at_ms is None:
-        return "waiting", "its next attempt starts when the run is resumed"
-    if execution.node.type_id == core_types.DELAY:
-        return "waiting", f"waits out a delay of {execution.due_at_ms - execution.started_at_ms} ms"
-    return "waiting", f"waits out a backoff before attempt {execution.attempts + 1}"
-
-
-def _awaited_answer(execution: Execution) -> str:
-    assert execution.interrupt is not None
-    kind, data = execution.interrupt.payload["kind"], execution.interrupt.payload["data"]
-    if kind == "external-event":
-        return f"waits for the signal {data['eventType']}"
-    if kind != "approval":
-        return "waits for an answer"
-    given, needed = (
-        sum(vote != "reject" for vote in execution.interrupt.votes.values()),
-        data.get("requiredApprovals", 1),
-    )
-    return f"waits for approval ({given} of {needed})" if needed > 1 else "waits for approval"

@@ -1,4 +1,4 @@
-"""Refusals that several commands share."""
+"""Checks and refusals that several commands share."""
 
 from typing import Final
 

@@ -13,9 +13,10 @@ from flowkeel.model.values import Json, JsonObject
 
 if TYPE_CHECKING:
     from flowkeel.engine.compensation.state import CompensationState
+    from flowkeel.engine.nodes.behaviour import Behaviour
     from flowkeel.engine.program import Program, ProgramNode
 
-# A node's status. A ready node is about to start and a doomed one about to be skipped.
+# A node's status. A ready node is about to start.
 PENDING: Final = "pending"
 READY: Final = "ready"
 TO_SKIP: Final = "doomed"
@@ -25,9 +26,7 @@ FAILED: Final = "failed"
 SKIPPED: Final = "skipped"
 CANCELLED: Final = "cancelled"
 UNSTARTED: Final = frozenset({PENDING, READY, TO_SKIP})
-SETTLED: Final = frozenset(
-    {COMPLETED, FAILED, SKIPPED}
-)  # these settle its links; a cancelled node's never do
+SETTLED: Final = frozenset({COMPLETED, FAILED, SKIPPED})  # the edges out of a cancelled node never settle
 
 # Why a node was skipped, as its event's `x-cause`. The last two are also a cancelled node's `reason`.
 DISABLED: Final = "disabled"
@@ -69,6 +68,7 @@ class Execution(Struct):
     """One visit of a node, or one item of a map, through all its attempts."""
 
     node: ProgramNode
+    behaviour: Behaviour
     visit: int
     item: int | None
     started_at_ms: int
@@ -83,6 +83,7 @@ class Execution(Struct):
     due_at_ms: int | None = None  # of a backoff, a delay, a gate's timeout, or the wait for a halted task
     uncertain: bool = False  # some delivery may have taken effect
     halted: bool = False  # asked to stop
+    cut: tuple[str, bool] | None = None  # the token that a pause cut short, and `uncertain` before that
     last_error: Failure | None = None
     interrupt: Interrupt | None = None
     secret_parts: Parts | None = None  # of its inputs, when it started
@@ -184,7 +185,7 @@ class StopCause(Struct, omit_defaults=True):
 
 
 class EffectFact(Struct):
-    """An execution that an unwind must know of."""
+    """An execution that a compensation must know of."""
 
     node_id: str
     visit: int
@@ -215,7 +216,7 @@ class Gates(Struct):
     open: dict[str, Execution] = field(default_factory=dict)  # by interrupt id, oldest first
     open_by_status: dict[str, int] = field(default_factory=dict)
     asked: dict[str, str] = field(default_factory=dict)  # node id by interrupt id, closed ones included
-    answered: set[str] = field(default_factory=set)  # requests whose answer was taken
+    answered: dict[str, str] = field(default_factory=dict)  # the digest of each request's answer
 
 
 class RunState(Struct):
@@ -294,8 +295,8 @@ class RunState(Struct):
     paused: bool = False
     ended_by: str = ""  # the `core.end` node that ran
     stop: StopCause | None = None
-    swept: bool = False  # all that was open when it began to stop has been told
-    ending: bool = False  # quiescent for good: only an unwind stands before the terminal event
+    swept: bool = False  # since it began to stop, each open node has been asked to stop, and the rest skipped
+    ending: bool = False  # no node will run again: only its compensation comes before the terminal event
     ended_at_ms: int | None = None
     terminal_status: str = ""
     terminal: JsonObject | None = None  # the terminal event's payload

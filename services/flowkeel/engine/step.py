@@ -11,7 +11,7 @@ from flowkeel.model.records import PRIVATE, Record
 from flowkeel.model.values import Json, JsonObject, encode_within
 
 Applier = Callable[[RunState, Record], None]
-Deadline = Callable[[], bool]  # whether the step has had its share of time; the core has no clock
+Deadline = Callable[[], bool]  # whether the step has had its share of time; the engine has no clock
 
 # Work that grows with a run's size. It yields wherever the scheduler may pause it for other runs, and says
 # how much work comes next. Applying one record counts as 1.
@@ -91,6 +91,38 @@ class Step:
         self.records.append(record)
         count(self.state, record)
         self._appliers[record.type](self.state, record)
+
+
+Handler = Callable[[Step, Any], None]
+_H = TypeVar("_H", bound=Handler)
+
+# Each module fills these as it is imported, and `appliers.table` imports them all.
+HANDLERS: Final[dict[type, Handler]] = {}
+REPLY_WITH_STATUS: Final[set[type]] = set()
+OWN_APPLIERS: Final[dict[str, Applier]] = {}
+PLANLESS_APPLIERS: Final[dict[str, Applier]] = {}  # these still work if the run's stored plan is damaged
+
+
+def handles(command: type, *, replies_with_status: bool = False) -> Callable[[_H], _H]:
+    """Marks the function that decides a command. It changes the run only by writing records."""
+
+    def register(handler: _H) -> _H:
+        HANDLERS[command] = handler
+        if replies_with_status:
+            REPLY_WITH_STATUS.add(command)
+        return handler
+
+    return register
+
+
+def applies(*record_types: str, needs_plan: bool = True) -> Callable[[Applier], Applier]:
+    """Marks the function that changes a run's state by a record. It evaluates nothing and refuses nothing."""
+
+    def register(applier: Applier) -> Applier:
+        (OWN_APPLIERS if needs_plan else PLANLESS_APPLIERS).update(dict.fromkeys(record_types, applier))
+        return applier
+
+    return register
 
 
 def count(state: RunState, record: Record) -> None:

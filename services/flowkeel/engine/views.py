@@ -8,9 +8,8 @@ from flowkeel.engine.compensation import views as compensation_views
 from flowkeel.engine.executions import inputs
 from flowkeel.engine.explain import explain
 from flowkeel.engine.lifecycle.status import summary
-from flowkeel.engine.nodes.basic import masked_variables
 from flowkeel.engine.program import ProgramNode
-from flowkeel.engine.secrets.masking import masked_payload, passed_on, shown
+from flowkeel.engine.secrets.masking import masked_payload, masked_variables, passed_on, shown
 from flowkeel.engine.state import Execution, RunState
 from flowkeel.engine.step import Sliced
 from flowkeel.model.errors import Failure, FlowkeelError, error_payload

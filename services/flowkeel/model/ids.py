@@ -76,6 +76,10 @@ def run_of_token(token: str) -> str:
     return token.partition("#")[0]
 
 
+def number_of_token(token: str) -> int:
+    return int(token.partition("#")[2])
+
+
 def _ordinal(visit: int, item: int | None) -> str:
     return str(visit) if item is None else f"{visit}.{item}"
 

@@ -2,7 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Final, Generic, NamedTuple, TypeVar
+
+from msgspec import DecodeError
 
 from flowkeel.model.errors import FlowkeelError, Issue
 from flowkeel.model.integrity import check_bundle
@@ -58,7 +61,11 @@ class _Tenant:
         self.name = name
         self.revision = snapshot.revision
         self.definitions = {**unchanged, **snapshot.definitions}
-        self.node_types = {type_id: decode_node_type(data) for type_id, data in snapshot.node_types.items()}
+        self.node_types: dict[str, NodeType] = {}
+        for type_id, data in snapshot.node_types.items():
+            with suppress(DecodeError, UnicodeError):  # it then stops only the workflows that use it
+                self.node_types[type_id] = decode_node_type(data)
+        self.damaged_types = snapshot.node_types.keys() - self.node_types.keys()
         self.plans: dict[str, CurrentPlan] = {}
 
     def catalogue(self, added: Mapping[str, NodeType]) -> Catalogue:
@@ -140,6 +147,10 @@ class Registry:
     def _compile(self, current: _Tenant, workflow_id: str, definition: bytes = b"") -> CurrentPlan:
         document = Document(workflow_id, (definition or current.definitions[workflow_id]).decode())
         compiled = compile_documents([document], current.catalogue({}), self._limits, stored=True)
+        for type_id in current.damaged_types:
+            if any(quoted(type_id) in issue.message for issue in compiled.issues):
+                what = f"{workflow_id} uses {type_id}, whose stored declaration is damaged; declare it again"
+                raise refusal(what, compiled.issues)
         if compiled.issues:
             raise refusal(f"{workflow_id} no longer fits the catalogue", compiled.issues)
         bundle = bundle_of(workflow_id, compiled.plans, current.node_types)

@@ -1,1 +1,1 @@
-"""How each record changes a run. Appliers only keep books: they evaluate nothing and refuse nothing."""
+"""How the records that all kinds of node write change a run. Other appliers stand beside their writers."""

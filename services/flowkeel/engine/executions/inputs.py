@@ -132,3 +132,14 @@ def _carried(state: RunState, link: Link) -> Json:
     if link.edge is not None and link.edge.source_output is not None:
         return state.outputs[sender.id].get(link.edge.source_output, ABSENT)
     return value_of(passed_on(state, sender))
+
+
+def evaluated(node: ProgramNode, scope: Scope) -> Json:
+    """The value of a node's own expression, such as a transform's or a map's items."""
+    assert node.expression is not None
+    value = node.expression(scope)
+    if value is ABSENT:
+        raise FlowkeelError(
+            "flowkeel.expression_failed", "expected the node's expression to find a value, found none"
+        )
+    return value

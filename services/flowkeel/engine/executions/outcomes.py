@@ -17,8 +17,7 @@ from flowkeel.expressions.cel.budget import Meter
 from flowkeel.expressions.scope import Scope
 from flowkeel.model.errors import Failure, FlowkeelError, error_payload
 from flowkeel.model.masking import MASK, Secret
-from flowkeel.model.plan import Conditional
-from flowkeel.model.values import ABSENT, Json, JsonObject, json_equal
+from flowkeel.model.values import ABSENT, Json, JsonObject, value_of
 
 
 def about(execution: Execution, payload: JsonObject) -> JsonObject:
@@ -32,6 +31,10 @@ def about(execution: Execution, payload: JsonObject) -> JsonObject:
 
 def note(step: Step, type: str, execution: Execution, **private: Any) -> None:
     step.note(type, {"item": execution.item, **private}, execution.node.id)
+
+
+def wait_until(step: Step, execution: Execution, due_at_ms: int) -> None:
+    note(step, record_types.DELAYED, execution, due=due_at_ms)
 
 
 def note_echoes(step: Step, execution: Execution, secrets: Iterable[Secret]) -> None:
@@ -78,6 +81,14 @@ def complete(
         step.emit("node.completed", about(execution, payload), node.id, private)
 
 
+def complete_within_limits(
+    step: Step, execution: Execution, outputs: JsonObject, private: JsonObject | None = None
+) -> None:
+    """For outputs that the engine computed, which nothing has measured yet."""
+    step.measure(value_of(outputs), "the node's outputs")
+    complete(step, execution, outputs, private)
+
+
 def secret_ports(node: ProgramNode, outputs: JsonObject) -> JsonObject:
     if node.is_map:
         return outputs
@@ -103,7 +114,10 @@ def cancel(step: Step, execution: Execution, private: JsonObject | None = None) 
         step.emit("node.cancelled", about(execution, payload), node.id, private)
 
 
-def skip(step: Step, node: ProgramNode, cause: str, because_of: str = "") -> None:
+def skip(step: Step, node: ProgramNode, cause: str, because_of: str = "", item: int | None = None) -> None:
+    if item is not None:
+        step.emit(record_types.ITEM_SKIPPED, {"nodeId": node.id, "item": item}, node.id)
+        return
     payload: JsonObject = {"nodeId": node.id, "reason": "branch_not_active", "x-cause": cause}
     if because_of:
         payload["x-causeNodeId"] = because_of
@@ -148,7 +162,7 @@ def _close_routing(
     scope.meter = Meter()  # one budget for all of a node's conditions, which are tested in one go
     for link in node.tested:
         try:
-            if (link.rule == "any_failed") == (type == "node.failed") and not _holds(node, link, scope):
+            if (link.rule == "any_failed") == (type == "node.failed") and not _holds(execution, link, scope):
                 dead.append(link.number)
         except FlowkeelError as error:
             dead.append(link.number)
@@ -161,22 +175,7 @@ def _close_routing(
         ending.stop(step, StopCause("failure", broken, node.id, resumable=False))
 
 
-def _holds(source: ProgramNode, link: Link, scope: Scope) -> bool:
-    edge, outputs = link.edge, scope.source
-    assert edge is not None
-    if edge.branches is not None and chosen_branch(source, outputs) not in edge.branches:
-        return False
-    if edge.loopback is not None and edge.loopback.on not in (None, _action_taken(outputs)):
-        return False
-    return link.test is None or link.test(scope)
-
-
-def chosen_branch(conditional: ProgramNode, outputs: JsonObject) -> int:
-    action = conditional.spec.action
-    assert isinstance(action, Conditional)
-    return next((n for n, when in enumerate(action.whens) if json_equal(when, outputs["output"])), -1)
-
-
-def _action_taken(outputs: JsonObject) -> str | None:
-    answer = outputs.get("output")
-    return answer.get("action") if isinstance(answer, dict) else None
+def _holds(execution: Execution, link: Link, scope: Scope) -> bool:
+    assert link.edge is not None
+    is_chosen = execution.behaviour.takes_edge(execution.node, link.edge, scope.source)
+    return is_chosen and (link.test is None or link.test(scope))

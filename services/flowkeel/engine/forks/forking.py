@@ -8,11 +8,12 @@ from flowkeel.engine import record_types
 from flowkeel.engine.appliers.table import APPLIERS, rebuild
 from flowkeel.engine.commands import Fork, ReserveResume
 from flowkeel.engine.compensation import hooks
+from flowkeel.engine.compensation.state import NO_COMPENSATION
 from flowkeel.engine.forks import replay
 from flowkeel.engine.lifecycle.start import admit_object, checked_options
 from flowkeel.engine.lifecycle.status import status_of
 from flowkeel.engine.state import COMPLETED, EffectFact, NodeRun, RunState
-from flowkeel.engine.step import Sliced, Step
+from flowkeel.engine.step import Sliced, Step, handles
 from flowkeel.model import ids, limits
 from flowkeel.model.errors import FlowkeelError, conflict
 from flowkeel.model.records import PRIVATE, TERMINAL_TYPES, Record
@@ -32,17 +33,9 @@ _NOT_COPIED: Final = TERMINAL_TYPES | {
 def fork(step: Step, command: Fork) -> Sliced[None]:
     state = step.state
     source = yield from rebuild(command.source_id, state.program, command.source_records)
-    if not state.program.trusted or (not source.publishes and command.mode != "replay"):
-        found = (
-            "a replay, whose effects never happened" if state.program.trusted else "one whose plan is damaged"
-        )
-        raise FlowkeelError("fork_point_invalid", f"expected a run that can be built on, found {found}")
-    if hooks.is_unsettled_resume(source):
-        message = (
-            f"expected a run that can be built on, found a resume that {source.source_id} has not granted"
-        )
-        raise FlowkeelError("fork_point_invalid", message)
-    seam: JsonObject = {
+    if why := _why_not_forkable(source, command):
+        raise FlowkeelError("fork_point_invalid", f"cannot build a fork on {source.run_id}: {why}")
+    settings: JsonObject = {
         "run": state.run_id,
         "source": source.run_id,
         "mode": command.mode,
@@ -50,22 +43,32 @@ def fork(step: Step, command: Fork) -> Sliced[None]:
         "options": _options(source, command),
     }
     if command.mode == "resume":
-        seam["retry"] = _failures_to_retry(source, state.run_id)
+        settings["retry"] = _failures_to_retry(source, state.run_id)
         copied = command.source_records
         if not source.resumed_by:
-            seam["resumer"] = command.principal
+            settings["resumer"] = command.principal
     else:
         copied = _prefix(command)
     if command.mode == "replay":
-        yield from _replay(step, source, command.source_records, len(copied), seam)
+        yield from _replay(step, source, command.source_records, len(copied), settings)
         return
     if command.mode == "branch":
         facts = yield from built_on(source, command)
         hooks.check_reusable(source, [fact.effect_id for fact in facts], state.run_id)
-    seam["limits"] = limits.pinned(state.program.limits, source.program.limits)
-    yield from _copy(step, copied, seam | {"slot": source.slot and list(source.slot)})
+    settings["limits"] = limits.pinned(state.program.limits, source.program.limits)
+    yield from _copy(step, copied, settings | {"slot": source.slot and list(source.slot)})
     if state.awaits_source:
         step.effects.append(hooks.claim(state))
+
+
+def _why_not_forkable(source: RunState, command: Fork) -> str:
+    if not source.program.trusted:
+        return "its stored plan is damaged"
+    if not source.publishes and command.mode != "replay":
+        return "it is a replay, whose effects never happened"
+    return (
+        f"it is a resume that {source.source_id} has not granted" if hooks.is_unsettled_resume(source) else ""
+    )
 
 
 def built_on(source: RunState, command: Fork) -> Sliced[list[EffectFact]]:
@@ -102,27 +105,29 @@ def _prefix(command: Fork) -> list[Record]:
     raise FlowkeelError("fork_point_invalid", f"fromSeq: expected 0 to {last}, found {point}")
 
 
-def _copy(step: Step, records: list[Record], seam: JsonObject) -> Sliced[None]:
-    left_out = _NOT_COPIED - {record_types.STOPPING} if seam["mode"] == "replay" else _NOT_COPIED
-    step.note(record_types.COPIED_FROM, {"run": seam["source"]})
+def _copy(step: Step, records: list[Record], settings: JsonObject) -> Sliced[None]:
+    left_out = _NOT_COPIED - {record_types.STOPPING} if settings["mode"] == "replay" else _NOT_COPIED
+    step.note(record_types.COPIED_FROM, {"run": settings["source"]})
     for record in records:
         yield 1
         if record.type not in left_out and not hooks.owns(record):
             sequence = PRIVATE if record.sequence == PRIVATE else step.state.next_sequence
             step.append(replace(record, sequence=sequence))
-    step.note(record_types.FORKED, seam)
+    step.note(record_types.FORKED, settings)
 
 
-def _replay(step: Step, source: RunState, records: list[Record], cut: int, seam: JsonObject) -> Sliced[None]:
+def _replay(
+    step: Step, source: RunState, records: list[Record], cut: int, settings: JsonObject
+) -> Sliced[None]:
     cut = replay.clean_cut(records, cut)
     if source.compensation is not None:
-        # The recorded unwind is repeated only if a trial shows that the same effects lead up to it.
+        # The recorded compensation is repeated only if a trial shows that the same effects lead up to it.
         trial = Step(RunState(step.state.run_id, source.program), step.now_ms, APPLIERS)
-        yield from _copy(trial, records[:cut], seam)
+        yield from _copy(trial, records[:cut], settings)
         yield from replay.play(trial, source.run_id, records, cut)
         if _lead_up(trial.state) == _lead_up(source):
-            seam = seam | {"recorded": hooks.recorded(source, records)}
-    yield from _copy(step, records[:cut], seam)
+            settings = settings | {"recorded": hooks.recorded(source, records)}
+    yield from _copy(step, records[:cut], settings)
     yield from replay.play(step, source.run_id, records, cut)
 
 
@@ -133,25 +138,29 @@ def _lead_up(state: RunState) -> tuple[bool, list[tuple[str, int, int | None]]]:
 def _failures_to_retry(source: RunState, fork_id: str) -> list[str]:
     """Raises unless `fork_id` may resume the run."""
 
-    def refusal(found: str) -> FlowkeelError:
-        message = f"expected a failed run that can be resumed, found {found}"
-        return conflict(message, details={"runStatus": status_of(source)})
+    def refusal(why: str) -> FlowkeelError:
+        return conflict(f"cannot resume {source.run_id}: {why}", details={"runStatus": status_of(source)})
 
     if source.terminal_status != "failed" or source.stop is None or source.stop.error is None:
-        raise refusal(f"it {status_of(source)}")
+        raise refusal(f"only a failed run can be resumed, and it is {status_of(source)}")
     if not source.publishes:
-        raise refusal("a replay")
+        raise refusal("it is a replay; resume the run that it replays")
     if source.resumed_by not in ("", fork_id):
-        raise refusal(f"it already resumed as {source.resumed_by}")
+        who = hooks.who_acted(source.compensation or NO_COMPENSATION, None)
+        raise refusal(f"it was already resumed as {source.resumed_by}{who}")
     if not source.stop.resumable or not source.program.trusted:
-        raise refusal(f"a failure ({source.stop.error.code}) that running a node again would not cure")
+        raise refusal(
+            f"running a node again would not cure its failure ({source.stop.error.code}); start a new run"
+        )
     hooks.check_reusable(source, None, fork_id)
 
     again = _started_again(source)
     for fact in source.effect_facts:
         run = again.get(fact.node_id)
         if run and fact.visit == run.visit and fact.outputs is None and fact.child_has_effects:
-            raise refusal(f"that the child of {fact.node_id} would repeat effects that still stand")
+            raise refusal(
+                f"the child of {fact.node_id} would repeat effects that still stand; undo them first"
+            )
     failed = (source.program.nodes[index].id for index in source.failed or ())
     return [node_id for node_id in failed if node_id in again]
 
@@ -181,6 +190,7 @@ def replaced_children(source: RunState) -> list[str]:
     return found
 
 
+@handles(ReserveResume)
 def reserve_resume(step: Step, command: ReserveResume) -> None:
     """Answer the claim of a fork that exists. The same fork always gets the same answer."""
     state, fork_id = step.state, command.fork_id

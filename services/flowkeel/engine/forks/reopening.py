@@ -1,8 +1,10 @@
-"""The seam in a fork's log. Before it stand the source's records; at it, unfinished work is opened again."""
+"""Where a fork's own log begins, after the copy of its source's: unfinished work is opened again."""
 
-from flowkeel.engine.appliers.run import take_request
+from flowkeel.engine import record_types
 from flowkeel.engine.compensation import hooks
 from flowkeel.engine.graph import readiness
+from flowkeel.engine.lifecycle.start import take_request
+from flowkeel.engine.nodes.map import rewound
 from flowkeel.engine.state import (
     CANCELLED,
     COMPLETED,
@@ -19,16 +21,18 @@ from flowkeel.engine.state import (
     RunState,
     execution_key,
 )
+from flowkeel.engine.step import applies
 from flowkeel.model.ids import effect_id
 from flowkeel.model.records import Record
-from flowkeel.model.values import encode
 
 
-def copied_from(state: RunState, record: Record) -> None:
+@applies(record_types.COPIED_FROM)
+def apply_copied_from(state: RunState, record: Record) -> None:
     state.author_id = record.private["run"]
 
 
-def forked(state: RunState, record: Record) -> None:
+@applies(record_types.FORKED, needs_plan=False)
+def apply_forked(state: RunState, record: Record) -> None:
     fork = record.private
     state.source_id, state.created_at_ms = fork["source"], record.at_ms
     state.publishes = fork["mode"] != "replay"
@@ -44,7 +48,7 @@ def forked(state: RunState, record: Record) -> None:
 def _reopen(state: RunState, retried: set[str], resuming: bool) -> None:
     """A branch or a resume starts unfinished work again, as its own. In a replay it just stays open."""
     reopened = _unfinished(state, retried)
-    maps = {index: _rewound(items, resuming) for index in reopened if (items := state.nodes[index].map)}
+    maps = {index: rewound(items, resuming) for index in reopened if (items := state.nodes[index].map)}
     _drop_open_work(state, reopened, maps, resuming)
     _recount_loops(state, reopened)
     state.ready, state.to_skip, state.unhandled, state.running = [], [], None, 0
@@ -72,19 +76,6 @@ def _unfinished(state: RunState, retried: set[str]) -> set[int]:
         if again:
             reopened.add(node.index)
     return reopened
-
-
-def _rewound(items: MapRun, resuming: bool) -> MapRun:
-    failures = {} if resuming else items.failures
-    results = {
-        item: value for item, value in items.results.items() if item in failures or item not in items.failures
-    }
-    unstarted = [item for item in reversed(range(len(items.items))) if item not in results]
-    rewound = MapRun(items.items, unstarted, results=results, failures=failures, child_ids=items.child_ids)
-    rewound.result_bytes = sum(len(encode(value)) for value in results.values())
-    if not resuming:
-        rewound.verdict, rewound.streamed = items.verdict, items.streamed
-    return rewound
 
 
 def _drop_open_work(state: RunState, reopened: set[int], maps: dict[int, MapRun], resuming: bool) -> None:
@@ -132,3 +123,13 @@ def _recount_loops(state: RunState, reopened: set[int]) -> None:
         run.open += sum(not state.loops[inner].ended for inner in loop.inner)
         if not run.open and not run.ended:
             state.loops_due.append(loop.index)
+
+
+@applies(record_types.RESUME_RESERVED, needs_plan=False)
+def apply_resume_reserved(state: RunState, record: Record) -> None:
+    state.resumed_by = record.private["fork"]
+
+
+@applies(record_types.RESUME_CONFIRMED, needs_plan=False)
+def apply_resume_confirmed(state: RunState, record: Record) -> None:
+    state.dead_letter = False

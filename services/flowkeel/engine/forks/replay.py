@@ -1,6 +1,6 @@
 """A replay, from its fork point to its end, in one step.
 
-The ordinary core decides everything. Whatever would wait on the world (a task, a child, a gate, a
+The engine decides everything. Whatever would wait on the world (a task, a child, a gate, a
 delay) is given its recorded outcome, in the order in which the source got them, and no effect leaves.
 """
 
@@ -9,16 +9,14 @@ from heapq import heappop, heappush
 from typing import Any, Final
 
 from flowkeel.engine import record_types
-from flowkeel.engine.appliers.nodes import real_outputs
+from flowkeel.engine.appliers.executions import real_outputs
 from flowkeel.engine.appliers.table import APPLIERS
 from flowkeel.engine.compensation import hooks
 from flowkeel.engine.executions import outcomes
 from flowkeel.engine.lifecycle import ending
 from flowkeel.engine.lifecycle.advance import advance
-from flowkeel.engine.nodes import basic
 from flowkeel.engine.state import RUNNING, Execution
 from flowkeel.engine.step import Sliced, Step
-from flowkeel.model import core_types
 from flowkeel.model.errors import Failure
 from flowkeel.model.records import PRIVATE, TERMINAL_TYPES, Record, event_id
 from flowkeel.model.values import JsonObject, json_equal
@@ -42,6 +40,7 @@ _FED: Final = {
     record_types.CHUNK,
     record_types.REDELIVERED,
     record_types.PARKED,
+    record_types.WITHDRAWN,
     record_types.ECHOED,
     record_types.VOTED,
     record_types.APPROVER_ASKED,
@@ -70,7 +69,7 @@ class _Recording:
             if hooks.owns(record):
                 continue
             key = _key(record.node_id, record.payload)
-            if record.type in (record_types.PARKED, record_types.ECHOED):
+            if record.type in (record_types.PARKED, record_types.WITHDRAWN, record_types.ECHOED):
                 key = (key[0], visits[key[0]], record.private["item"])
             if record.type in _STARTS and not record.payload["attempt"]:
                 visits[key[0]], self.scripts[key] = key[1], deque()
@@ -188,8 +187,10 @@ def play(outer: Step, source_id: str, source_records: list[Record], cut: int) ->
         if recorded:
             _feed(step, execution, recording.scripts[key].popleft()[1])
             step.expect(key)
+        elif execution.halted:
+            outcomes.cancel(step, execution)
         else:
-            _end_unrecorded(step, execution)
+            execution.behaviour.replay_unrecorded(step, execution)
         yield from step.advance()
     yield from hooks.repeat(step)
     ending.finish(step)
@@ -214,13 +215,3 @@ def _feed(step: Step, execution: Execution, record: Record) -> None:
 def _without_routing(end: Record) -> JsonObject | None:
     """Edge conditions are pure, so they are evaluated again."""
     return {name: value for name, value in (end.private or {}).items() if name != "dead"} or None
-
-
-def _end_unrecorded(step: Step, execution: Execution) -> None:
-    if execution.halted:
-        outcomes.cancel(step, execution)
-    elif execution.node.type_id == core_types.DELAY:
-        basic.end_delay(step, execution)
-    else:
-        message = f"expected an outcome of {execution.node.id} in the source's log, found none"
-        outcomes.fail(step, execution, Failure("replay_source_missing", message, retryable=False))

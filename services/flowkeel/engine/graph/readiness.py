@@ -1,6 +1,6 @@
-"""Readiness. Settling a node costs its out-degree: each link moves one counter on its target.
+"""Which nodes may start, and which failures are handled. Each link moves one counter on its target.
 
-A target whose counters decide it goes on the `ready` or the `doomed` heap, and nothing recurses: the
+A target whose counters decide it goes on the `ready` or the `to_skip` heap, and nothing recurses: the
 record that then starts or skips it takes it off again.
 """
 

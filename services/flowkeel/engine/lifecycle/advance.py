@@ -1,12 +1,15 @@
 """After every command: do all that the run now can, one record at a time, and end it if that is all."""
 
 from flowkeel.engine import record_types
+from flowkeel.engine.commands import Tick
 from flowkeel.engine.compensation import hooks
 from flowkeel.engine.executions import outcomes
+from flowkeel.engine.executions.timers import timer_owner
 from flowkeel.engine.graph import edges, loops
 from flowkeel.engine.lifecycle import budgets, ending
 from flowkeel.engine.lifecycle.status import deadline_of
-from flowkeel.engine.nodes import child_workflow, kind, map, task
+from flowkeel.engine.nodes import child_workflow, map, task
+from flowkeel.engine.nodes.behaviour import behaviour_of
 from flowkeel.engine.program import ProgramNode
 from flowkeel.engine.state import (
     BRANCH_NOT_TAKEN,
@@ -24,8 +27,9 @@ from flowkeel.engine.state import (
     UPSTREAM_SKIPPED,
     RunState,
 )
-from flowkeel.engine.step import Step
+from flowkeel.engine.step import Step, applies, handles
 from flowkeel.model.errors import Failure
+from flowkeel.model.records import Record
 
 
 def advance(step: Step) -> None:
@@ -42,13 +46,27 @@ def advance(step: Step) -> None:
         step.dirty_maps[:0] = state.unfinished
         step.note(record_types.CONTINUED)
     while _move(step):
-        if step.is_full() and _has_more(step) and not state.is_over_budget():
+        if _has_more(step) and step.is_full() and not state.is_over_budget():
             _leave_the_rest(step)
             return
     if step.dirty_maps:  # the run waits for more of a budget
         _leave_the_rest(step)
     elif not state.running and not state.ready and not state.is_over_budget():
         _conclude(step)
+
+
+@handles(Tick)
+def tick(step: Step, command: Tick) -> None:
+    """The run moves on before each timer, so that none starts work which an earlier one has ruled out."""
+    state = step.state
+    if state.compensation is not None:
+        hooks.tick(step)
+    advance(step)
+    while state.timers and state.timers[0][0] <= step.now_ms and not step.is_full():
+        execution = timer_owner(state, state.timers[0])
+        assert execution is not None
+        execution.behaviour.on_timer(step, execution)
+        advance(step)
 
 
 def _leave_the_rest(step: Step) -> None:
@@ -94,7 +112,8 @@ def _move(step: Step) -> bool:
             if step.is_full():
                 break
     elif state.can_start():
-        kind.launch(step, nodes[state.ready[0]])
+        node = nodes[state.ready[0]]
+        behaviour_of(node).launch(step, node, None)
     else:
         return False
     return True
@@ -109,7 +128,7 @@ def _check_deadline(step: Step) -> None:
 
 
 def _skip_cause(state: RunState, node: ProgramNode) -> tuple[str, str]:
-    """Why a doomed node cannot run, and the node that made it so."""
+    """Why a node must be skipped, and the node that made it so."""
     run, nodes = state.nodes[node.index], state.program.nodes
     if node.spec.disabled:
         return DISABLED, ""
@@ -138,7 +157,7 @@ def _skip_cause(state: RunState, node: ProgramNode) -> tuple[str, str]:
 
 
 def _sweep(step: Step, *, may_yield: bool = True) -> None:
-    """Nothing new will start: tell all that is open, and skip the rest. The next step finishes a long one."""
+    """Nothing new will start: stop what is running and skip the rest, over several steps if need be."""
     state = step.state
     spare_tasks = state.stop is None
     cause, because_of = (RUN_ENDED, state.ended_by) if spare_tasks else (RUN_STOPPING, "")
@@ -146,7 +165,8 @@ def _sweep(step: Step, *, may_yield: bool = True) -> None:
         if run.status == RUNNING and run.execution is not None:
             if run.map is not None and run.execution.halted:  # its last item may have settled in a pause
                 step.dirty_maps.append(node.index)
-            kind.halt(step, run.execution, spare_tasks)
+            if not run.execution.halted:
+                run.execution.behaviour.stop(step, run.execution, spare_tasks)
         elif run.status in UNSTARTED:
             outcomes.skip(step, node, cause, because_of)
         if may_yield and step.is_full():
@@ -167,3 +187,23 @@ def _conclude(step: Step) -> None:
         if hooks.begin(step, ending.compensation_trigger(state)):
             return
     ending.finish(step)
+
+
+@applies(record_types.SWEPT, needs_plan=False)
+def apply_swept(state: RunState, record: Record) -> None:
+    state.swept = True
+
+
+@applies(record_types.YIELDED, needs_plan=False)
+def apply_yielded(state: RunState, record: Record) -> None:
+    state.unfinished = record.private
+
+
+@applies(record_types.CONTINUED, needs_plan=False)
+def apply_continued(state: RunState, record: Record) -> None:
+    state.unfinished = None
+
+
+@applies(record_types.ENDING, needs_plan=False)
+def apply_ending(state: RunState, record: Record) -> None:
+    state.ending = True

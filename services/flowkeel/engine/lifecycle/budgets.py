@@ -10,9 +10,11 @@ from flowkeel.engine import record_types
 from flowkeel.engine.commands import Allowance, Answered, AskBudget, GrantBudget
 from flowkeel.engine.effects import Send
 from flowkeel.engine.lifecycle import ending
-from flowkeel.engine.state import Execution, Loan, RunState
-from flowkeel.engine.step import Step
+from flowkeel.engine.state import Asking, Execution, Loan, RunState
+from flowkeel.engine.step import Step, applies, handles
 from flowkeel.model.errors import Failure, conflict
+from flowkeel.model.records import Record
+from flowkeel.model.values import Json
 
 KEY: Final = "budget"  # of a `Send`, by which its answer is known
 _EXACT_BELOW: Final = 1000  # with so little left, nothing is lent ahead of need
@@ -45,6 +47,7 @@ def _spare(state: RunState, needed: int, wanted: int) -> int:
     return max(0, min(wanted, _MOST_SPARE, state.budget - state.charged - needed - kept_back))
 
 
+@handles(AskBudget)
 def asked(step: Step, command: AskBudget) -> None:
     state = step.state
     loan = (state.loans or {}).get(command.child_id)
@@ -100,6 +103,7 @@ def _ask(step: Step) -> None:
         step.effects.append(Send(state.parent_id, AskBudget(state.run_id, needed), KEY))
 
 
+@handles(GrantBudget)
 def granted(step: Step, command: GrantBudget) -> None:
     state = step.state
     executions, rounds = command.allowance
@@ -114,3 +118,59 @@ def granted(step: Step, command: GrantBudget) -> None:
 def answered(step: Step, command: Answered) -> None:
     if command.refusal is not None and step.state.borrows and not step.state.ending:
         step.note(record_types.GRANTED)
+
+
+def take_allowance(state: RunState, allowance: Json) -> None:
+    """At a start or a fork. A fork has no parent, and starts its unfinished children anew."""
+    state.borrows, state.asking = allowance is not None, None
+    if allowance is not None:
+        state.budget, state.round_budget = allowance
+    for child_id in list(state.loans or ()) if state.publishes else ():
+        close_loan(state, child_id, (0, 0))
+
+
+@applies(record_types.LENT)
+def apply_lent(state: RunState, record: Record) -> None:
+    child_id, (executions, rounds) = record.private["child"], record.private["allowance"]
+    state.loans = state.loans or {}
+    if child_id in state.loans:
+        state.owed_grants = state.owed_grants or {}
+        state.owed_grants[child_id] = None
+    loan = state.loans.setdefault(child_id, Loan(executions))
+    _change(state, loan, executions, rounds or 0, has_spare=record.private["spare"])
+
+
+@applies(record_types.GRANTS_SENT)
+def apply_grants_sent(state: RunState, record: Record) -> None:
+    state.owed_grants = None
+
+
+def close_loan(state: RunState, child_id: str, spent: Json) -> None:
+    """A child that was let go, and so never says what it spent, keeps its share."""
+    loan = (state.loans or {}).pop(child_id, None) or Loan(0)
+    executions, rounds = spent or (loan.executions, loan.rounds)
+    _change(state, loan, executions, rounds, has_spare=False)
+    (state.owed_grants or {}).pop(child_id, None)
+
+
+def _change(state: RunState, loan: Loan, executions: int, rounds: int, *, has_spare: bool) -> None:
+    state.charged += executions - loan.executions
+    state.loop_rounds += rounds - loan.rounds
+    state.spare_loans += has_spare - loan.has_spare
+    loan.executions, loan.rounds, loan.has_spare = executions, rounds, has_spare
+
+
+@applies(record_types.ASKED)
+def apply_asked(state: RunState, record: Record) -> None:
+    times = state.asking.times + 1 if state.asking else 1
+    state.asking = Asking(record.private, times)
+
+
+@applies(record_types.GRANTED)
+def apply_granted(state: RunState, record: Record) -> None:
+    """Without an allowance, the child has been let go and stands on its own."""
+    state.asking = None
+    if record.private is None:
+        state.borrows, state.budget, state.round_budget = False, state.program.limits.node_executions, None
+    else:
+        state.budget, state.round_budget = record.private

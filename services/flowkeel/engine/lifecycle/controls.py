@@ -1,27 +1,32 @@
-"""Commands that steer a whole run, and the passing of time."""
+"""Commands that steer a whole run: admit, cancel, pause and resume."""
 
 from typing import Final
 
 from flowkeel.engine import record_types
-from flowkeel.engine.appliers.executions import timer_owner
-from flowkeel.engine.commands import Admit, Cancel, ParentEnded, Pause, Resume, Tick
+from flowkeel.engine.commands import Admit, Cancel, ParentEnded, Pause, Resume
 from flowkeel.engine.compensation import hooks
 from flowkeel.engine.lifecycle import ending
-from flowkeel.engine.lifecycle.advance import advance
-from flowkeel.engine.nodes import basic, gate, task
+from flowkeel.engine.nodes import task
 from flowkeel.engine.refusals import require_unended, wrong_state
-from flowkeel.engine.state import Execution, StopCause
-from flowkeel.engine.step import Step
-from flowkeel.model import core_types
+from flowkeel.engine.state import PARENT, RunState, StopCause
+from flowkeel.engine.step import Step, applies, handles
+from flowkeel.model.records import Record
 
 _REASON_CHARACTERS: Final = 4096
 
 
+@handles(Admit)
 def admit(step: Step, command: Admit) -> None:
     if not step.state.admitted and step.state.stop is None:
         step.note(record_types.ADMITTED)
 
 
+@applies(record_types.ADMITTED, needs_plan=False)
+def apply_admitted(state: RunState, record: Record) -> None:
+    state.admitted = True
+
+
+@handles(Cancel, replies_with_status=True)
 def cancel(step: Step, command: Cancel) -> None:
     require_unended(step.state)
     if not step.state.ending:
@@ -33,6 +38,7 @@ def cancel(step: Step, command: Cancel) -> None:
         hooks.cancel(step)
 
 
+@handles(ParentEnded)
 def parent_ended(step: Step, command: ParentEnded) -> None:
     state = step.state
     if not state.admitted:
@@ -41,6 +47,12 @@ def parent_ended(step: Step, command: ParentEnded) -> None:
         step.note(record_types.PARENT_ENDED)
 
 
+@applies(record_types.PARENT_ENDED)
+def apply_parent_ended(state: RunState, record: Record) -> None:
+    state.ended_by, state.paused = PARENT, False
+
+
+@handles(Pause, replies_with_status=True)
 def pause(step: Step, command: Pause) -> None:
     state = step.state
     if state.paused or state.stop or state.ending or state.ended_by or not state.admitted:
@@ -60,6 +72,12 @@ def pause(step: Step, command: Pause) -> None:
         task.cut(step, execution)
 
 
+@applies("run.paused")
+def apply_paused(state: RunState, record: Record) -> None:
+    state.paused = True
+
+
+@handles(Resume, replies_with_status=True)
 def resume(step: Step, command: Resume) -> None:
     state = step.state
     if not state.paused:
@@ -68,25 +86,6 @@ def resume(step: Step, command: Resume) -> None:
     step.dirty_maps.extend(node.index for node in reversed(state.program.nodes) if node.is_map)
 
 
-def tick(step: Step, command: Tick) -> None:
-    """The run moves on before each timer, so that none starts work which an earlier one has ruled out."""
-    state = step.state
-    if state.compensation is not None:
-        hooks.tick(step)
-    advance(step)
-    while state.timers and state.timers[0][0] <= step.now_ms and not step.is_full():
-        execution = timer_owner(state, state.timers[0])
-        assert execution is not None
-        _fire(step, execution)
-        advance(step)
-
-
-def _fire(step: Step, execution: Execution) -> None:
-    if execution.halted:
-        task.abandon(step, execution)
-    elif execution.interrupt is not None:
-        gate.time_out(step, execution)
-    elif execution.node.type_id == core_types.DELAY:
-        basic.end_delay(step, execution)
-    else:
-        task.attempt_again(step, execution)
+@applies("run.resumed")
+def apply_resumed(state: RunState, record: Record) -> None:
+    state.paused = False

@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from typing import Final
 
-from flowkeel.engine.record_types import STOPPING
+from flowkeel.engine import record_types
 from flowkeel.engine.state import COMPLETED, PARENT, RUN_ENDED, RunState, StopCause
-from flowkeel.engine.step import Step
+from flowkeel.engine.step import Step, applies
 from flowkeel.model.errors import Failure, FlowkeelError, error_payload
 from flowkeel.model.limits import Limits, exceeded
 from flowkeel.model.plan import CompensationTrigger
+from flowkeel.model.records import TERMINAL_TYPES, Record
 from flowkeel.model.values import Json, JsonObject, encode, value_of
 
 TRIGGERS: Final[dict[str, CompensationTrigger]] = {
@@ -32,7 +33,7 @@ def stop(step: Step, why: StopCause) -> None:
     """The first cause stands."""
     if step.state.stop is None and not step.state.ending:
         fields = {name: getattr(why, name) for name in why.__struct_fields__}
-        step.note(STOPPING, fields | {"error": why.error and error_payload(why.error)})
+        step.note(record_types.STOPPING, fields | {"error": why.error and error_payload(why.error)})
 
 
 def stop_for_operator(step: Step, principal: str) -> None:
@@ -167,3 +168,23 @@ def _partial_outputs(state: RunState) -> JsonObject:
     except FlowkeelError:
         return {"x-partialOutputs": {}, "x-partialOutputsOmitted": True}
     return {"x-partialOutputs": partial}
+
+
+@applies(record_types.STOPPING, needs_plan=False)
+def apply_stopping(state: RunState, record: Record) -> None:
+    error = record.private.get("error")
+    state.stop = StopCause(**{**record.private, "error": error and Failure(**error)})
+    state.paused = state.swept = False
+
+
+@applies(*TERMINAL_TYPES, needs_plan=False)
+def apply_ended(state: RunState, record: Record) -> None:
+    state.ending = True
+    state.ended_at_ms = record.at_ms
+    state.terminal_status = record.type.removeprefix("run.")
+    state.terminal = record.payload
+
+
+@applies("run.dead-lettered", needs_plan=False)
+def apply_dead_lettered(state: RunState, record: Record) -> None:
+    state.dead_letter = True

@@ -7,15 +7,19 @@ import msgspec
 from msgspec import Meta, Struct
 
 from flowkeel.engine.commands import Start
+from flowkeel.engine.graph import readiness
+from flowkeel.engine.lifecycle import budgets
 from flowkeel.engine.program import Program
 from flowkeel.engine.refusals import check_schema, json_type, refusal, variable_fault
-from flowkeel.engine.step import Step
+from flowkeel.engine.state import RunState
+from flowkeel.engine.step import Step, applies, handles
 from flowkeel.expressions.scope import Scope
 from flowkeel.model import ids
 from flowkeel.model.errors import FlowkeelError, Issue
-from flowkeel.model.limits import MAX_DURATION_MS, Limits
+from flowkeel.model.limits import DEFAULT_LIMITS, MAX_DURATION_MS, Limits, pinned
 from flowkeel.model.masking import MASK, Secrets
 from flowkeel.model.owner import owner_of
+from flowkeel.model.records import Record
 from flowkeel.model.values import ABSENT, JsonObject, admit, by_value, encode_canonical
 
 MAX_TAGS: Final = 100
@@ -38,6 +42,7 @@ class _Options(Struct, forbid_unknown_fields=True):
     budget: Any = None
 
 
+@handles(Start)
 def start(step: Step, command: Start) -> None:
     state = step.state
     if state.record_count:
@@ -168,3 +173,61 @@ def _plan_slot(run_id: str, program: Program, inputs: JsonObject) -> list[str | 
 
 def _slot(run_id: str, program: Program, key: list[Any], limit: int) -> list[str | int]:
     return [sha256(encode_canonical([ids.tenant_of(run_id), program.workflow_id, key])).hexdigest(), limit]
+
+
+@applies("run.started", needs_plan=False)
+def apply_started(state: RunState, record: Record) -> None:
+    program, payload = state.program, record.payload
+    if program.pinned or (record.private is not None and "limits" in record.private):
+        # Format 1 recorded no limits, so its runs get the defaults, or this scheduler's if they are higher.
+        unrecorded = pinned(program.limits, DEFAULT_LIMITS) if program.is_format_1 else {}
+        program = state.program = program.under((record.private or {}).get("limits", unrecorded))
+    state.created_at_ms = record.at_ms
+    state.author_id = state.author_id or state.run_id
+    state.principal = payload["owner"]["subject"]["subjectId"]
+    state.tags = tuple(payload.get("tags", ()))
+    state.metadata = payload.get("metadata")
+    state.inputs, state.shown_inputs = record.real_payload()["inputs"], payload["inputs"]
+    state.budget, state.timeout_ms = program.limits.node_executions, program.plan.timeout_ms or None
+    if program.defaults:
+        state.inputs = program.defaults | state.inputs
+    if record.private is not None:
+        _take_private_start(state, record.private)
+    state.variables = state.inputs
+    readiness.open_graph(state)
+
+
+def _take_private_start(state: RunState, private: JsonObject) -> None:
+    state.parent_id, state.depth = private.get("parent", ""), private.get("depth", 0)
+    state.traceparent, state.tracestate = private.get("traceparent", ""), private.get("tracestate", "")
+    if "echoes" in private:
+        state.echoes = Secrets()
+        state.echoes.add(private["echoes"])
+    if "secrets" in private:
+        state.inputs = state.inputs | private["secrets"]
+    state.input_parts = state.variable_parts = private.get("parts")
+    if "unset" in private:
+        state.inputs = {name: value for name, value in state.inputs.items() if name not in private["unset"]}
+    take_request(state, private)
+
+
+def take_request(state: RunState, private: JsonObject) -> None:
+    """What both a start and a fork fix for the run that they create."""
+    if "limits" in private:
+        state.program = state.program.under(private["limits"])
+    state.held_slots = tuple(private.get("held", ()))
+    state.fingerprint = private.get("fingerprint", "")
+    slot = private.get("slot")
+    state.slot = None if slot is None else (slot[0], slot[1])
+    state.admitted = slot is None
+    state.options = private.get("options")
+    caps = (state.options or {}).get("run", {})
+    most = state.program.limits.node_executions
+    state.budget, state.round_budget = (
+        min(most, caps.get("recursionLimit", most)),
+        caps.get("maxLoopIterations"),
+    )
+    budgets.take_allowance(state, private.get("allowance"))
+    state.timeout_ms = min(
+        filter(None, (state.program.plan.timeout_ms, caps.get("runTimeoutMs"))), default=None
+    )

@@ -1,1 +1,1 @@
-"""One file for each kind of node. `kind` says what a kind can do, and `registry` lists them."""
+"""One file for each kind of node. `behaviour` says what a kind can do; `model.core_types` describes each."""

@@ -14,30 +14,71 @@ from flowkeel.engine.compensation import hooks
 from flowkeel.engine.effects import ForgetChild, Send, StartChild
 from flowkeel.engine.executions import inputs, outcomes
 from flowkeel.engine.lifecycle import budgets
+from flowkeel.engine.nodes.behaviour import Behaviour, runs
 from flowkeel.engine.program import ProgramNode
 from flowkeel.engine.secrets import secret_parts
-from flowkeel.engine.state import OUTCOME_UNKNOWN, Execution, RunState
-from flowkeel.engine.step import Step
+from flowkeel.engine.state import OUTCOME_UNKNOWN, SKIPPED, Execution, RunState
+from flowkeel.engine.step import Step, handles
+from flowkeel.model import core_types, ids
 from flowkeel.model.errors import Failure, error_payload
 from flowkeel.model.limits import exceeded
 from flowkeel.model.plan import SubWorkflow
+from flowkeel.model.records import Record
 from flowkeel.model.values import ABSENT, JsonObject, decode
 
 
-def launch(step: Step, node: ProgramNode, item: int | None) -> None:
-    state = step.state
-    limits = state.program.limits
-    if state.depth >= limits.child_depth:
-        raise exceeded("the depth of child runs", "child_depth", limits.child_depth, state.depth + 1)
-    mapped = {
-        name: state.variables[variable]
-        for name, variable in _settings(node).input_mapping.items()
-        if variable in state.variables
-    }
-    text = step.measure(mapped | inputs.bound(state, node, item), "the child's inputs")
-    execution = outcomes.begin(step, node, item, text)
-    budgets.lend(step, execution)
-    step.effects.append(start_child(state, execution))
+@runs(core_types.SUB_WORKFLOW)
+class ChildWorkflow(Behaviour):
+    acts_outside = True
+
+    def start(self, step: Step, node: ProgramNode, item: int | None) -> None:
+        state = step.state
+        limits = state.program.limits
+        # Only the child would find that an input is missing, and by then it is too late to skip.
+        after_a_skip = any(state.nodes[link.source].status == SKIPPED for link in node.incoming)
+        if after_a_skip and (reason := inputs.reason_to_skip(state, node, item)):
+            outcomes.skip(step, node, *reason, item)
+            return
+        if state.depth >= limits.child_depth:
+            raise exceeded("the depth of child runs", "child_depth", limits.child_depth, state.depth + 1)
+        mapped = {
+            name: state.variables[variable]
+            for name, variable in _settings(node).input_mapping.items()
+            if variable in state.variables
+        }
+        text = step.measure(mapped | inputs.bound(state, node, item), "the child's inputs")
+        execution = outcomes.begin(step, node, item, text)
+        budgets.lend(step, execution)
+        step.effects.append(start_child(state, execution))
+
+    def stop(self, step: Step, execution: Execution, spare_tasks: bool) -> None:
+        """A stopped child is awaited, so that its effects are known."""
+        outcomes.note(step, record_types.HALTED, execution)
+        step.effects.append(stop_child(step.state, execution))
+
+    def waits_for(self, state: RunState, execution: Execution) -> tuple[str, str]:
+        return "child", f"waits for its child run {execution.child_id}"
+
+    def apply_start(self, state: RunState, execution: Execution, record: Record) -> None:
+        execution.child_id = ids.child_run_id(
+            state.author_id, execution.node.id, execution.visit, execution.item
+        )
+        state.children = state.children or {}
+        state.children[execution.child_id] = execution
+
+    def apply_end(
+        self,
+        state: RunState,
+        execution: Execution,
+        outputs: JsonObject | None,
+        private: JsonObject,
+        at_ms: int,
+    ) -> None:
+        execution.uncertain |= private.get("effect") == OUTCOME_UNKNOWN
+        if execution.child_id and state.children is not None:
+            del state.children[execution.child_id]
+            if not state.program.is_format_1:
+                budgets.close_loan(state, execution.child_id, private.get("spent"))
 
 
 def _settings(node: ProgramNode) -> SubWorkflow:
@@ -80,12 +121,6 @@ def stop_child(state: RunState, execution: Execution) -> Send:
     return Send(execution.child_id, Cancel("parent-cancelled", parent_id=state.run_id))
 
 
-def halt(step: Step, execution: Execution) -> None:
-    """A stopped child is awaited, so that its effects are known."""
-    outcomes.note(step, record_types.HALTED, execution)
-    step.effects.append(stop_child(step.state, execution))
-
-
 def let_go(step: Step, execution: Execution) -> None:
     """The child runs on by itself, so it may yet have effects."""
     step.effects.append(ForgetChild(execution.child_id))
@@ -101,6 +136,7 @@ def _release(step: Step, child_id: str) -> Execution | None:
     return execution
 
 
+@handles(ChildRefused)
 def refused(step: Step, command: ChildRefused) -> None:
     if (execution := _release(step, command.child_id)) is not None:
         failure = command.failure
@@ -113,6 +149,7 @@ def refused(step: Step, command: ChildRefused) -> None:
         )
 
 
+@handles(ChildEnded)
 def ended(step: Step, command: ChildEnded) -> None:
     execution, outcome = _release(step, command.child_id), command.outcome
     if execution is None:

@@ -1,29 +1,25 @@
-"""Answers to gates, from people and from signals: who may give one, and when it decides."""
+"""People's answers to gates: who may give one, how votes are counted, and when they decide."""
 
-from datetime import UTC, datetime, timedelta
-from typing import Final, Literal
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
 from flowkeel.engine import record_types
-from flowkeel.engine.commands import ResolveInterrupt, Signal
+from flowkeel.engine.appliers.executions import execution_of
+from flowkeel.engine.commands import ResolveInterrupt
 from flowkeel.engine.compensation import hooks
 from flowkeel.engine.executions import outcomes
-from flowkeel.engine.lifecycle.status import deadline_of
 from flowkeel.engine.nodes import gate
-from flowkeel.engine.refusals import check_schema, refusal, require_unended
-from flowkeel.engine.state import Execution, Interrupt, Mailbox, RunState
-from flowkeel.engine.step import Step
+from flowkeel.engine.refusals import check_schema, refusal
+from flowkeel.engine.state import Execution, Interrupt, RunState
+from flowkeel.engine.step import Step, applies, handles
+from flowkeel.model.envelope import iso_time
 from flowkeel.model.errors import Failure, FlowkeelError, Issue
+from flowkeel.model.plan import digest_of
+from flowkeel.model.records import Record
 from flowkeel.model.schemas import compile_schema
-from flowkeel.model.values import Json, JsonObject, admit, encode
-
-MAX_KEPT_SIGNALS: Final = 1000
-MAX_SIGNALS: Final = 100_000
-_KEPT_VALUES: Final = 4  # kept signals may together be this many times the limit on one value
-_NAME_CHARACTERS: Final = 256
-_EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
+from flowkeel.model.values import Json, JsonObject, admit, by_value, encode_canonical
 
 
 class _Feedback(Struct, rename="camel", forbid_unknown_fields=True):
@@ -34,10 +30,14 @@ class _Feedback(Struct, rename="camel", forbid_unknown_fields=True):
     text: str = ""
 
 
+@handles(ResolveInterrupt, replies_with_status=True)
 def resolve(step: Step, command: ResolveInterrupt) -> None:
     state = step.state
     request = f"{state.run_id} {command.principal} {command.request_id}"  # a fork copies the record
     if state.gates is not None and request in state.gates.answered:
+        if state.gates.answered[request] not in ("", _digest(state, command)):
+            message = "this request id was already used for a different answer; give each answer its own"
+            raise FlowkeelError("idempotency_key_mismatch", message)
         return
     if state.gates is not None and command.interrupt_id in state.gates.asked:
         command.check_node(state.gates.asked[command.interrupt_id])
@@ -45,15 +45,20 @@ def resolve(step: Step, command: ResolveInterrupt) -> None:
         return
     _answer_gate(step, command)
     if command.request_id and step.records and step.refusal is None:
-        step.note(record_types.ANSWER_TAKEN, request)
+        step.note(record_types.ANSWER_TAKEN, [request, _digest(state, command)])
+
+
+def _digest(state: RunState, command: ResolveInterrupt) -> str:
+    value = by_value(admit(command.resume_json or "null", "resumeValue", state.program.limits))
+    return digest_of(encode_canonical([command.node_id, command.interrupt_id, value]))
 
 
 def _answer_gate(step: Step, command: ResolveInterrupt) -> None:
     state = step.state
     execution, interrupt = _asking(state, command)
-    if _is_overdue(step, execution):
+    if gate.is_overdue(step, execution):
         raise FlowkeelError(
-            "interrupt_already_resolved", "expected an open interrupt, found one that timed out"
+            "interrupt_already_resolved", f"{execution.node.id} timed out before this answer came"
         )
     question = interrupt.payload
     principal = command.principal or "anonymous"
@@ -75,13 +80,6 @@ def _answer_gate(step: Step, command: ResolveInterrupt) -> None:
     gate.resume(step, execution, value, principal)
 
 
-def _is_overdue(step: Step, execution: Execution) -> bool:
-    """Its timer, or the run's, is due and has not fired yet."""
-    return any(
-        due is not None and due <= step.now_ms for due in (execution.due_at_ms, deadline_of(step.state))
-    )
-
-
 def _asking(state: RunState, command: ResolveInterrupt) -> tuple[Execution, Interrupt]:
     asked = state.gates.asked if state.gates else {}
     if command.interrupt_id:
@@ -94,7 +92,7 @@ def _asking(state: RunState, command: ResolveInterrupt) -> tuple[Execution, Inte
     was_asked = command.interrupt_id in asked if command.interrupt_id else command.node_id in asked.values()
     if was_asked or state.ended_at_ms is not None:
         raise FlowkeelError(
-            "interrupt_already_resolved", "expected an open interrupt, found it resolved or void"
+            "interrupt_already_resolved", "the question is closed: it was answered, timed out or was stopped"
         )
     raise FlowkeelError(
         "interrupt_not_found", "expected a node or interrupt that awaits an answer, found none"
@@ -157,8 +155,7 @@ def _vote(step: Step, execution: Execution, interrupt: Interrupt, value: JsonObj
         return
     if action == "accept" and interrupt.edit is not None:
         value = interrupt.edit
-    decided_at = (_EPOCH + timedelta(milliseconds=step.now_ms)).isoformat(timespec="milliseconds")
-    value = value | {"decidedBy": principal, "decidedAt": decided_at.replace("+00:00", "Z")}
+    value = value | {"decidedBy": principal, "decidedAt": iso_time(step.now_ms)}
     fields: JsonObject = {
         name: value[name] for name in ("action", "refineFeedback", "editedArtifactData") if name in value
     }
@@ -200,53 +197,23 @@ def _decides(interrupt: Interrupt, principal: str, action: str) -> bool:
     return action == "refine" or (action == "edit-accept" and needed == 1)
 
 
-def signal(step: Step, command: Signal) -> None:
-    state = step.state
-    mailbox = state.mailbox or Mailbox()
-    step.reply = command.signal_id not in mailbox.seen
-    if not step.reply:
-        return
-    require_unended(state)
-    if not command.name or max(len(command.name), len(command.signal_id)) > _NAME_CHARACTERS:
-        message = f"expected a signal's name, and its id if any, of 1 to {_NAME_CHARACTERS} characters"
-        raise FlowkeelError("validation_error", message)
-    body = admit(command.payload_json or "{}", "the signal's payload", state.program.limits)
-    taker = _taker(step, command.name, body)
-    _check_room(state, mailbox, None if taker else len(encode(body)))
-    payload = {"name": command.name} | ({"signalId": command.signal_id} if command.signal_id else {})
-    step.emit(
-        record_types.SIGNAL_RECEIVED,
-        payload,
-        None,
-        None if taker else {"body": body, "principal": command.principal},
-    )
-    if taker is not None:
-        gate.resume(step, taker, body, command.principal)
+@applies(record_types.VOTED)
+def apply_voted(state: RunState, record: Record) -> None:
+    interrupt = execution_of(state, record).interrupt
+    assert interrupt is not None
+    vote = record.real_payload()["resumeValue"]
+    if vote["action"] == "edit-accept":
+        # Earlier acceptances were of something else.
+        interrupt.votes = {voter: action for voter, action in interrupt.votes.items() if action == "reject"}
+        interrupt.edit = vote
+        data = interrupt.payload["data"] | {"artifactData": vote["editedArtifactData"]}
+        interrupt.payload = interrupt.payload | {"data": data, "edits": interrupt.payload.get("edits", 0) + 1}
+    interrupt.votes[record.payload["principal"]] = vote["action"]
+    interrupt.payload = interrupt.payload | {"votes": interrupt.votes}  # a copy: the first is an event's
 
 
-def _taker(step: Step, name: str, body: Json) -> Execution | None:
-    """The oldest gate that waits for the signal. One that fits none of those it is meant for is refused."""
-    unfit = None
-    for execution in step.state.gates.open.values() if step.state.gates else ():
-        assert execution.interrupt is not None
-        question = execution.interrupt.payload
-        if gate.is_meant_for(question, name, body) and not _is_overdue(step, execution):
-            if gate.fits(question, body):
-                return execution
-            unfit = unfit or question
-    if unfit:
-        check_schema(compile_schema(unfit["resumeSchema"]), body, "payload")
-    return None
-
-
-def _check_room(state: RunState, mailbox: Mailbox, bytes_to_keep: int | None) -> None:
-    most_bytes = _KEPT_VALUES * state.program.limits.value_bytes
-    if mailbox.received >= MAX_SIGNALS:
-        raise FlowkeelError("flowkeel.too_many_signals", f"a run takes at most {MAX_SIGNALS} signals")
-    if bytes_to_keep and (
-        len(mailbox.kept) >= MAX_KEPT_SIGNALS or mailbox.kept_bytes + bytes_to_keep > most_bytes
-    ):
-        message = (
-            f"a run keeps at most {MAX_KEPT_SIGNALS} signals, or {most_bytes} bytes, that no node has taken"
-        )
-        raise FlowkeelError("flowkeel.too_many_signals", message)
+@applies(record_types.ANSWER_TAKEN)
+def apply_answer_taken(state: RunState, record: Record) -> None:
+    assert state.gates is not None
+    request, digest = (record.private, "") if isinstance(record.private, str) else record.private  # format 1
+    state.gates.answered[request] = digest

@@ -1,20 +1,34 @@
-"""A worker's task: handing it out, and what each report on it means."""
+"""A node that a worker runs: handing out its task, what each report on it means, retries and timeouts."""
 
 from collections.abc import Sequence
 from typing import Final
 
 from flowkeel.engine import record_types
+from flowkeel.engine.appliers.executions import execution_of
 from flowkeel.engine.commands import TaskFailed, TaskInterrupted, TaskStreamed, TaskSucceeded
 from flowkeel.engine.compensation import hooks
 from flowkeel.engine.effects import RunTask, StopTask
 from flowkeel.engine.executions import inputs, outcomes
+from flowkeel.engine.executions.timers import set_timer, stop_waiting
+from flowkeel.engine.nodes.behaviour import TASK, Behaviour, runs
 from flowkeel.engine.program import ProgramNode
 from flowkeel.engine.secrets import masking, secret_parts
-from flowkeel.engine.state import OUTCOME_UNKNOWN, RELEASED, Delivery, Execution, RunState
-from flowkeel.engine.step import Step
+from flowkeel.engine.state import (
+    COMPLETED,
+    OUTCOME_UNKNOWN,
+    PARAMETER_MISSING,
+    RELEASED,
+    Delivery,
+    Execution,
+    RunState,
+)
+from flowkeel.engine.step import Step, applies, handles
+from flowkeel.model import ids
 from flowkeel.model.errors import Failure, FlowkeelError, error_payload
 from flowkeel.model.masking import CUT_MARK, MASK, Secret, Secrets
+from flowkeel.model.parameters import SKIP
 from flowkeel.model.plan import DEFAULT_RETRY
+from flowkeel.model.records import Record
 from flowkeel.model.values import Json, JsonObject, admit, decode
 
 MAX_REDELIVERIES: Final = 3
@@ -23,13 +37,58 @@ _CODE_CHARACTERS: Final = 256
 _MESSAGE_CHARACTERS: Final = 4096
 
 
-def launch(step: Step, node: ProgramNode, item: int | None, parameters: JsonObject) -> None:
-    text = step.measure(parameters, "the node's inputs")
-    execution = outcomes.begin(step, node, item, None if node.stable_inputs else text)
-    if execution.uncertain and (found := hooks.found_outputs(step.state, execution)):
-        succeeded(step, TaskSucceeded(execution.token, found), step.state.tasks[execution.token])
-    else:
-        step.effects.append(run_task(step.state, execution, text))
+@runs(TASK)
+class WorkerNode(Behaviour):
+    acts_outside = True
+
+    def start(self, step: Step, node: ProgramNode, item: int | None) -> None:
+        if (parameters := inputs.resolved(step.state, node, item)) is SKIP:
+            outcomes.skip(step, node, PARAMETER_MISSING, item=item)
+            return
+        text = step.measure(parameters, "the node's inputs")
+        execution = outcomes.begin(step, node, item, None if node.stable_inputs else text)
+        if execution.uncertain and (found := hooks.found_outputs(step.state, execution)):
+            succeeded(step, TaskSucceeded(execution.token, found))
+        else:
+            step.effects.append(run_task(step.state, execution, text))
+
+    def on_timer(self, step: Step, execution: Execution) -> None:
+        if execution.halted:  # it did not report in time
+            step.effects.append(StopTask(execution.token, abandon=True))
+            outcomes.cancel(step, execution, {"effect": OUTCOME_UNKNOWN})
+        else:
+            attempt_again(step, execution)
+
+    def stop(self, step: Step, execution: Execution, spare_tasks: bool) -> None:
+        """A task that is out gets a while to report, so that the run learns whether it had its effect."""
+        if not execution.token:
+            outcomes.cancel(step, execution)
+        elif not spare_tasks:
+            outcomes.note(step, record_types.HALTED, execution, due=step.now_ms + STOP_GRACE_MS)
+            step.effects.append(StopTask(execution.token))
+
+    def waits_for(self, state: RunState, execution: Execution) -> tuple[str, str]:
+        if execution.token:
+            return "worker", "it was asked to stop" if execution.halted else ""
+        if execution.due_at_ms is None:
+            return "operator", "its next attempt starts when the run is resumed"
+        return "timer", f"waits out a backoff before attempt {execution.attempts + 1}"
+
+    def apply_start(self, state: RunState, execution: Execution, record: Record) -> None:
+        _open_delivery(state, execution, record.at_ms)
+
+    def apply_end(
+        self,
+        state: RunState,
+        execution: Execution,
+        outputs: JsonObject | None,
+        private: JsonObject,
+        at_ms: int,
+    ) -> None:
+        _close_delivery(
+            state, execution, private.get("effect", RELEASED) if outputs is None else COMPLETED, at_ms
+        )
+        execution.cut = None
 
 
 def run_task(state: RunState, execution: Execution, inputs_json: str | None = None) -> RunTask:
@@ -62,8 +121,21 @@ def attempt_again(step: Step, execution: Execution) -> None:
         step.effects.append(run_task(step.state, execution))
 
 
-def succeeded(step: Step, command: TaskSucceeded, delivery: Delivery) -> None:
-    execution = delivery.execution
+def _reporting(
+    step: Step, report: TaskSucceeded | TaskFailed | TaskStreamed | TaskInterrupted
+) -> Execution | None:
+    """The execution that awaits this report. Any other report is about an undo, or is stale."""
+    if delivery := step.state.tasks.get(report.token):
+        return delivery.execution
+    if step.state.compensation is not None:
+        hooks.task_reported(step, report)
+    return None
+
+
+@handles(TaskSucceeded)
+def succeeded(step: Step, command: TaskSucceeded) -> None:
+    if (execution := _reporting(step, command)) is None:
+        return
     try:
         outputs = admit(command.outputs_json or "{}", "the node's outputs", step.state.program.limits)
     except FlowkeelError as error:
@@ -97,8 +169,10 @@ def _secrets(state: RunState, execution: Execution, more: Sequence[Json] = ()) -
     return Secrets(values)
 
 
-def failed(step: Step, command: TaskFailed, delivery: Delivery) -> None:
-    execution = delivery.execution
+@handles(TaskFailed)
+def failed(step: Step, command: TaskFailed) -> None:
+    if (execution := _reporting(step, command)) is None:
+        return
     if execution.halted and not command.declared:
         outcomes.cancel(step, execution, {"effect": OUTCOME_UNKNOWN})
         return
@@ -127,8 +201,10 @@ def _cut_secrets(state: RunState, execution: Execution, *texts: str) -> list[Sec
     return [(part, "") for secrets in known for text in cut if (part := secrets.cut_short_in(text))]
 
 
-def streamed(step: Step, command: TaskStreamed, delivery: Delivery) -> None:
-    execution = delivery.execution
+@handles(TaskStreamed)
+def streamed(step: Step, command: TaskStreamed) -> None:
+    if (execution := _reporting(step, command)) is None:
+        return
     if command.index < execution.chunks:
         return
     try:
@@ -144,9 +220,13 @@ def streamed(step: Step, command: TaskStreamed, delivery: Delivery) -> None:
     step.emit(record_types.CHUNK, outcomes.about(execution, payload), execution.node.id)
 
 
-def interrupted(step: Step, command: TaskInterrupted, delivery: Delivery) -> None:
-    execution, cause = delivery.execution, command.cause
-    node = execution.node
+@handles(TaskInterrupted)
+def interrupted(step: Step, command: TaskInterrupted) -> None:
+    if (execution := _reporting(step, command)) is None:
+        if command.cause == "withdrawn":
+            _note_withdrawal(step, command.token)
+        return
+    node, cause, delivery = execution.node, command.cause, step.state.tasks[command.token]
     unseen = cause in ("withdrawn", "circuit_open") or (cause == "orphaned" and delivery.never_delivered)
     effect = RELEASED if unseen else OUTCOME_UNKNOWN
     if cause == "shelved":
@@ -198,18 +278,86 @@ def _give_up(step: Step, execution: Execution, failure: Failure, effect: str) ->
     outcomes.fail(step, execution, failure, private)
 
 
-def halt(step: Step, execution: Execution) -> None:
-    """Ask a task to stop, and wait a while to learn whether it had its effect."""
-    outcomes.note(step, record_types.HALTED, execution, due=step.now_ms + STOP_GRACE_MS)
-    step.effects.append(StopTask(execution.token))
-
-
-def abandon(step: Step, execution: Execution) -> None:
-    step.effects.append(StopTask(execution.token, abandon=True))
-    outcomes.cancel(step, execution, {"effect": OUTCOME_UNKNOWN})
-
-
 def cut(step: Step, execution: Execution) -> None:
     """End an attempt for an immediate pause. It is not a failure, and a resume makes the next."""
     step.effects.append(StopTask(execution.token, abandon=True))
     outcomes.note(step, record_types.PARKED, execution, effect=OUTCOME_UNKNOWN)
+
+
+def _note_withdrawal(step: Step, token: str) -> None:
+    """A task that a pause cut short turns out to have been only queued, so its outcome is known after all."""
+    number = ids.number_of_token(token)
+    if 0 < number <= len(step.state.ledger):
+        execution = step.state.ledger[number - 1].execution
+        if execution.cut and execution.cut[0] == token:
+            outcomes.note(step, record_types.WITHDRAWN, execution)
+
+
+def apply_next_attempt(state: RunState, execution: Execution, at_ms: int) -> None:
+    stop_waiting(state, execution)
+    execution.attempts += 1
+    execution.losses = 0
+    _open_delivery(state, execution, at_ms)
+
+
+def _open_delivery(state: RunState, execution: Execution, at_ms: int) -> None:
+    delivery = Delivery(execution, execution.attempts, at_ms)
+    state.ledger.append(delivery)
+    execution.token = ids.task_token(state.run_id, len(state.ledger))
+    state.tasks[execution.token] = delivery
+
+
+def _close_delivery(state: RunState, execution: Execution, effect: str, at_ms: int) -> None:
+    if effect == OUTCOME_UNKNOWN:
+        execution.uncertain, execution.cut = True, None
+    if execution.token:
+        delivery = state.tasks.pop(execution.token)
+        delivery.state, delivery.at_ms = effect, at_ms
+        execution.token = ""
+
+
+@applies("node.retried", record_types.ITEM_RETRIED)
+def apply_retried(state: RunState, record: Record) -> None:
+    execution = execution_of(state, record)
+    _close_delivery(state, execution, record.private["effect"], record.at_ms)
+    execution.failures += 1
+    execution.last_error = Failure(**record.payload["lastError"])
+    set_timer(state, execution, record.at_ms + record.payload["delayMs"])
+
+
+@applies(record_types.REDELIVERED)
+def apply_redelivered(state: RunState, record: Record) -> None:
+    execution = execution_of(state, record)
+    _close_delivery(state, execution, record.private["effect"], record.at_ms)
+    execution.losses += record.payload["cause"] == "lost"
+    _open_delivery(state, execution, record.at_ms)
+
+
+@applies(record_types.NEVER_DELIVERED)
+def apply_never_delivered(state: RunState, record: Record) -> None:
+    state.tasks[execution_of(state, record).token].never_delivered = True
+
+
+@applies(record_types.CHUNK)
+def apply_chunk(state: RunState, record: Record) -> None:
+    execution_of(state, record).chunks = record.payload["index"] + 1
+
+
+@applies(record_types.PARKED)
+def apply_parked(state: RunState, record: Record) -> None:
+    execution = execution_of(state, record)
+    cut_short = execution.token, execution.uncertain
+    _close_delivery(state, execution, record.private.get("effect", RELEASED), record.at_ms)
+    if cut_short[0]:
+        execution.cut = cut_short
+    set_timer(state, execution, None)
+    state.parked = state.parked or {}
+    state.parked[execution.node.index, execution.item] = execution
+
+
+@applies(record_types.WITHDRAWN)
+def apply_withdrawn(state: RunState, record: Record) -> None:
+    execution = execution_of(state, record)
+    if execution.cut is not None:
+        (token, execution.uncertain), execution.cut = execution.cut, None
+        state.ledger[ids.number_of_token(token) - 1].state = RELEASED

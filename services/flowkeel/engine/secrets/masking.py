@@ -8,7 +8,7 @@ from typing import Final
 
 from flowkeel.engine.program import ProgramNode
 from flowkeel.engine.state import RunState
-from flowkeel.model.masking import Secrets
+from flowkeel.model.masking import MASK, Secrets
 from flowkeel.model.records import Record
 from flowkeel.model.values import Json, JsonObject
 
@@ -48,3 +48,7 @@ def passed_on(state: RunState, node: ProgramNode) -> JsonObject:
         return outputs
     hidden = ("output",) if node.is_map else ports
     return {port: value for port, value in outputs.items() if port not in hidden}
+
+
+def masked_variables(state: RunState, values: JsonObject) -> JsonObject:
+    return values | {name: MASK for name in state.program.secret_variables if name in values}

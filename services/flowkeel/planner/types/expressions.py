@@ -1,6 +1,7 @@
 """Works out the type of a binding, refusing what cannot work and deciding how each `/` divides."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Final, NamedTuple
 
 from msgspec.structs import force_setattr
@@ -177,7 +178,7 @@ class _Typer:
     def _alike(self, term: Term, allowed: Type) -> tuple[Type, Type]:
         """The types of two operands that must be of one kind."""
         left = self._operand(term.parts[0], allowed, term.value)
-        same = Type(*(form for form in allowed.forms if form.kind in _kinds(left)))
+        same = _narrowed(allowed, frozenset(_kinds(left)))
         return left, self._operand(term.parts[1], same, term.value)
 
     def _arithmetic(self, term: Term, *, truncated: bool = False) -> Type:
@@ -192,11 +193,12 @@ class _Typer:
             self._used_as_decimal(*term.parts)
         if term.value == "/":
             self._divide(term, number, truncated)
-        if term.value != "+":
+        kinds = _kinds(left) & _kinds(right)
+        if term.value != "+" or kinds == {"number"}:
             return number
         elements = union(each.only("array").children() for each in (left, right))
         sums = {"number": number, "string": STRING, "array": types.array_of(elements)}
-        return union(sums[kind] for kind in sums if kind in _kinds(left) & _kinds(right)) or ANY
+        return union(sums[kind] for kind in sums if kind in kinds) or ANY
 
     def _divide(self, term: Term, quotient: Type, truncated: bool) -> None:
         divisor = term.parts[1]
@@ -247,6 +249,11 @@ class _Typer:
             self._operand(test, BOOLEAN, term.value)
         self._variables = outer
         return types.array_of(mapped) if term.value in ("map", "filter") else BOOLEAN
+
+
+@cache  # the comparer remembers types by identity
+def _narrowed(allowed: Type, kinds: frozenset[str]) -> Type:
+    return Type(*(form for form in allowed.forms if form.kind in kinds))
 
 
 def _kinds(of: Type) -> set[str]:
