@@ -12,7 +12,7 @@ from flowkeel.engine.compensation.records import REPORTED
 from flowkeel.engine.record_types import ITEM_COMPLETED
 from flowkeel.hosting.embedded import embedded
 from flowkeel.model.ids import keyed_run_id
-from flowkeel.scheduler.runs import sliced_work
+from flowkeel.scheduler.runs import time_slicer
 from flowkeel.sdk import Client, Worker, node
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import RUN_STATUS
@@ -68,7 +68,7 @@ async def test_no_turn_of_the_loop_works_through_a_whole_run(look, monkeypatch):
         await LOOKS[look](client, run_id)
 
     assert turns.total() >= 2 * ITEMS
-    assert max(turns.values()) <= 2 * sliced_work._SLICE
+    assert max(turns.values()) <= 2 * time_slicer.RECORDS_PER_SLICE
 
 
 async def test_large_jobs_go_one_at_a_time_and_a_small_one_passes_them():
@@ -80,7 +80,7 @@ async def test_large_jobs_go_one_at_a_time_and_a_small_one_passes_them():
         done.append(f"{name} ends")
         return size
 
-    done, shared = [], sliced_work.Pacer()
+    done, shared = [], time_slicer.SlicedJobs()
     sizes = {"cancelled": 10**9, "first": 10_000, "second": 10_000, "small": 1000}
     cancelled, *others = (asyncio.create_task(shared.do(job(*each))) for each in sizes.items())
     await others[-1]
@@ -96,8 +96,8 @@ async def test_large_jobs_go_one_at_a_time_and_a_small_one_passes_them():
 @pytest.mark.parametrize("owner_leaves", [False, True])
 @scripted
 async def test_requests_that_meet_a_fork_in_the_making_find_one_run(desk, monkeypatch, owner_leaves):
-    monkeypatch.setattr(sliced_work, "_SLICE", 1)
-    monkeypatch.setattr(sliced_work, "_LARGE", 1)
+    monkeypatch.setattr(time_slicer, "_SLICE", 1)
+    monkeypatch.setattr(time_slicer, "_LARGE", 1)
     await desk.open(flow(work("a", next="b"), work("b")), replicas=2)
     worker, source = desk.worker(succeeds=True), await desk.start()
     await desk.ending(source)
@@ -111,7 +111,7 @@ async def test_requests_that_meet_a_fork_in_the_making_find_one_run(desk, monkey
     def call(name, request):
         return asyncio.create_task(desk.rig.call("default", name, request, scheduler=other))
 
-    async with owner.replica.engine._creator._pacer._large:
+    async with owner.replica.engine._creator._forks._large:
         forking = [call("fork_run", fork) for _ in range(2)]
         await asyncio.sleep(1)
         waiting = call("wait_run", run_pb2.WaitRunRequest(run_id=fork_id))

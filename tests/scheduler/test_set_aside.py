@@ -269,7 +269,7 @@ async def test_a_corrupt_run_with_nothing_to_undo_is_simply_cancelled(desk):
 async def test_ending_a_run_says_which_effects_may_stand(desk, monkeypatch, kind, told):
     await desk.open(SAGA)
     worker, run = await stopped_at_its_second_task(desk)
-    with pytest.raises(FlowkeelError, match="expected a run that is set aside"):
+    with pytest.raises(FlowkeelError, match="it is not set aside"):
         await desk.call("cancel_run", run, keep_effects=True)
     mend = None
     if kind == "a crash":

@@ -7,7 +7,7 @@ from unittest.mock import patch
 from flowkeel.model import attention
 from flowkeel.model.ids import scheduled_run_id
 from flowkeel.model.values import decode, to_text
-from flowkeel.scheduler.runs import group_commit, sliced_work
+from flowkeel.scheduler.runs import group_commit, time_slicer
 from flowkeel.v1 import schedule_pb2
 from tests.simulation.faults import Faults
 from tests.simulation.people import People
@@ -225,7 +225,7 @@ def simulate(seed, trace=None):
     # So few and small runs would otherwise never make a backlog of several commits, or be read in slices.
     with (
         patch.object(group_commit, "_RUNS_PER_COMMIT", group_commit._RUNS_PER_COMMIT if seed % 4 else 2),
-        patch.object(sliced_work, "_SLICE", sliced_work._SLICE if seed % 3 else 4),
-        patch.object(sliced_work, "_LARGE", sliced_work._LARGE if seed % 3 else 16),
+        patch.object(time_slicer, "RECORDS_PER_SLICE", time_slicer.RECORDS_PER_SLICE if seed % 3 else 4),
+        patch.object(time_slicer, "_LARGE_JOB", time_slicer._LARGE_JOB if seed % 3 else 16),
     ):
         return play(lambda rig: Scenario(rig).play(), seed, trace)

@@ -18,7 +18,7 @@ OnEnding = Callable[[str], object]
 class Bus(Protocol):
     @property
     def connected(self) -> bool:
-        """Events are getting through, so endings can be expected."""
+        """Events are getting through, so terminal events can be expected."""
 
     @property
     def has_stream(self) -> bool:
@@ -29,7 +29,7 @@ class Bus(Protocol):
         """Why events are not getting through. Empty while they are."""
 
     def on_reconnect(self, callback: Callable[[], object]) -> None:
-        """Called whenever the bus is back, since endings may have been missed."""
+        """Called after each reconnection, since runs' terminal events may have been missed."""
 
     async def watch_endings(self, tenant: str, workflow_id: str, callback: OnEnding) -> None:
         """From now on, call back with the id of each run of the workflow that ends."""
@@ -49,7 +49,7 @@ class LocalBus:
         self._watchers: dict[tuple[str, str], OnEnding] = {}
 
     def on_reconnect(self, callback: Callable[[], object]) -> None:
-        """It is never away."""
+        """It never disconnects."""
 
     async def watch_endings(self, tenant: str, workflow_id: str, callback: OnEnding) -> None:
         self._watchers[tenant, workflow_id] = callback

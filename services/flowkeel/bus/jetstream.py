@@ -95,7 +95,7 @@ class JetStreamBus:
             connection = self._connection
             try:
                 await connection.refresh_limits()
-                # A stream that refuses one event may take the next, so that one must not be in flight yet.
+                # If the stream may refuse an event, send one for each run, so that none overtakes it.
                 is_wary = has_failed or connection.refuses_when_full
                 sent = first_of_each_run(messages) if is_wary else messages
                 window = await connection.send(sent)

@@ -7,7 +7,7 @@ __all__ = ["Bus", "BusSettings", "open_bus"]
 
 
 async def open_bus(settings: BusSettings) -> Bus:
-    """Succeeds even while NATS is away. Refuses only settings that could never work."""
+    """Succeeds even while NATS is unreachable. Refuses only settings that could never work."""
     if not settings.url:
         return LocalBus()
     from flowkeel.bus.jetstream import JetStreamBus  # nats is slow to import

@@ -1,4 +1,4 @@
-"""Work that goes on beside the requests, and outlasts the services that it calls."""
+"""Background tasks, loops that restart when they fail, and retrying while a service is unreachable."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
@@ -38,7 +38,9 @@ class Background:
                     await loop()
                     return
                 except Exception:
-                    log.exception("a loop failed, and starts again", loop=loop.__qualname__)
+                    log.exception(
+                        "a loop failed, and starts again", loop=getattr(loop, "func", loop).__qualname__
+                    )
                 clean_up()
                 await asyncio.sleep(_RESTART_S)
 
@@ -72,7 +74,7 @@ class Background:
 
 
 async def persist(attempt: Callable[[], Awaitable[Result]]) -> Result:
-    """Try until whatever is away comes back."""
+    """Try again for as long as the error says that a service is unreachable or busy."""
     waited = False
     while True:
         try:

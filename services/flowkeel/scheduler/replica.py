@@ -1,4 +1,4 @@
-"""One scheduler replica, with its store, bus, clock and network handed in. It knows nothing of gRPC."""
+"""One scheduler replica: it joins up the parts, carries out runs' effects and takes over partitions."""
 
 import asyncio
 import contextlib
@@ -57,7 +57,7 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class World:
-    """All that a replica reaches beyond its own memory."""
+    """All that a replica reaches beyond its own memory, so that tests can replace it."""
 
     store: Store
     bus: Bus
@@ -76,7 +76,7 @@ class Replica:
         self._membership = Membership(store, replica_id, settings, self)
         self.router = router = Router(world.peers, self._handle, self._membership.look_again)
         plans = Plans(world.plan_source, store.catalog, settings.limits)
-        # There are two, so that no run waits behind people who only look at large ones.
+        # Queries have a loader of their own, so that looking at large runs delays no run's recovery.
         self.reader, self._own_reader = (
             RunLoader(store, plans, patient=False),
             RunLoader(store, plans, patient=True),
@@ -105,7 +105,7 @@ class Replica:
         """Without `rounds` nothing is periodic, which suits only a lone replica that nothing can fail."""
         world, background = self.world, self.background
         engine, membership = self.engine, self._membership
-        # Runs may be ahead of their logs by changes that a failed journal dropped, so all are read again.
+        # If the group commit fails, runs in memory may be ahead of their logs, so all are read again.
         background.keep(engine.group_commit.run, lambda: self.lose(set(membership.held)))
         reads = (self.reader.logs.heads, self._own_reader.logs.heads, self.short_logs)
         for part in (engine.compensation_client, *reads, self.publisher, self._admissions):
@@ -123,11 +123,11 @@ class Replica:
         background.every(_WAITER_ROUND_S, engine.waiters.expire)
         if self.settings.sweep_ms:
             background.every(self.settings.sweep_ms / 1000, self._children.sweep)
-            background.every(1, self._sweep_while_bus_is_away)
+            background.every(1, self._sweep_while_bus_is_down)
         world.bus.on_reconnect(lambda: background.spawn(persist(self._children.sweep)))
 
     async def stop(self) -> None:
-        """Hand every partition over. If the database is away the leases lapse, and nothing is lost."""
+        """Hand every partition over. If the database is unreachable the leases lapse, and nothing is lost."""
         with contextlib.suppress(StoreUnavailable, TimeoutError):
             async with asyncio.timeout(_LEAVE_S):
                 await self._membership.leave()
@@ -136,7 +136,7 @@ class Replica:
         await self.halt()
 
     async def halt(self) -> None:
-        """Stop with no word to anyone."""
+        """Stop without handing anything over, as a crash would."""
         self.router.close()
         self.lose(set(self._membership.held))
         await self.background.close()
@@ -163,7 +163,7 @@ class Replica:
             self._admissions.touch(state.slot[0])
 
     def terminating(self, change: RunChange) -> None:
-        change.effects += self._children.letting_go(change.run.run_id)
+        change.effects += self._children.cancel_all(change.run.run_id)
 
     def committing(self) -> None:
         self.publisher.use_lull()
@@ -198,14 +198,16 @@ class Replica:
             log.info("gave up partitions", partitions=sorted(partitions))
 
     async def hand_over(self, partitions: set[int]) -> None:
-        """Tasks that no worker saw are recorded as such, so that the next owner need not doubt them."""
+        """Records which tasks were never delivered, so that their outcomes do not count as unknown."""
         unseen = self.homes.close_brokers(partitions)
-        await self._shelve(unseen, lambda run_id, tell, reply: self.router.call(run_id, tell, reply))
+        await self._record_undelivered(
+            unseen, lambda run_id, tell, reply: self.router.call(run_id, tell, reply)
+        )
         self.router.open.difference_update(partitions)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_HAND_OVER_STEP_S):
                 await self.engine.group_commit.settled()
-        await self._shelve(self.homes.recall_offers(partitions), self._tell_if_live)
+        await self._record_undelivered(self.homes.recall_offers(partitions), self._tell_if_live)
         await self.publisher.drain(_HAND_OVER_STEP_S if self.world.bus.connected else 0)
         self.lose(partitions)
 
@@ -254,7 +256,7 @@ class Replica:
             if partition_of(run.tenant) in moved and not run.aside:
                 self.engine.handle(run.run_id, run.partition, Reissue(), ignore)
 
-    async def _shelve(self, tokens: list[str], send: Callable[[str, Tell, Reply], Any]) -> None:
+    async def _record_undelivered(self, tokens: list[str], send: Callable[[str, Tell, Reply], Any]) -> None:
         recorded: asyncio.Queue[Any] = asyncio.Queue()
         for token in tokens:
             send(run_of_token(token), Tell([TaskInterrupted(token, "shelved")]), recorded.put_nowait)
@@ -276,7 +278,7 @@ class Replica:
     async def _wake_and_evict(self) -> None:
         now_ms = self.world.now_ms()
         self.engine.run_cache.evict_idle(now_ms)
-        self.engine.child_queue.room_was_made()  # a fork or start that is refused frees room unannounced
+        self.engine.child_queue.room_was_made()  # a refused start frees room without saying so
         if self.router.open and self.quotas.room_to_wake > len(self.engine.run_cache.loading):
             until_ms = now_ms + STAY_FOR_TIMER_MS // 2
             full = self.quotas.without_room_to_wake()
@@ -291,7 +293,7 @@ class Replica:
             if partition in self.router.open and run_id not in run_cache.live:
                 run_cache.load(run_id, partition)
 
-    async def _sweep_while_bus_is_away(self) -> None:
+    async def _sweep_while_bus_is_down(self) -> None:
         if not self.world.bus.connected:
             await self._children.sweep()
 

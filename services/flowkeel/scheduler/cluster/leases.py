@@ -86,7 +86,7 @@ class Membership:
                 log.exception("renewing the lease failed")
 
     async def run_hand_overs(self) -> None:
-        """Apart from `run`, so that a slow hand-over cannot let the lease lapse."""
+        """Separate from `run`, so that a slow hand-over cannot let the lease lapse."""
         while True:
             await self._to_hand_over.wait()
             partitions = set(self._handing_over)

@@ -70,7 +70,7 @@ def decode_answer(data: bytes) -> tuple[int, Any]:
 
 
 def _unreadable(data: bytes, error: Exception) -> tuple[int, FlowkeelError]:
-    """It fails alone. Were it to break the stream, it would be sent again and break the next."""
+    """Fail only this request. If it broke the stream, it would be sent again and break the next one."""
     log.error("a message from another scheduler cannot be read", cause=str(error))
     message = "one scheduler could not read another's message; its log has the cause"
     return _decode_numbered(data).id, FlowkeelError("internal_error", message)
@@ -86,7 +86,7 @@ def _frames(messages: list[bytes]) -> Iterator[dict[str, Any]]:
 
 
 class _Joiner:
-    """Undoes `_frames`, for one direction of one stream."""
+    """Joins the pieces that `_frames` made, for one direction of one stream."""
 
     def __init__(self) -> None:
         self._pieces: list[bytes] = []

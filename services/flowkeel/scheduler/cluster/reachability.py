@@ -43,19 +43,19 @@ _decode_report: Final = msgspec.json.Decoder(Report).decode
 
 
 def kept_replicas(reports: dict[str, Report]) -> set[str]:
-    """Replicas that all reach one another, taken in order of merit."""
+    """A set of replicas that all reach one another, chosen so that every replica picks the same."""
     broken = {(one, other) for one in reports for other in reports[one].unreachable if other in reports}
     either_way = broken | {(other, one) for one, other in broken}
     cut_from = Counter(one for one, _ in either_way)
     missed_by = Counter(other for _, other in broken)
 
-    def demerit(one: str) -> tuple[bool, int, int, bool, str]:
-        # The first term keeps a decision from flapping. A replica that only cannot be called can still
-        # relay its callers to the others. Ids sort by age.
+    def rank(one: str) -> tuple[bool, int, int, bool, str]:
+        # Lowest first. One that is already left out goes last, so that the choice does not flap. One that
+        # cannot be called can still relay its callers, so it is the better one to lose. Ids sort by age.
         return reports[one].left_out, cut_from[one], missed_by[one], not reports[one].has_workers, one
 
     kept: set[str] = set()
-    for one in sorted(reports, key=demerit):
+    for one in sorted(reports, key=rank):
         if not any((one, other) in either_way for other in kept):
             kept.add(one)
     return kept

@@ -47,14 +47,14 @@ class Terminate(Message):
 
 
 class Explain(Message):
-    """What holds the run up at its owner. Answered at once, with pairs of a kind and a reason."""
+    """Why the run does not move, as its owner sees it. Answered with pairs of a kind and a reason."""
 
     is_overdue: bool = False
     child_ids: tuple[str, ...] = ()
 
 
 class Reissue(Message):
-    """Perform again all that the run is owed."""
+    """Perform again every effect whose answer the run waits for."""
 
 
 class IsWanted(Message):
@@ -64,7 +64,7 @@ class IsWanted(Message):
 
 
 class Await(Message):
-    """Answered with `Progress` when it comes true, or with None when the asker should ask again."""
+    """A long poll. Answered with `Progress`, or with None when the caller should ask again."""
 
 
 class AwaitEnd(Await):
@@ -72,7 +72,7 @@ class AwaitEnd(Await):
 
 
 class AwaitCompensated(Await):
-    """The run has ended and no unwind is moving."""
+    """The run has ended and no compensation is under way."""
 
 
 class AwaitEvents(Await):

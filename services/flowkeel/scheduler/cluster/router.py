@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass
 from typing import Any, Final, Protocol
 
 from flowkeel.model.errors import FlowkeelError
@@ -33,31 +34,19 @@ class LeftOut(FlowkeelError):
     """This replica cannot reach the owner, and another one can."""
 
 
+@dataclass(slots=True, eq=False)
 class Call:
-    """One request on its way. It is the reply that handlers get, so that it can send itself again."""
+    """One request on its way. Handlers get it as their reply, so that a `Redo` can send it again."""
 
-    __slots__ = (
-        "gives_up_at",
-        "in_doubt",
-        "key",
-        "partition",
-        "patient",
-        "reply",
-        "request",
-        "router",
-        "ticket",
-    )
-
-    def __init__(self, router: "Router", key: str, request: Request, reply: Reply, patient: bool) -> None:
-        self.router = router
-        self.key = key
-        self.partition = partition_of(key)
-        self.request = request
-        self.reply: Reply | None = reply
-        self.patient = patient
-        self.gives_up_at: float | None = None
-        self.in_doubt = False  # a replica may have taken it without answering
-        self.ticket: object = None  # of its latest relay
+    router: "Router"
+    key: str
+    partition: int
+    request: Request
+    reply: Reply | None
+    patient: bool
+    gives_up_at: float | None = None
+    in_doubt: bool = False  # a replica may have taken it without answering
+    ticket: object = None  # identifies its latest relay, so that a late answer to an earlier one is dropped
 
     def __call__(self, outcome: Any) -> None:
         if type(outcome) is Redo:
@@ -65,7 +54,7 @@ class Call:
         elif reply := self.reply:
             self.reply = None
             if self.in_doubt and not self.patient and isinstance(outcome, FlowkeelError):
-                # The refusal may be of its own repeat, such as a cancel of the run that it cancelled.
+                # The first try may have worked: a repeated cancel is refused because the run has ended.
                 message = "the run moved to another scheduler, and the request may have been taken"
                 outcome = FlowkeelError("service_unavailable", message, retry_after_ms=50)
             reply(outcome)
@@ -90,7 +79,7 @@ class Router:
 
     def call(self, key: str, request: Request, reply: Reply, *, patient: bool = True) -> Call:
         """Unless `patient`, the call fails when no replica has taken it within PATIENCE_S."""
-        call = Call(self, key, request, reply, patient)
+        call = Call(self, key, partition_of(key), request, reply, patient)
         self._route(call)
         return call
 
@@ -120,7 +109,7 @@ class Router:
             reply(Redo.NOT_TAKEN)
 
     def close(self) -> None:
-        """Callers are sent to another replica. What this one still owes, the next owner does again."""
+        """Send callers to another replica. Internal requests are dropped, as the next owner repeats them."""
         self.closed = True
         self.open.clear()
         self.follow({})
@@ -142,7 +131,7 @@ class Router:
         return self.reach.fault_between(owner, home) or self.reach.fault_between(self.reach.own_id, owner)
 
     def follow(self, others: dict[int, Owner]) -> None:
-        """A frozen owner never breaks its link, so calls are taken back from one that was deposed."""
+        """Resend calls whose partition has a new owner. The old one may be frozen, and never answer."""
         earlier, self._others = self._others, others
         self.epochs.update((partition, owner.epoch) for partition, owner in others.items())
         if others != earlier:
@@ -182,7 +171,7 @@ class Router:
             self._look_again()
 
     def _refusal(self, call: Call, out_of_time: bool) -> FlowkeelError | None:
-        """A replica that is kept waits, since the one that it cannot reach is about to hand over."""
+        """Only a replica that is left out refuses at once. For others, the owner is about to change."""
         reach, holder = self.reach, self._holder_of(call.key)
         is_hopeless = reach.left_out and reach.is_down(holder)
         if not (is_hopeless or out_of_time):

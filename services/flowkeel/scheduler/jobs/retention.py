@@ -21,16 +21,14 @@ _LATEST_S: Final = 600
 
 class Retention:
     def __init__(
-        self, store: Store, keep_ms: int | None, owns: Callable[[int], bool], now_ms: Callable[[], int]
+        self, store: Store, keep_ms: int, owns: Callable[[int], bool], now_ms: Callable[[], int]
     ) -> None:
         self._store = store
-        self._keep_ms = keep_ms or 0
+        self._keep_ms = keep_ms
         self._owns = owns
         self._now_ms = now_ms
 
     async def run(self) -> None:
-        if not self._keep_ms:
-            await asyncio.Event().wait()
         while True:
             await asyncio.sleep(min(max(self._keep_ms / 10_000, _SOONEST_S), _LATEST_S))
             with suppress(StoreUnavailable):

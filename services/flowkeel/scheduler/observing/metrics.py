@@ -46,6 +46,6 @@ def _health(replica: Replica) -> Iterator[Metric]:
     yield reading("nats_up", "0 while events are not getting through.", replica.world.bus.connected)
     yield reading(
         "compensation_up",
-        "0 while unwinds wait for the compensation service.",
+        "0 while compensations wait for the compensation service.",
         not engine.compensation_client.stalled,
     )

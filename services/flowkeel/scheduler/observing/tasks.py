@@ -24,7 +24,7 @@ class _TypeTally:
 
 
 class TenantTasks:
-    """What one tenant's broker tells."""
+    """Counts the starts and ends that one tenant's broker reports."""
 
     def __init__(self, tenant: str, types: ByUsersIds[_TypeTally]) -> None:
         self._tenant = tenant

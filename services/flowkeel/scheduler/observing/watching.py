@@ -1,4 +1,4 @@
-"""Hearing of a replica's commits."""
+"""Lets metrics and traces follow a replica's commits."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,7 @@ log = structlog.get_logger()
 
 
 def watch_commits(replica: Replica, watcher: Callable[[list[RunChange], float], None]) -> None:
-    """A fault in a watcher, or in an exporter behind it, must not stop the journal."""
+    """A fault in a watcher, or in an exporter behind it, must not stop the group commit."""
 
     def guarded(changes: list[RunChange], seconds: float) -> None:
         try:

@@ -1,4 +1,4 @@
-"""Children that wait for room in their tenant's quota. Their parents' logs ask for them again if need be."""
+"""Children that wait for room in their tenant's quota. After a failover, their parents start them again."""
 
 import asyncio
 from collections.abc import Callable
@@ -32,7 +32,7 @@ class ChildQueue:
         self._queues.setdefault(tenant_of(run_id), FairQueue()).put(parent_id, run_id)
 
     def room_was_made(self, parent_id: str = "") -> None:
-        """Perhaps by a child of this parent, which has left memory."""
+        """`parent_id` is the parent of the run that left memory, if it has one."""
         if self._queues:
             if parent_id:
                 self._childless[parent_id] = None

@@ -27,7 +27,7 @@ from flowkeel.wire.errors import RETRYABLE_CODES
 
 _FIRST_PAUSE_S: Final = 0.5
 _LONGEST_PAUSE_S: Final = 30.0
-_HOSTS_TROUBLE: Final = RETRYABLE_CODES | {"internal_error", INVALID_PLAN}  # no parent fails for these
+_SCHEDULER_FAULTS: Final = RETRYABLE_CODES | {"internal_error", INVALID_PLAN}  # these fail no parent
 
 
 @dataclass(slots=True)
@@ -56,7 +56,7 @@ class Children:
         self.awaited: dict[str, _Wait] = {}
 
     async def adopt(self, partitions: set[int]) -> None:
-        """The partitions' runs move during the read, so some waits that it finds may be over already."""
+        """Read which children these partitions' runs wait for, without the waits that end meanwhile."""
         epochs = {partition: self._router.epoch_of(partition) for partition in partitions}
         forgotten = self._forgotten[reading := object()] = set()
         try:
@@ -93,12 +93,12 @@ class Children:
             forgotten.add(child_id)
 
     def note_cancel(self, child_id: str) -> None:
-        """Its parent need not wait for a host that cannot start it."""
+        """From now on, a failure to start the child is final, so that its parent can stop."""
         if wait := self.awaited.get(child_id):
             wait.is_cancelled = True
 
-    def letting_go(self, parent_id: str) -> list[ForgetChild | Send]:
-        """The effects with which a parent whose state cannot be used cancels its children."""
+    def cancel_all(self, parent_id: str) -> list[ForgetChild | Send]:
+        """The effects that cancel a terminated parent's children, which its own state may not list."""
         cancel = Cancel("parent-cancelled", parent_id=parent_id)
         child_ids = [child_id for child_id, wait in self.awaited.items() if wait.parent_id == parent_id]
         return [effect for each in child_ids for effect in (Send(each, cancel), ForgetChild(each))]
@@ -139,7 +139,7 @@ class Children:
             wait.starting, wait.refusal = False, ""
             if outcome.existed and outcome.status in TERMINAL_STATUSES:
                 self._ended(child_id)
-        elif outcome.code not in (RETRYABLE_CODES if wait.is_cancelled else _HOSTS_TROUBLE):
+        elif outcome.code not in (RETRYABLE_CODES if wait.is_cancelled else _SCHEDULER_FAULTS):
             self._router.call(wait.parent_id, Tell([ChildRefused(child_id, outcome.as_failure())]), ignore)
         elif self.awaited.get(child_id) is wait:
             asyncio.get_running_loop().call_later(wait.pause_s, self._begin_again, child_id, begin, wait)
@@ -160,7 +160,7 @@ class Children:
             self._background.spawn(self._collect(child_id, wait))
 
     async def _collect(self, child_id: str, wait: _Wait) -> None:
-        """The message only says where to look: the store says whether and how the child ended."""
+        """Anyone on the bus could send the event, so the database says whether and how the child ended."""
         try:
             child = await self._reader.salvage(child_id)
         finally:

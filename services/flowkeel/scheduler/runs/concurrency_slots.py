@@ -31,7 +31,7 @@ class Admissions:
             self._admit(await persist(partial(self._store.slots.admit, keys)))
 
     async def sweep(self) -> None:
-        """Picks up after a replica that died between a commit and the admission that it allowed."""
+        """Admit the runs that were missed because a replica died just after a slot was freed."""
         keys, admitted = await self._store.slots.stalled(sorted(self._router.open))
         for key in keys:
             self.touch(key)

@@ -1,4 +1,4 @@
-"""Takes a start or a fork of a run that does not exist as far as its first step, or refuses it."""
+"""Creates a run for a start or a fork: checks the quota, finds the plan and takes the first step."""
 
 from collections.abc import Callable
 
@@ -17,8 +17,7 @@ from flowkeel.scheduler.runs.live_run import LiveRun
 from flowkeel.scheduler.runs.plan_cache import Loaded, Plans
 from flowkeel.scheduler.runs.quotas import Quotas
 from flowkeel.scheduler.runs.run_cache import RunCache
-from flowkeel.scheduler.runs.sliced_work import Pacer
-from flowkeel.scheduler.runs.time_slicer import TimeSlicer
+from flowkeel.scheduler.runs.time_slicer import SlicedJobs, TimeSlicer
 
 log = structlog.get_logger()
 
@@ -43,7 +42,7 @@ class Creator:
         self._background = background
         self._now_ms = now_ms
         self._created = created
-        self._pacer = Pacer()
+        self._forks = SlicedJobs()
 
     def begin(self, run_id: str, partition: int, request: Begin, reply: Reply) -> None:
         tenant = tenant_of(run_id)
@@ -59,10 +58,9 @@ class Creator:
         if loaded is None:
             self._background.spawn(self._plan_and_redo(tenant, request, reply))
             return
-        run = LiveRun(RunState(run_id, loaded.program), tenant, partition, None, 0)
-        run.revision = loaded.revision
+        run = LiveRun(run_id, RunState(run_id, loaded.program), tenant, partition, revision=loaded.revision)
         if isinstance(command, Fork):
-            self._quotas.count(tenant, 1, 0)  # now, since the next fork may begin before this one's task
+            self._quotas.count(tenant, 1, 0)  # at once, or a burst of forks would all pass the quota
             queued = self._run_cache.hold(run_id, partition, request, reply)
             forking = machine.fork(run.state, command, self._now_ms())
             self._background.spawn(self._fork(run, forking, request, reply, queued))
@@ -79,10 +77,10 @@ class Creator:
     async def _fork(
         self, run: LiveRun, forking: Sliced[Step], request: Begin, reply: Reply, queued: Queued
     ) -> None:
-        """A fork's first step is as long as its source's log."""
+        """A fork's first step copies its source's log, so it is done in slices."""
         outcome: Step | FlowkeelError
         try:
-            outcome = await self._pacer.do(forking)
+            outcome = await self._forks.do(forking)
         except FlowkeelError as refusal:
             outcome = refusal
         except Exception:
@@ -99,7 +97,7 @@ class Creator:
             later(Redo.AT_ONCE)
 
     def _refuse(self, request: Begin, reply: Reply, why: FlowkeelError) -> None:
-        """A repeat of a start that was once accepted gets its run, whatever has changed since."""
+        """First looks for the run, since the repeat of a start that was accepted must not be refused."""
         if request.expect_new and self._quotas.room_to_wake > len(self._run_cache.loading):
             reply(Redo.LOOK_UP)
         else:
@@ -122,7 +120,7 @@ class Creator:
     async def _refuse_if_current(
         self, tenant: str, request: Begin, reply: Reply, why: FlowkeelError, loaded: Loaded
     ) -> None:
-        """No commit will check this plan's revision, and a newer version may accept the inputs."""
+        """The cached plan may be out of date, and a newer version may accept the inputs."""
         try:
             current = await self._plans.is_current(tenant, loaded)
         except FlowkeelError as away:

@@ -32,7 +32,7 @@ async def check_related_runs(reader: RunLoader, fork_id: str, fork: Fork) -> Non
     if source.resumed_by == fork_id:
         return
     fork = replace(fork, source_records=await reader.records_of(stored))
-    facts = await reader.pacer.do(forking.built_on(source, fork))
+    facts = await reader.jobs.do(forking.built_on(source, fork))
     if facts:
         await check_not_covered(reader, source)
     unchecked = list(hooks.held_elsewhere(source, facts).items())

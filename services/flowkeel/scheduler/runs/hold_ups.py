@@ -1,4 +1,4 @@
-"""What holds a run up that only its owner knows. Finding out reads nothing and commits nothing."""
+"""The reasons for which a run does not move that only its owner knows, for `flowkeel runs show`."""
 
 from collections.abc import Iterator
 from time import perf_counter

@@ -17,84 +17,50 @@ from flowkeel.store.rows import BUSY, SummaryColumns
 
 @dataclass(slots=True)
 class Aside:
-    """Why a run takes no step."""
+    """Why a run is set aside, and the requests that are held until it moves again."""
 
     cause: str
-    summary: SummaryColumns  # for its row, since its state may be only a stand-in
+    summary: SummaryColumns  # for its row, since its state may be only a placeholder
     program: Program  # its own, if that can be read
     is_terminated: bool
     held: Queued = field(default_factory=list)
 
 
+@dataclass(slots=True, eq=False)
 class LiveRun:
-    """`state` runs ahead of the store by the changes that are waiting for their commit."""
+    """`state` is ahead of the database by the changes that wait for their commit."""
 
-    __slots__ = (
-        "aside",
-        "changes",
-        "consults",
-        "discarded",
-        "partition",
-        "revision",
-        "run_id",
-        "size_bytes",
-        "state",
-        "stored",
-        "tenant",
-        "timer",
-        "timer_due_ms",
-        "to_reissue",
-    )
-
-    def __init__(
-        self, state: RunState, tenant: str, partition: int, stored: SummaryColumns | None, size_bytes: int
-    ) -> None:
-        self.state = state
-        self.run_id = state.run_id
-        self.tenant = tenant
-        self.partition = partition
-        self.stored = stored  # None until the commit that creates it
-        self.size_bytes = size_bytes
-        self.revision: int | None = None
-        self.changes = 0
-        self.discarded = False
-        self.aside: Aside | None = None
-        self.consults: list[tuple[OperatorAction | None, Reply]] | None = None
-        self.timer: asyncio.TimerHandle | None = None
-        self.timer_due_ms: int | None = None
-        self.to_reissue: Iterator[Effect] | None = None  # what did not fit into the last commit
+    run_id: str
+    state: RunState
+    tenant: str
+    partition: int
+    stored: SummaryColumns | None = None  # its row; None until the commit that creates it
+    size_bytes: int = 0  # of its log
+    revision: int | None = None  # of the catalogue that a new run's plan came from
+    changes: int = 0  # how many are not committed yet
+    discarded: bool = False  # it has left memory, and this copy must not be used
+    aside: Aside | None = None
+    consults: list[tuple[OperatorAction | None, Reply]] | None = None  # for the compensation service
+    timer: asyncio.TimerHandle | None = None
+    timer_due_ms: int | None = None
+    to_reissue: Iterator[Effect] | None = None  # what did not fit into the last commit
 
 
+@dataclass(slots=True, eq=False)
 class RunChange:
     """What one commit does to one run, and what must wait for that commit."""
 
-    __slots__ = (
-        "answers",
-        "begins",
-        "data",
-        "due_at_ms",
-        "effects",
-        "first_sequence",
-        "next_sequence",
-        "records",
-        "reissued",
-        "run",
-        "summary",
-    )
-
-    summary: SummaryColumns
-    due_at_ms: int | None
-    next_sequence: int
-
-    def __init__(self, run: LiveRun, first_sequence: int) -> None:
-        self.run = run
-        self.first_sequence = first_sequence
-        self.records: list[Record] = []
-        self.effects: list[Effect] = []
-        self.reissued: list[Effect] | None = None  # performed after `effects`, which it may repeat
-        self.answers: list[tuple[Reply, Any]] = []
-        self.begins: list[tuple[Reply, Begin, bool]] | None = None  # with whether the run existed
-        self.data: bytes | None = None
+    run: LiveRun
+    first_sequence: int
+    records: list[Record] = field(default_factory=list)
+    effects: list[Effect] = field(default_factory=list)
+    reissued: list[Effect] | None = None  # performed after `effects`, which it may repeat
+    answers: list[tuple[Reply, Any]] = field(default_factory=list)
+    begins: list[tuple[Reply, Begin, bool]] | None = None  # with whether the run existed
+    data: bytes | None = None  # the encoded records
+    summary: SummaryColumns = field(init=False)
+    due_at_ms: int | None = field(init=False)
+    next_sequence: int = field(init=False)
 
     def seal(self) -> None:
         """Note where the run stands after exactly these records."""

@@ -16,8 +16,8 @@ from flowkeel.model.errors import FlowkeelError, conflict
 from flowkeel.model.records import Record, decode_records
 from flowkeel.scheduler.runs.log_reader import Logs
 from flowkeel.scheduler.runs.plan_cache import Loaded, Plans
-from flowkeel.scheduler.runs.sliced_work import Pacer
 from flowkeel.scheduler.runs.termination import TERMINATED
+from flowkeel.scheduler.runs.time_slicer import SlicedJobs
 from flowkeel.store.rows import RunRow
 from flowkeel.store.runs import StoredRun
 from flowkeel.store.store import Store
@@ -31,11 +31,11 @@ class Rebuilt(NamedTuple):
     state: RunState
     size_bytes: int
     program: Program
-    fault: str = ""  # why the plan or the log cannot be read; `state` is then a stand-in with no nodes
+    fault: str = ""  # why the plan or the log cannot be read; `state` is then a placeholder with no nodes
     termination: str = ""  # how an operator ended it; `state` must then never take a step
 
 
-class _Decoded(NamedTuple):
+class _DecodedLog(NamedTuple):
     records: list[Record]  # those that could be read
     fault: str
     termination: str
@@ -51,20 +51,20 @@ def _unreadable(run_id: str, fault: str) -> FlowkeelError:
 
 
 class RunLoader:
-    """Only `salvage` gives a run that cannot be read. The rest refuse it, as no check may pass on a part."""
+    """Refuses a run that cannot be read whole, unless a method says otherwise."""
 
     def __init__(self, store: Store, plans: Plans, *, patient: bool) -> None:
         self._plans = plans
-        self.pacer = Pacer()
+        self.jobs = SlicedJobs()
         self.logs = Logs(store, patient=patient)
 
     def stored(self, run_id: str) -> Awaitable[StoredRun | None]:
         return self.logs.read(run_id)
 
     async def records_of(self, stored: StoredRun) -> list[Record]:
-        decoded, run_id = await self.pacer.do(_decoded(stored)), stored.row.run_id
+        decoded, run_id = await self.jobs.do(_decoded(stored)), stored.row.run_id
         if decoded.termination:
-            raise conflict(f"expected a run that can be built on, but {run_id} was ended while set aside")
+            raise conflict(f"cannot fork {run_id}: it was ended while set aside, so its log is incomplete")
         if decoded.fault:
             raise _unreadable(run_id, decoded.fault)
         return decoded.records
@@ -92,18 +92,19 @@ class RunLoader:
         return await self.view(stored, view_if_whole)
 
     async def salvage(self, run_id: str) -> Rebuilt | None:
+        """The run as far as it can be read. Check its `fault`."""
         stored = await self.stored(run_id)
         return None if stored is None else await self.view(stored, _as_it_is)
 
     async def view(self, stored: StoredRun, view: Callable[[Rebuilt], Sliced[Result]]) -> Result:
-        """One job, so that no rebuilt run waits in memory for its view's turn. It may see a `fault`."""
+        """Rebuild and view in one job, so that no large run waits in memory. `view` may see a `fault`."""
 
         def rebuild_and_show() -> Sliced[Result]:
             return (yield from view((yield from _rebuilt(stored, loaded))))
 
         row = stored.row
         loaded = await self.logs.query(partial(self._plans.get, row.tenant, row.workflow_id, row.plan_digest))
-        return await self.pacer.do(rebuild_and_show())
+        return await self.jobs.do(rebuild_and_show())
 
 
 def _as_it_is(run: Rebuilt) -> Sliced[Rebuilt]:
@@ -117,7 +118,7 @@ def _whole(run: Rebuilt) -> Sliced[Rebuilt]:
     return _as_it_is(run)
 
 
-def _decoded(stored: StoredRun) -> Sliced[_Decoded]:
+def _decoded(stored: StoredRun) -> Sliced[_DecodedLog]:
     records: list[Record] = []
     fault, next_start = "" if stored.chunks else "its log is missing", 0
     for start, chunk in zip(stored.starts, stored.chunks, strict=True):
@@ -138,7 +139,7 @@ def _decoded(stored: StoredRun) -> Sliced[_Decoded]:
         if records[place].type == TERMINATED:
             termination = records.pop(place).private
             break
-    return _Decoded(records, fault, termination, next_start)
+    return _DecodedLog(records, fault, termination, next_start)
 
 
 def _rebuilt(stored: StoredRun, loaded: Loaded) -> Sliced[Rebuilt]:
@@ -151,7 +152,7 @@ def _rebuilt(stored: StoredRun, loaded: Loaded) -> Sliced[Rebuilt]:
         except Exception as error:
             fault = _why_not_applied(decoded.records, error)
     if fault:
-        state = yield from _stand_in(stored, program, decoded)
+        state = yield from _placeholder(stored, program, decoded)
     if decoded.termination:
         state.record_count = max(state.record_count, decoded.next_start)
         compensation_of(state).status = row.summary.compensation_status
@@ -167,7 +168,7 @@ def _why_not_applied(records: list[Record], error: Exception) -> str:
     return f"its log does not fit its plan ({type(error).__name__})"
 
 
-def _stand_in(stored: StoredRun, program: Program, decoded: _Decoded) -> Sliced[RunState]:
+def _placeholder(stored: StoredRun, program: Program, decoded: _DecodedLog) -> Sliced[RunState]:
     """What is known of a run without its plan: how it began and ended, if those records can be read."""
     row = stored.row
     planless = Program.untrusted(row.workflow_id, row.plan_digest, program.limits)

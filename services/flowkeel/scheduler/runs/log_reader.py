@@ -15,7 +15,7 @@ from flowkeel.store.store import Store
 Result = TypeVar("Result")
 
 _PAGE_BYTES: Final = MIB
-_PAGES_AT_ONCE: Final = 2  # the database's other connections stay free
+_PAGES_AT_ONCE: Final = 2  # so that the database's other connections stay free
 
 
 class Logs:
@@ -33,7 +33,7 @@ class Logs:
         return None if head is None else await self.rest_of(head)
 
     async def rest_of(self, head: StoredRun) -> StoredRun | None:
-        """The whole log as it stood at `head`. Those who want the same one at once share it."""
+        """The whole log as it stood at `head`. Callers who want it at once share one copy."""
         if head.is_whole:
             return head
         key = (head.row.run_id, head.last_start)

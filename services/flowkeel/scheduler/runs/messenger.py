@@ -1,4 +1,4 @@
-"""Carries one run's commands to another, and the answers back."""
+"""Delivers one run's commands to another, such as a parent's cancel, and brings the answers back."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
@@ -22,23 +22,23 @@ class Messenger:
         self._under_way: dict[Hashable, object] = {}
 
     def send(self, sender_id: str, effect: Send, *, again: bool) -> None:
-        errand = (sender_id, effect.run_id, type(effect.command), effect.key)
-        self._run(errand, again, lambda: self._send(sender_id, effect))
+        key = (sender_id, effect.run_id, type(effect.command), effect.key)
+        self._run(key, again, lambda: self._send(sender_id, effect))
 
     def compensate_child(self, parent_id: str, effect: CompensateChild, *, again: bool) -> None:
-        self._run((parent_id, effect.child_id), again, lambda: self._unwind(parent_id, effect.child_id))
+        self._run((parent_id, effect.child_id), again, lambda: self._compensate(parent_id, effect.child_id))
 
-    def _run(self, errand: Hashable, again: bool, work: Callable[[], Awaitable[None]]) -> None:
-        if again and errand in self._under_way:
+    def _run(self, key: Hashable, again: bool, work: Callable[[], Awaitable[None]]) -> None:
+        if again and key in self._under_way:
             return
-        ticket = self._under_way[errand] = object()
+        ticket = self._under_way[key] = object()
 
         async def tracked() -> None:
             try:
                 await work()
             finally:
-                if self._under_way.get(errand) is ticket:
-                    del self._under_way[errand]
+                if self._under_way.get(key) is ticket:
+                    del self._under_way[key]
 
         self._background.spawn(tracked())
 
@@ -47,16 +47,16 @@ class Messenger:
         if effect.key:
             await self._deliver(sender_id, Answered(effect.key, refusal.as_failure() if refusal else None))
 
-    async def _unwind(self, parent_id: str, child_id: str) -> None:
-        # A refusal means that the child has unwound already, or has nothing to undo.
+    async def _compensate(self, parent_id: str, child_id: str) -> None:
+        # A refusal means that the child is already compensated, or has nothing to undo.
         await self._deliver(child_id, Operate(OperatorAction("request", principal=f"run:{parent_id}")))
         try:
             while (progress := await self._ask(child_id, AwaitCompensated())) is None:
                 pass
-            rollup = progress.compensation_status
+            status = progress.compensation_status
         except FlowkeelError:
-            rollup = "failed"
-        await self._deliver(parent_id, ChildCompensated(child_id, rollup))
+            status = "failed"
+        await self._deliver(parent_id, ChildCompensated(child_id, status))
 
     async def _deliver(self, run_id: str, command: AnyCommand) -> FlowkeelError | None:
         while True:

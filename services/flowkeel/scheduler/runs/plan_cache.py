@@ -1,6 +1,6 @@
-"""The plans in use, which are checked again before anything runs on them.
+"""Caches compiled plans, and checks each one's integrity before anything runs on it.
 
-The planner gives a workflow's latest. One that a run has pinned is in the store, so no run needs the planner.
+A workflow's latest plan comes from the planner. A run's own comes from the database, by its digest.
 """
 
 import asyncio
@@ -53,7 +53,7 @@ class Plans:
         return loaded.revision in (None, await self._catalog.revision(tenant))
 
     def doubt_latest(self, tenant: str) -> None:
-        """The tenant's catalogue has changed."""
+        """The tenant's catalogue has changed, so its latest plans must be checked before their next use."""
         for key in [key for key in self._latest if key[0] == tenant]:
             self._doubted.setdefault(tenant, []).append(self._latest.pop(key).program)
 
@@ -129,7 +129,7 @@ class Plans:
                 cause = f"{issues[0].kind}: {issues[0].message}"
             except Exception as error:
                 cause = str(error)
-            # It is as it was written, so a scheduler of the planner's release can run it.
+            # It matches its digest, so it is not damaged: a newer release probably wrote it.
             message = (
                 f"this scheduler cannot read the plan of {workflow_id}, and may need an upgrade ({cause})"
             )

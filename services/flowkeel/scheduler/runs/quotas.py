@@ -8,7 +8,7 @@ from flowkeel.scheduler.runs.live_run import LiveRun
 from flowkeel.scheduler.settings import SchedulerSettings
 
 _RETRY_AFTER_MS: Final = 1000
-# Parts of the limit on new runs. Children leave some for their tenant's starts, forks and schedules.
+# Multiples of the limit. Children stop early, to leave room for starts. Runs with due timers may go over.
 _CHILDREN_PART: Final = 0.8
 _WAKING_PART: Final = 2
 

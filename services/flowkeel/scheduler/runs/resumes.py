@@ -1,4 +1,4 @@
-"""A failed run is resumed once, although retention purges its fork before it."""
+"""Finds the fork that resumes a failed run, so that it is resumed only once, even after a purge."""
 
 from flowkeel.engine.compensation import hooks
 from flowkeel.engine.record_types import RESUME_CONFIRMED, RESUME_RESERVED
@@ -12,7 +12,7 @@ async def find_resume(
     reader: RunLoader, source_id: str, now_ms: int, retention_ms: int | None
 ) -> tuple[str, Progress | None]:
     """The fork's id, and where it stands unless it is yet to be made. Raises if it ran and is purged."""
-    stored = await reader.stored(source_id)  # first, so that a fork which it confirms is found below
+    stored = await reader.stored(source_id)  # before the fork, so that a confirmed one is never missed
     if stored is None:
         raise no_such_run(source_id)
     source = (await reader.rebuild(stored)).state
@@ -21,9 +21,8 @@ async def find_resume(
         summary = fork.row.summary
         return fork_id, Progress(summary.status, summary.compensation_status, existed=True)
     for record in await reader.records_of(stored) if source.resumed_by else ():
-        # Stored format 1 reserved before it made the fork, and did not always confirm.
+        # Format 1 did not always record that the fork was made, so an old reservation counts as one.
         is_old = retention_ms and now_ms - record.at_ms >= retention_ms
         if record.type == RESUME_CONFIRMED or (record.type == RESUME_RESERVED and is_old):
-            message = f"expected a run that can be resumed, found it resumed as {fork_id}, which is purged"
-            raise conflict(message)
+            raise conflict(f"cannot resume this run: it was already resumed as {fork_id}, which is purged")
     return fork_id, None

@@ -14,7 +14,7 @@ from flowkeel.scheduler.runs.loading import Rebuilt, RunLoader
 from flowkeel.scheduler.runs.quotas import Quotas, overloaded
 from flowkeel.store.rows import BUSY
 
-# A run with a timer this near stays; the index of due times is read further ahead than it is polled.
+# A run stays in memory if its timer is this near. Evicted runs are read back at half this distance.
 STAY_FOR_TIMER_MS: Final = 4000
 _IDLE_MS: Final = 1000
 _QUEUED_PER_RUN: Final = 100_000
@@ -53,7 +53,7 @@ class RunCache:
         self._quotas.count(run.tenant, 1, run.size_bytes, run.state.parent_id)
 
     def discard(self, run: LiveRun) -> None:
-        """Forget the run and what it has not committed. The store has all that counts."""
+        """Drop the run from memory, with its uncommitted changes, which nobody has been told of."""
         if run.discarded:
             return
         run.discarded = True
@@ -79,7 +79,7 @@ class RunCache:
                 reply(Redo.NOT_TAKEN)
 
     def rest(self, change: RunChange, now_ms: int) -> None:
-        """Called when the run's last change is done with."""
+        """Evict a run that has no more changes to commit, now or after a while, unless it is busy."""
         run, summary = change.run, change.summary
         if summary.wake_at_ms == BUSY:
             return
@@ -87,7 +87,7 @@ class RunCache:
         if is_over or self._should_make_room(run, now_ms):
             self.discard(run)
         else:
-            # A long log is dear to read back, so its run is given longer to move again.
+            # A long log is slow to read back, so its run stays for 1 ms more for each record.
             self._evict_at_ms[run] = now_ms + _IDLE_MS + run.state.record_count
 
     def evict_idle(self, now_ms: int) -> None:
@@ -109,14 +109,14 @@ class RunCache:
         return self.loading[run_id][1]
 
     def release(self, run_id: str, queued: Queued) -> bool:
-        """The wait is over. False if the partition went meanwhile, and the requests were sent after it."""
+        """End the wait. False if the partition has moved meanwhile, and the requests with it."""
         if run_id not in self.loading or self.loading[run_id][1] is not queued:
             return False
         del self.loading[run_id]
         return True
 
     def enqueue(self, run_id: str, partition: int, request: RunRequest, reply: Reply) -> None:
-        # Only these come by the thousand from one caller, and whoever sent one sends it again.
+        # Only starts and waits are refused: they come by the thousand, and their callers try again.
         if len(self.loading) >= _LOADING and isinstance(request, Begin | Await):
             reply(overloaded("too many runs wait to be read from the database"))
             return
@@ -127,7 +127,7 @@ class RunCache:
             reply(overloaded("too many requests wait for this run"))
 
     def _should_make_room(self, run: LiveRun, now_ms: int) -> bool:
-        """Children may be waiting for its place."""
+        """A small idle run leaves at once if children may be waiting for its share of the quota."""
         is_cheap = run.state.record_count < _CHEAP_RECORDS
         return is_cheap and not self._quotas.has_room_for_children(run.tenant) and _only_waits(run, now_ms)
 
@@ -138,7 +138,7 @@ class RunCache:
             try:
                 rebuilt = await self._reader.salvage(run_id)
                 break
-            except Exception:  # a refusal would lose the reports among the requests
+            except Exception:  # refusing the waiting requests would lose tasks' results
                 log.exception("the run could not be read back, and will be tried again", run_id=run_id)
                 await asyncio.sleep(_AFTER_FAULT_S)
         if self.release(run_id, queued):

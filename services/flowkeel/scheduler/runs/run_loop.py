@@ -1,4 +1,4 @@
-"""The loop around the core: decide in memory, commit, and only then answer and act."""
+"""Handles each request about a run: step the engine in memory, commit, and only then answer and act."""
 
 import asyncio
 from collections.abc import Callable
@@ -46,7 +46,7 @@ log = structlog.get_logger()
 
 
 class Surroundings(Protocol):
-    """What the engine needs of its replica."""
+    """What the run loop needs of its replica."""
 
     def tell(self, run_id: str, command: commands.AnyCommand) -> None: ...
 
@@ -113,7 +113,8 @@ class RunLoop:
                 change.answers.append((reply, error))
             else:
                 self.asides.crashed(run, f"taking the command {type(command).__name__}", error)
-                reply(Redo.AT_ONCE if run.stored else _too_new_to_set_aside())
+                again = FlowkeelError("service_unavailable", "the run is being recreated", retry_after_ms=100)
+                reply(Redo.AT_ONCE if run.stored else again)
             return
         change.records += step.records
         for effect in step.effects:
@@ -206,9 +207,8 @@ class RunLoop:
         if rebuilt is None:
             self.asides.forget(run_id)
         else:
-            run = LiveRun(
-                rebuilt.state, rebuilt.row.tenant, partition, rebuilt.row.summary, rebuilt.size_bytes
-            )
+            row = rebuilt.row
+            run = LiveRun(run_id, rebuilt.state, row.tenant, partition, row.summary, rebuilt.size_bytes)
             self.run_cache.add(run)
             self.asides.arrived(run, rebuilt)
             if not run.aside:
@@ -216,7 +216,7 @@ class RunLoop:
         self._take_queued(run_id, partition, queued)
 
     def _take_queued(self, run_id: str, partition: int, queued: Queued) -> None:
-        """Unless the run is here or on its way, it is known not to exist."""
+        """Handle the requests that waited. A run that is neither in memory nor coming does not exist."""
         for request, reply in queued:
             if (
                 run_id in self.run_cache.live
@@ -308,7 +308,7 @@ class RunLoop:
 
 
 def _would_come_again(command: commands.AnyCommand) -> bool:
-    """The run cannot move without these, and there is no caller to refuse."""
+    """Refusing these would only repeat them: the run cannot move without them, and no caller waits."""
     return type(command) is commands.Tick or (
         type(command) is commands.CompensationDecided and not command.action
     )
@@ -319,10 +319,6 @@ def _needs_no_step(run: LiveRun, request: RunRequest) -> bool:
     assert run.aside
     has_lost_result = run.aside.summary.ended_at_ms is not None and run.state.terminal is None
     return isinstance(request, Await | Begin) and not has_lost_result
-
-
-def _too_new_to_set_aside() -> FlowkeelError:
-    return FlowkeelError("service_unavailable", "the run is being created again", retry_after_ms=100)
 
 
 def _unchanged(run: LiveRun) -> RunChange:

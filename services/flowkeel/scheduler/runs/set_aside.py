@@ -1,7 +1,7 @@
 """Runs that are set aside: this scheduler cannot read them, or failed on them.
 
-Such a run is never failed. It takes no step, its row says so, and all that the engine has to tell it is
-held. It is read again after a growing pause, or at once by the next owner, until it moves or is ended.
+Such a run is never failed. It takes no step, its row says so, and tasks' results are held for it.
+It is read again after a growing pause, or at once by the next owner, until it moves or is ended.
 """
 
 from collections.abc import Callable
@@ -40,7 +40,7 @@ from flowkeel.store.rows import BUSY
 _FIRST_PAUSE_MS: Final = 1000
 _LONGEST_PAUSE_MS: Final = 60_000
 _TICK: Final = Tell([Tick()])
-_REPEATED: Final = (Tell([Admit()]), Reissue())  # rounds send these, so one of each is enough
+_REPEATED: Final = (Tell([Admit()]), Reissue())  # sent periodically, so one of each is held
 
 log = structlog.get_logger()
 
@@ -50,7 +50,7 @@ class _Trouble:
     """Kept through a run's retries, until it has made progress."""
 
     cause: str = ""
-    crash: str = ""  # to set it aside for, once it has been read back
+    crash: str = ""  # the cause for which it is to be set aside, once it has been read back
     pause_ms: int = _FIRST_PAUSE_MS
     retry_at_ms: int | None = None
     cancel_was_tried: bool = False
@@ -91,7 +91,7 @@ class Asides:
             return
         run.aside = Aside(cause, summary, rebuilt.program, is_terminated=bool(rebuilt.termination))
         self._change(run)
-        # One that has ended needs nobody, until something is asked of it.
+        # A run that has ended is not flagged for an operator until something is asked of it.
         if not rebuilt.termination and (
             trouble or summary.ended_at_ms is None or summary.wake_at_ms is not None
         ):
@@ -132,7 +132,7 @@ class Asides:
             _hold(aside, request, reply)
 
     def _mark(self, run: LiveRun, aside: Aside) -> None:
-        """A busy run is read by each new owner of its partition, which may be one that can run it."""
+        """Flag the run and plan a retry. It is stored as busy, so that each new owner tries it too."""
         trouble = self.troubles.setdefault(run.run_id, _Trouble())
         if trouble.retry_at_ms is not None:
             return
@@ -148,7 +148,7 @@ class Asides:
             log.error("a run is set aside", run_id=run.run_id, cause=cause, exc_info=error)
 
     def _retry(self, run: LiveRun, aside: Aside, first: Queued | None = None) -> None:
-        """Asks it all that it has missed. What crashed is among that, so its row is not cleared too soon."""
+        """Read it back and repeat what was held. If that crashes again, the flag is never cleared."""
         trouble = self.troubles[run.run_id]
         trouble.crash, trouble.retry_at_ms = "", None
         held, aside.held = aside.held, []
@@ -162,7 +162,7 @@ class Asides:
         if aside.summary.ended_at_ms is None and termination.loses_nothing(aside.program):
             self._terminate(run, aside, Terminate(cancel.reason, cancel.principal, is_forced=False), reply)
         elif run.state.program.trusted and not trouble.cancel_was_tried:
-            # Alone, since what crashed would take it down again.
+            # The cancel goes first and alone, since a held request may be what crashed.
             trouble.cancel_was_tried, held = True, aside.held
 
             def answered(outcome: Any) -> None:
@@ -172,7 +172,7 @@ class Asides:
 
             self._retry(run, aside, [(request, answered)])
         elif request.from_caller:
-            # Held as well, so that a run whose cancel crashes stays within an operator's reach.
+            # It is held as well, so that a run whose cancel crashes stays set aside, and can be ended.
             _hold(aside, Tell([cancel]), ignore)
             note = "Send the cancel again once the run moves, since it is not stored. "
             self._change(run).answers.append((reply, _refusal(aside, note)))
@@ -182,7 +182,7 @@ class Asides:
     def _terminate(self, run: LiveRun, aside: Aside, request: Terminate, reply: Reply) -> None:
         change = self._change(run)
         change.records += termination.terminate(run.state, aside, request, self._now_ms())
-        # Its place in a queue is freed by its id, so a key that cannot be read does no harm.
+        # Its concurrency key may be unreadable. Any key makes the commit free its slot, by the run's id.
         run.state.slot = run.state.slot or ("", 0)
         self._terminating(change)
         self.forget(run.run_id)
@@ -195,7 +195,7 @@ class Asides:
 
 
 def not_set_aside() -> FlowkeelError:
-    return conflict("expected a run that is set aside, found one that is not: cancel it in the usual way")
+    return conflict("cannot end this run with its effects kept: it is not set aside, so cancel it as usual")
 
 
 def _hold(aside: Aside, request: RunRequest, reply: Reply) -> None:

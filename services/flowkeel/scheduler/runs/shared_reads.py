@@ -1,4 +1,4 @@
-"""Reads of one run at a time, made many to a query."""
+"""Batches reads of single runs into one query."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -10,7 +10,7 @@ _RUNS_PER_READ: Final = 256
 
 
 class SharedReads(Generic[Found]):
-    """All that are asked for during one read share the next, so each sees all that was committed before."""
+    """A request never joins a query in flight, so it sees all that was committed before it was made."""
 
     def __init__(self, read: Callable[[list[str]], Awaitable[dict[str, Found]]]) -> None:
         self._read = read

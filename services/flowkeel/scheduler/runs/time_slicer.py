@@ -1,25 +1,27 @@
-"""Bounds the time that runs' steps take in one turn of the event loop, so commits and the lease go on."""
+"""Cuts long work into slices, so that no run holds the event loop from other runs or the lease."""
 
 import asyncio
 from collections.abc import Callable, Iterator
 from functools import partial
 from time import thread_time
-from typing import Final
+from typing import Final, cast
 
 from flowkeel.engine import machine
 from flowkeel.engine.commands import AnyCommand
 from flowkeel.engine.effects import Effect
 from flowkeel.engine.state import RunState
-from flowkeel.engine.step import Step
+from flowkeel.engine.step import Result, Sliced, Step
 from flowkeel.model.ids import partition_of, tenant_of
 from flowkeel.scheduler.cluster.requests import Redo, Reply, RunRequest
 from flowkeel.scheduler.runs.fair_queue import FairQueue
 
 SLICE_MS: Final = 5  # for one step, and for all the steps of one turn while some are queued
-# For a turn's quick steps while none is queued. Runs that are parted need more commits and messages.
+# A turn may take longer while nothing is queued, since steps that share a turn also share a commit.
 BURST_MS: Final = 5 * SLICE_MS
 EFFECTS_PER_SLICE: Final = 512  # performing them takes time too, after the commit
-_PAUSE_S: Final = 0.001  # a commit or an answer takes several turns, which must not each meet a slice
+RECORDS_PER_SLICE: Final = 128
+_LARGE_JOB: Final = 4096  # records
+_PAUSE_S: Final = 0.001  # between slices, so that a commit or an answer gets the several turns that it needs
 # One expression cannot be cut short. A run whose step took this long then rests for as long again.
 _LONG_STEP_MS: Final = 4 * SLICE_MS
 _LONGEST_REST_S: Final = 1.0  # the clock may have jumped
@@ -143,3 +145,29 @@ def _after(delay_s: float, callback: Callable[[], None]) -> None:
     """From the next turn, since uvloop counts a delay from when this one began."""
     loop = asyncio.get_running_loop()
     loop.call_soon(loop.call_later, delay_s, callback)
+
+
+class SlicedJobs:
+    """Does long jobs, such as rebuilding a run. Large ones go one at a time, to bound their memory."""
+
+    def __init__(self) -> None:
+        self._large = asyncio.Lock()
+
+    async def do(self, work: Sliced[Result]) -> Result:
+        try:
+            done = 0
+            while (done := done + _slice_of(work)) < _LARGE_JOB:
+                await asyncio.sleep(0)
+            async with self._large:
+                while True:
+                    await asyncio.sleep(0)
+                    _slice_of(work)
+        except StopIteration as end:
+            return cast(Result, end.value)
+
+
+def _slice_of(work: Sliced[Result]) -> int:
+    size = 0
+    while size < RECORDS_PER_SLICE:
+        size += next(work)
+    return size

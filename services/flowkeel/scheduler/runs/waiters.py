@@ -1,4 +1,4 @@
-"""Callers who wait for something to become durable in a run. They outlast the run's eviction."""
+"""Callers who wait for a run's result or its next events. They go on waiting if the run is evicted."""
 
 from collections.abc import Callable
 from typing import Any, Final
@@ -17,7 +17,7 @@ from flowkeel.scheduler.runs.live_run import RunChange
 from flowkeel.store.rows import BUSY, SummaryColumns
 from flowkeel.wire.enums import COMPENSATION_STATUS
 
-_UNWINDING: Final = ("pending", "running")
+_COMPENSATING: Final = ("pending", "running")
 
 # What is awaited, who to tell, whether the run existed before its Begin, and the round it came in.
 _Waiter = tuple[Await | Begin, Reply, bool, int]
@@ -53,7 +53,7 @@ class Waiters:
                     waiter[1](Redo.MAYBE_TAKEN)
 
     async def expire(self) -> None:
-        """Those who still care ask again, so one who has gone away is held for two rounds at most."""
+        """Answer those who have waited for two rounds. Callers who are still there ask again."""
         self._round += 1
         for table in (self._for_events, self._for_end):
             for run_id in list(table):
@@ -74,9 +74,9 @@ def _notify(table: dict[str, list[_Waiter]], change: RunChange) -> None:
             table.setdefault(run_id, []).append(waiter)
 
 
-def _is_unwinding(summary: SummaryColumns) -> bool:
-    """The rollup does not move until the plan is made, which waits for the compensation service."""
-    return summary.compensation_status in _UNWINDING or summary.wake_at_ms == BUSY
+def _is_compensating(summary: SummaryColumns) -> bool:
+    """A busy run counts, since its status stays `none` until the compensation service has answered."""
+    return summary.compensation_status in _COMPENSATING or summary.wake_at_ms == BUSY
 
 
 def _progress(change: RunChange, request: Any, existed: bool) -> Progress | None:
@@ -90,7 +90,7 @@ def _progress(change: RunChange, request: Any, existed: bool) -> Progress | None
         return Progress(summary.status, summary.compensation_status, records=records)
     if kind is Begin and not request.wait:
         return Progress(summary.status, summary.compensation_status, existed)
-    if not ended or (kind is AwaitCompensated and _is_unwinding(summary)):
+    if not ended or (kind is AwaitCompensated and _is_compensating(summary)):
         return None
     result = views.result_message(change.run.state)
     result.compensation_status = COMPENSATION_STATUS.number[summary.compensation_status]

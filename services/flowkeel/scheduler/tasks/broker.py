@@ -1,7 +1,8 @@
-"""One tenant's task queues and workers."""
+"""Tracks one tenant's tasks and workers: offers, connections, results, timeouts and lost workers."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, Final, Literal
 
 from flowkeel.engine.commands import TaskFailed, TaskInterrupted, TaskStreamed, TaskSucceeded
@@ -11,10 +12,9 @@ from flowkeel.model.ids import partition_of, run_of_token
 from flowkeel.scheduler.background import RETRY_S
 from flowkeel.scheduler.cluster.requests import IsWanted
 from flowkeel.scheduler.cluster.router import Router
-from flowkeel.scheduler.tasks import reasons
 from flowkeel.scheduler.tasks.checkpoint import Checkpoint
+from flowkeel.scheduler.tasks.dispatcher import Dispatcher, WaitReason
 from flowkeel.scheduler.tasks.parts import ALONE_LOSSES, Attempt, Phase, Session, TaskWatcher, TypeQueue
-from flowkeel.scheduler.tasks.placement import Placement
 from flowkeel.scheduler.tasks.reports import Reports
 from flowkeel.scheduler.tasks.throttles import ThrottleState
 
@@ -27,22 +27,20 @@ _CATCH_UP_S: Final = 0.005
 
 
 class Broker:
-    """`lease_ends_at` is when this replica can no longer be sure that it is the tenant's home."""
-
     def __init__(
         self, router: Router, checkpoint: Checkpoint, lease_ends_at: Callable[[], float], grace_ends_at: float
     ) -> None:
         self._router = router
         self._checkpoint = checkpoint
-        self._placement = Placement()
+        refused = partial(self._interrupt, cause="circuit_open")
+        self._dispatcher = Dispatcher(checkpoint, lease_ends_at, grace_ends_at, self._started, refused)
         self._reports = Reports(router, self._all_recorded, self._report_dropped)
-        self._lease_ends_at = lease_ends_at
-        self._grace_ends_at = grace_ends_at
         self._loop = asyncio.get_running_loop()
         self._attempts: dict[str, Attempt] = {}
         self._sessions: dict[Session, None] = {}
-        self._unoffered: set[str] = set()  # held by workers, and of a type that is not known yet
-        self._never_delivered: set[str] = set()  # their runs were told so, and a late offer must not belie it
+        self._never_delivered: set[str] = (
+            set()
+        )  # their runs were told so, so a late offer must not start them
         self.closed = False
         self.watcher: TaskWatcher | None = None
         self.queues = checkpoint.queues
@@ -53,23 +51,27 @@ class Broker:
             attempt.epoch = epoch
             if attempt.task is None:
                 attempt.task = task
-                self._unoffered.discard(task.token)
+                self._dispatcher.unoffered.discard(task.token)
                 if attempt.phase is Phase.HELD:
                     self._watch(attempt)
         elif recovered or task.token in self._never_delivered:
             attempt = self._attempts[task.token] = Attempt(task.token, task, Phase.UNCLAIMED, epoch)
             self._count_against_cap(attempt, task)
-            self._interrupt_at(max(self._grace_ends_at, self._loop.time()), attempt, "orphaned")
+            self._interrupt_at(max(self._dispatcher.grace_ends_at, self._loop.time()), attempt, "orphaned")
         else:
             queue = self._queue_of(task)
             attempt = self._attempts[task.token] = Attempt(task.token, task, Phase.QUEUED, epoch)
             attempt.queued_at = now = self._loop.time()
-            may_skip_queue = not (stopped or queue.waiting or task.throttle or now > self._lease_ends_at())
-            if may_skip_queue and self._hand_out(queue, task, attempt, now):
+            may_skip_queue = not (
+                stopped or queue.waiting or task.throttle or now > self._dispatcher.lease_ends_at()
+            )
+            if may_skip_queue and self._dispatcher.hand_out(queue, task, attempt, now):
                 return
             queue.add(task, attempt)
-            if not stopped and not (queue.throttle and self._refuse_if_open(queue.throttle, attempt)):
-                self._pump(queue)
+            if not stopped and not (
+                queue.throttle and self._dispatcher.refuse_if_open(queue.throttle, attempt)
+            ):
+                self._dispatcher.dispatch(queue)
         if stopped:
             self.stop(task.token, abandon=False)
 
@@ -92,8 +94,8 @@ class Broker:
             self.stop(token, abandon=True)
 
     def owners_changed(self) -> None:
-        """An owner may have died between giving a task up and saying so."""
-        self._loop.call_later(_UNOFFERED_S, self._ask_of_former_owners_tasks)
+        """A run's former owner may have died after it gave a task up, and before it said so."""
+        self._loop.call_later(_UNOFFERED_S, self._check_former_owners_tasks)
 
     def connect(
         self,
@@ -126,7 +128,7 @@ class Broker:
         for token in session.held:
             attempt = self._attempts.get(token)
             if attempt and attempt.session is session and attempt.phase is Phase.HELD:
-                # This stream's hello may have been read after that of the stream which replaced it.
+                # The worker may have reconnected already, and hold the task on another stream.
                 attempt.session = next((other for other in self._sessions if token in other.held), None)
                 if attempt.session is None:
                     attempt.phase = Phase.UNCLAIMED
@@ -177,29 +179,25 @@ class Broker:
         queues = [queue for queue in session.queues if queue.waiting]
         session.queues.rotate(-1)
         while queues and len(session.held) < session.capacity:
-            queues = [queue for queue in queues if self._start_one(queue)]
+            queues = [queue for queue in queues if self._dispatcher.start_one(queue)]
 
     def tick(self) -> None:
         """Call a few times a second."""
-        self.pump_all()
+        self.dispatch_all()
         self._checkpoint.review()
 
-    def pump_all(self) -> None:
+    def dispatch_all(self) -> None:
         for queue in [] if self.closed else list(self.queues.values()):
-            self._pump(queue)
+            self._dispatcher.dispatch(queue)
 
-    def why_queued(self, token: str) -> reasons.Reason | None:
+    def why_queued(self, token: str) -> WaitReason | None:
         """None when it is not held up: a worker runs it, or its outcome is on the way to the log."""
-        attempt, now = self._attempts.get(token), self._loop.time()
-        if attempt is None or attempt.task is None:
+        attempt = self._attempts.get(token)
+        if attempt is None or attempt.task is None or attempt.phase in (Phase.HELD, Phase.REPORTED):
             return None
-        if attempt.phase is not Phase.QUEUED:
-            return reasons.UNCLAIMED if attempt.phase is Phase.UNCLAIMED else None
-        queue = self.queues[attempt.task.type_id]
-        lacks_database = queue.awaits_save or now > self._lease_ends_at()
-        return reasons.why_queued(
-            queue, attempt.task, now, at_cap=self._is_at_cap(queue, now), lacks_database=lacks_database
-        )
+        if attempt.phase is Phase.UNCLAIMED:
+            return WaitReason("worker", "waits for a worker that may have it to connect again")
+        return self._dispatcher.why_queued(attempt.task)
 
     def close(self) -> list[str]:
         """Send the workers elsewhere, and return the tokens that none of them ever saw."""
@@ -223,80 +221,11 @@ class Broker:
             queue.throttle.limits = task.throttle
         return queue
 
-    def _pump(self, queue: TypeQueue) -> None:
-        while queue.waiting and self._start_one(queue):
-            pass
-
-    def _start_one(self, queue: TypeQueue) -> bool:
-        now = self._loop.time()
-        if now > self._lease_ends_at():
-            return False
-        for attempt in queue.heads():
-            task = attempt.task
-            assert task
-            throttle = queue.throttle if task.throttle else None
-            if throttle and self._refuse_if_open(throttle, attempt):
-                return True
-            if throttle and self._is_throttled(queue, throttle, now):
-                return False
-            if self._hand_out(queue, task, attempt, now):
-                queue.take_turn(task)
-                if throttle:
-                    throttle.started(now)
-                return True
-            if not queue.has_suspects():  # the other lines' tasks would fare the same
-                break
-        return False
-
-    def _is_throttled(self, queue: TypeQueue, throttle: ThrottleState, now: float) -> bool:
-        if self._is_at_cap(queue, now):
-            return True
-        wait_s = throttle.rate_wait_s(now)
-        if wait_s and not queue.timer:
-            queue.timer = self._loop.call_later(max(wait_s, 0.001), self._pump_when_due, queue)
-        return wait_s > 0
-
-    def _is_at_cap(self, queue: TypeQueue, now: float) -> bool:
-        """After a move, any task that workers have yet to present, or runs to offer, may be of this type."""
-        if queue.throttle is None or queue.throttle.limits.max_concurrency is None:
-            return False
-        if now < self._grace_ends_at and self._checkpoint.has_predecessor(queue):
-            return True
-        return queue.throttle.room_under_cap() <= len(self._unoffered)
-
-    def _hand_out(self, queue: TypeQueue, task: RunTask, attempt: Attempt, now: float) -> bool:
-        if (session := self._placement.session_for(queue, attempt, task, now)) is None:
-            return False
-        if task.created_at_ms > queue.horizon_ms or (
-            task.throttle and queue.throttle and queue.throttle.lacks_permit()
-        ):
-            queue.awaits_save = True
-            self._checkpoint.save_soon()
-            return False
-        if task.created_at_ms > queue.newest_ms:
-            queue.newest_ms = task.created_at_ms
-        attempt.phase, attempt.session, attempt.started_at = Phase.HELD, session, now
-        session.held[task.token] = task
-        session.outbox.put(task, len(task.inputs_json))
-        if task.losses >= ALONE_LOSSES:
-            self._placement.keep(session, attempt, task, now)
+    def _started(self, attempt: Attempt, task: RunTask) -> None:
         if self.watcher:
-            self.watcher.started(task.type_id, now - attempt.queued_at)
+            self.watcher.started(task.type_id, attempt.started_at - attempt.queued_at)
         if task.throttle or task.timeout_ms:
             self._watch(attempt)
-        return True
-
-    def _pump_when_due(self, queue: TypeQueue) -> None:
-        queue.timer = None
-        self._pump(queue)
-
-    def _refuse_if_open(self, throttle: ThrottleState, attempt: Attempt) -> bool:
-        task = attempt.task
-        refused = bool(task and task.throttle and not task.forward_effect_id)
-        refused = refused and throttle.is_open(self._loop.time())
-        if refused:
-            self._interrupt(attempt, "circuit_open")
-        return refused
 
     def _present(self, session: Session, token: str, elapsed_s: float) -> None:
         session.held[token] = None
@@ -317,7 +246,7 @@ class Broker:
             attempt.timer = None
         task = attempt.task
         if task is None:
-            self._unoffered.add(attempt.token)
+            self._dispatcher.unoffered.add(attempt.token)
             attempt.timer = self._loop.call_later(_UNOFFERED_S, self._ask_if_wanted, attempt)
             return
         if attempt.session and attempt.token in attempt.session.held:
@@ -332,7 +261,7 @@ class Broker:
             assert attempt.counted_by.throttle
             attempt.counted_by.throttle.running += 1
 
-    def _ask_of_former_owners_tasks(self) -> None:
+    def _check_former_owners_tasks(self) -> None:
         for token, attempt in [] if self.closed else list(self._attempts.items()):
             if attempt.task and attempt.epoch < self._router.epoch_of(partition_of(run_of_token(token))):
                 self._ask_if_wanted(attempt)
@@ -370,9 +299,9 @@ class Broker:
             self._never_delivered.add(token)
             earlier.append(TaskInterrupted(token, "shelved"))
         elif cause == "lost_together" and task and task.losses < ALONE_LOSSES:
-            cause = "lost"  # this one does not fail it, and brings it nearer to running alone
+            cause = "lost"  # it counts, which moves the task towards running alone, and cannot yet fail it
         elif cause == "lost_together" and task:
-            self._placement.lost_together(task)
+            self._dispatcher.placement.lost_together(task)
         elif cause == "timeout":
             self._count_outcome(attempt, failed=True)
         if self.watcher and task:
@@ -386,7 +315,7 @@ class Broker:
         if attempt.phase is Phase.QUEUED and attempt.task:
             self.queues[attempt.task.type_id].remove(attempt.task)
         elif attempt.task is None:
-            self._unoffered.discard(attempt.token)
+            self._dispatcher.unoffered.discard(attempt.token)
         attempt.phase = Phase.REPORTED
         if attempt.timer:
             attempt.timer.cancel()
@@ -395,10 +324,10 @@ class Broker:
             attempt.counted_by = None
             queue.throttle.running -= 1
             if queue.waiting:
-                self._loop.call_soon(self._pump, queue)
+                self._loop.call_soon(self._dispatcher.dispatch, queue)
 
     def _report_dropped(self, attempt: Attempt) -> None:
-        """Its run may offer it again once it is forgotten here, and must not hear that it never left."""
+        """Its run may offer the task again, and must not then be told that no worker ever had it."""
         if task := attempt.task:
             queue = self.queues[task.type_id]
             queue.inherited_ms = max(queue.inherited_ms, min(task.created_at_ms, queue.newest_ms))

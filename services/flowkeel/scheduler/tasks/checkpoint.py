@@ -49,7 +49,7 @@ class Checkpoint:
         self._loop = asyncio.get_running_loop()
         self._due = asyncio.Event()
         self._edition = 0
-        self._least_horizon_ms = 0  # of every type, since stored format 1 kept none
+        self._least_horizon_ms = 0  # applies to every type when no horizons were saved, as in format 1
         self._closed = False
         self.loaded = False
 
@@ -88,7 +88,7 @@ class Checkpoint:
                 return
             on_saved()
             await self._due.wait()
-        with suppress(StoreUnavailable):  # the last save only spares the next broker some doubt
+        with suppress(StoreUnavailable):  # without it, the next broker only counts more outcomes as unknown
             await self._save()
 
     async def _load(self) -> bool:
@@ -140,7 +140,7 @@ class Checkpoint:
         return True
 
     def _horizon_ms(self, queue: TypeQueue, now: float) -> int:
-        """Where it should be now."""
+        """Where the horizon should be now: just past the tasks that will start soon."""
         newest_ms = queue.newest_ms
         if queue.sessions and queue.waiting:
             each = ceil((_able_to_start(queue, now) + 2 * queue.pace) / len(queue.waiting))

@@ -1,7 +1,8 @@
-"""The brokers that this replica hosts, and the way from a run's owner to its tenant's broker."""
+"""Gets each task to its tenant's broker, here or on another replica, and hosts this replica's brokers."""
 
 import asyncio
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, Final
 
 from flowkeel.engine.effects import RunTask, StopTask
@@ -21,8 +22,8 @@ from flowkeel.scheduler.cluster.requests import (
 from flowkeel.scheduler.cluster.router import Call, Router
 from flowkeel.scheduler.tasks.broker import Broker
 from flowkeel.scheduler.tasks.checkpoint import Checkpoint
+from flowkeel.scheduler.tasks.dispatcher import WaitReason
 from flowkeel.scheduler.tasks.parts import TaskWatcher
-from flowkeel.scheduler.tasks.reasons import NO_ANSWER, Reason
 from flowkeel.store.task_queues import TaskQueues
 
 _ANSWER_S: Final = 1.0
@@ -44,7 +45,7 @@ class Homes:
         self._now_ms = now_ms
         self._lease_ends_at = lease_ends_at
         self._grace_s = grace_s
-        self._grace_ends_at: dict[int, float] = {}  # for each partition whose tenants are at home here
+        self._grace_ends_at: dict[int, float] = {}  # for each partition whose brokers are hosted here
         self._offers: dict[str, tuple[Offer, Call]] = {}  # those that no broker has taken yet
         self.brokers: dict[str, Broker] = {}
         self.watch: Callable[[str], TaskWatcher] | None = None  # given a tenant
@@ -70,7 +71,7 @@ class Homes:
         return unseen
 
     def broker(self, tenant: str) -> Broker | None:
-        """None when the tenant's home is not here."""
+        """None when another replica hosts the tenant's broker."""
         broker = self.brokers.get(tenant)
         if broker is None and (grace_ends_at := self._grace_ends_at.get(partition_of(tenant))) is not None:
             epoch = self._router.epoch_of(partition_of(tenant))
@@ -79,28 +80,24 @@ class Homes:
                 self._router, checkpoint, self._lease_ends_at, grace_ends_at
             )
             broker.watcher = self.watch(tenant) if self.watch else None
-            pump_all = broker.pump_all
-
-            async def keep_checkpoint() -> None:
-                await checkpoint.run(pump_all)
-
-            self._background.keep(keep_checkpoint)
+            self._background.keep(partial(checkpoint.run, broker.dispatch_all))
         return broker
 
-    async def why_queued(self, tenant: str, tokens: Iterable[str]) -> dict[str, Reason]:
-        """A reason for each of these tasks that no worker runs, wherever the tenant's home is."""
+    async def why_queued(self, tenant: str, tokens: Iterable[str]) -> dict[str, WaitReason]:
+        """A reason for each of these tasks that no worker runs, wherever the tenant's broker is."""
         request = WhyQueued(list(tokens))
         try:
             async with asyncio.timeout(_ANSWER_S):
                 answer = await self._router.ask(tenant, request) if request.tokens else {}
         except (TimeoutError, FlowkeelError):
-            return dict.fromkeys(request.tokens, NO_ANSWER)
+            why = "waits for the scheduler that holds the task queues, which does not answer"
+            return dict.fromkeys(request.tokens, WaitReason("peer", why))
         stranded = self._router.reach.stranded_workers()
         hint = (
             stranded and f"; workers at {stranded} get no task, since that scheduler is cut off from the rest"
         )
         return {
-            token: Reason(kind, why + hint if kind == "worker" else why)
+            token: WaitReason(kind, why + hint if kind == "worker" else why)
             for token, (kind, why) in answer.items()
         }
 

@@ -4,6 +4,7 @@ import asyncio
 import enum
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Final, Literal, Protocol
 
 from flowkeel.engine.commands import AnyCommand
@@ -12,10 +13,10 @@ from flowkeel.engine.nodes.task import MAX_REDELIVERIES
 from flowkeel.scheduler.tasks.throttles import ThrottleState
 from flowkeel.wire.outbox import SendQueue
 
-# A task to run, a word for the worker with the token that it is about.
+# A task to run, or a notice with the token that it is about.
 ToWorker = RunTask | tuple[Literal["acknowledged", "stop", "abandoned", "draining", "alive"], str]
 
-# After so many losses of its worker, a task runs with few others that were lost, and then with no other.
+# A task that has lost two workers is a suspect, and runs beside few others. After three, it runs alone.
 SUSPECT_LOSSES: Final = 2
 ALONE_LOSSES: Final = MAX_REDELIVERIES
 
@@ -46,52 +47,39 @@ class Phase(enum.Enum):
     REPORTED = enum.auto()  # its outcome is on the way to the log
 
 
+@dataclass(slots=True, eq=False)
 class Attempt:
-    __slots__ = (
-        "backlog",
-        "counted_by",
-        "epoch",
-        "phase",
-        "queued_at",
-        "reporters",
-        "session",
-        "started_at",
-        "stopping",
-        "task",
-        "timer",
-        "token",
-    )
+    """One attempt at a task, from its offer until its outcome is in its run's log."""
 
-    def __init__(self, token: str, task: RunTask | None, phase: Phase, epoch: int = 0) -> None:
-        self.token = token
-        self.task = task  # None while only its worker has spoken of it
-        self.phase = phase
-        self.epoch = epoch  # of its run's owner, when that last offered it
-        self.session: Session | None = None
-        self.reporters: tuple[Session, ...] = ()  # a broken stream's copy of a result may be the last read
-        self.queued_at = 0.0
-        self.started_at = 0.0
-        self.stopping = False
-        self.timer: asyncio.TimerHandle | None = None
-        self.counted_by: TypeQueue | None = None  # whose concurrency cap it counts against
-        self.backlog: list[AnyCommand] | None = None  # not None while a report is in flight
+    token: str
+    task: RunTask | None  # None while a worker has reported holding it, and its run has yet to offer it
+    phase: Phase
+    epoch: int = 0  # of its run's owner, when that last offered it
+    session: Session | None = None
+    reporters: tuple[Session, ...] = ()  # all are acknowledged, since any of them may be a broken stream
+    queued_at: float = 0.0
+    started_at: float = 0.0
+    stopping: bool = False
+    timer: asyncio.TimerHandle | None = None
+    counted_by: "TypeQueue | None" = None  # whose concurrency cap it counts against
+    backlog: list[AnyCommand] | None = None  # reports that wait; None unless one is in flight
 
 
 class TypeQueue:
     """Workflows take turns, so that one's large map or flood of runs does not hold up another."""
 
     def __init__(self) -> None:
-        # By line, next turn first, and then by token, oldest first.
+        # A line for each workflow, next turn first. Each holds attempts by token, oldest first.
         self.waiting: OrderedDict[str | int, OrderedDict[str, Attempt]] = OrderedDict()
         self.sessions: deque[Session] = deque()
         self.throttle: ThrottleState | None = None
         self.timer: asyncio.TimerHandle | None = None
-        # Times of tasks' creation, as `checkpoint` explains.
-        self.horizon_ms = -1  # none after this may be handed out
-        self.newest_ms = 0  # of those that were
-        self.inherited_ms = 0  # one up to this may be with a worker although this broker does not know it
+        # These three are times at which tasks were created. See failover_checkpoint.py.
+        self.horizon_ms = -1  # no later task may be handed out until a later horizon is saved
+        self.newest_ms = 0  # of the tasks that were handed out
+        self.inherited_ms = 0  # an earlier broker may have handed out any task up to this
         self.pace = 0  # tasks that left the queue lately
-        self.awaits_save = False  # a task could start but for that
+        self.awaits_save = False  # a task waits only for the checkpoint to be saved
 
     def add(self, task: RunTask, attempt: Attempt) -> None:
         key = _line_of(task)

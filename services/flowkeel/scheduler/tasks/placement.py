@@ -1,4 +1,4 @@
-"""Which worker gets a task. One that may be killing its workers is parted from the others, step by step.
+"""Chooses the worker for a task, and isolates a task that may be crashing its workers.
 
 One loss is ordinary, and changes nothing. Tasks that were lost twice go to a worker a few at a time. One
 that was lost three times gets a worker to itself, and only a loss there fails it.
@@ -15,9 +15,9 @@ _CLAIM_S: Final = 1.0  # for a task to take the worker that was kept for it, onc
 
 
 class Placement:
-    """A worker is kept for one task only for so long, lest long tasks hold up all others.
+    """A worker is reserved for one task only briefly, or a long task would hold up all others.
 
-    That time grows whenever the task is again lost in company, so a slow killer is caught alone too.
+    The time grows whenever the task is again lost with others, so one that crashes late is caught too.
     """
 
     def __init__(self) -> None:

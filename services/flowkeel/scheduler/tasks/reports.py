@@ -1,4 +1,4 @@
-"""Carries what is said of an attempt to its run's log."""
+"""Delivers an attempt's chunks and outcome to its run, in order, until they are committed."""
 
 import asyncio
 from collections.abc import Callable
@@ -47,7 +47,7 @@ class Reports:
             self._all_recorded(attempt)
 
     def _send_otherwise(self, attempt: Attempt, reports: list[AnyCommand], refusal: FlowkeelError) -> bool:
-        """Reports that never reached their run cannot be dropped, or it would wait for good."""
+        """Retry or split reports that never reached their run, which would otherwise wait for ever."""
         later = attempt.backlog
         assert later is not None
         if refusal.code in RETRYABLE_CODES:

@@ -61,7 +61,7 @@ class ThrottleState:
         return self.limits.rate_limit is not None and not self.permits
 
     def permits_for(self, tasks: int) -> int:
-        """A crash uses up those that are spare, so only a high limit gets any."""
+        """How many starts to save in advance. A crash wastes the spare ones, so a low limit gets none."""
         rate = self.limits.rate_limit
         return tasks + rate.count // _PARTS if rate else 0
 

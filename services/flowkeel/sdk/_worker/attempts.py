@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import copy_context
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, Final
 
@@ -23,40 +24,23 @@ OnLoop = Callable[[Coroutine[Any, Any, Outcome]], Outcome]
 _CHUNK_OVERHEAD_BYTES: Final = 256
 
 
+@dataclass(slots=True, eq=False)
 class Attempt:
-    __slots__ = (
-        "_awaiting",
-        "_context",
-        "_node",
-        "_streamed_bytes",
-        "chunks",
-        "given_up",
-        "on_chunk",
-        "outcome",
-        "started_at",
-        "stopping",
-        "task",
-        "token",
-    )
-
-    def __init__(
-        self, token: str, task: Task, node: AnyNode, on_chunk: Callable[["Attempt", str], None]
-    ) -> None:
-        self.token = token
-        self.task = task
-        self.started_at = monotonic()
-        self.chunks: list[TaskChunk] = []
-        self.outcome: Outcome | None = None
-        self.on_chunk = on_chunk
-        self.stopping = False
-        self.given_up = False  # it did not stop, and nobody waits for it any more
-        self._node = node
-        self._context: TaskContext | None = None
-        self._awaiting: asyncio.Task[Any] | None = None  # the asyncio task that awaits the node
-        self._streamed_bytes = 0
+    token: str
+    task: Task
+    _node: AnyNode
+    on_chunk: Callable[["Attempt", str], None]
+    started_at: float = field(default_factory=monotonic)
+    chunks: list[TaskChunk] = field(default_factory=list)
+    outcome: Outcome | None = None
+    stopping: bool = False
+    given_up: bool = False  # it did not stop, and nobody waits for it any more
+    _context: TaskContext | None = None
+    _awaiting: asyncio.Task[Any] | None = None  # the asyncio task that awaits the node
+    _streamed_bytes: int = 0
 
     async def run(self, begun: Awaitable[object] | None = None) -> Outcome:
-        """Calls an `async def` node, or awaits what another has returned. It needs a task of its own."""
+        """Calls an `async def` node, or awaits `begun`, which a `def` node returned. A stop cancels this."""
         runner = self._awaiting = asyncio.current_task()
         try:
             if self.stopping:
@@ -101,7 +85,7 @@ class Attempt:
             runner.get_loop().call_soon_threadsafe(runner.cancel)
 
     def release(self) -> None:
-        """The context refers back to this attempt; parting them spares the garbage collector."""
+        """Break the cycle with the context, so that large inputs are freed without a collection."""
         self._context = None
 
     def _call(self, on_loop: OnLoop) -> Outcome:

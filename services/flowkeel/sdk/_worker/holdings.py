@@ -1,4 +1,4 @@
-"""The attempts that a worker holds and what it owes the engine about them. They outlive any one stream."""
+"""The tasks that a worker holds, and their reports until those are acknowledged, across reconnections."""
 
 import threading
 from collections.abc import Callable
@@ -83,7 +83,7 @@ class Holdings:
         await self.runners.close()
 
     def _finish(self, attempt: Attempt, outcome: Outcome) -> None:
-        if attempt.given_up:  # its first report may be acknowledged, and an undo's late success still counts
+        if attempt.given_up:  # it may be forgotten by now, but an undo's late success still counts
             self.attempts[attempt.token] = attempt
         attempt.outcome = outcome
         attempt.release()

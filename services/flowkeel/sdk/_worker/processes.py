@@ -1,4 +1,4 @@
-"""A pool of processes for one node type. A thread of the worker tends each process."""
+"""A pool of processes for one node type. A thread of the worker supervises each process."""
 
 import asyncio
 import multiprocessing

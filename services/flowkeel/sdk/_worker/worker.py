@@ -192,7 +192,9 @@ class Worker:
             raise cause from None
         if not self._outage_logged and not self._holdings.draining:
             self._outage_logged = True
-            log().warning("the engine is away; trying until it is back", address=address, cause=cause.message)
+            log().warning(
+                "the engine is unreachable; trying until it is back", address=address, cause=cause.message
+            )
         await asyncio.sleep(backoff.delay_s(cause))
 
     def _on_accepted(self) -> None:
