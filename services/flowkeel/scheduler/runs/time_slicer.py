@@ -41,7 +41,8 @@ class TimeSlicer:
         self._handle = handle
         self._now_ms = now_ms
         self._cpu_s = cpu_s
-        self._last_cpu_s = cpu_s()
+        self._cpu_read_at_ms = -1
+        self._last_cpu_s = 0.0
         self._spent_ms = 0
         self._step_began_ms = 0
         self._backlogs: dict[str, FairQueue[_Waiting]] = {}  # by tenant
@@ -102,12 +103,12 @@ class TimeSlicer:
         return list(line)
 
     def _timed(self, run_id: str, partition: int, request: RunRequest, reply: Reply) -> None:
-        began_ms = self._now_ms()
+        if (began_ms := self._now_ms()) != self._cpu_read_at_ms:  # the CPU clock is slow to read
+            self._cpu_read_at_ms, self._last_cpu_s = began_ms, self._cpu_s()
         self._handle(run_id, partition, request, reply)
         if (spent_ms := self._now_ms() - began_ms) > 0:
-            # A step is not charged for time that went to other processes. The CPU clock is slow to read.
-            earlier_s, self._last_cpu_s = self._last_cpu_s, self._cpu_s()
-            spent_ms = min(spent_ms, round((self._last_cpu_s - earlier_s) * 1000))
+            # A step is not charged for time that went to other processes.
+            spent_ms = min(spent_ms, round((self._cpu_s() - self._last_cpu_s) * 1000))
             if not self._spent_ms:
                 asyncio.get_running_loop().call_soon(self._begin_turn)
             self._spent_ms += spent_ms if spent_ms < SLICE_MS else BURST_MS  # a slow step ends the turn

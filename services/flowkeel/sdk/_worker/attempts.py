@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from time import monotonic
+from types import NoneType
 from typing import Any, Final
 
 from flowkeel.model.values import decode
@@ -22,6 +23,7 @@ Outcome = str | TaskFailure
 OnLoop = Callable[[Coroutine[Any, Any, Outcome]], Outcome]
 
 _CHUNK_OVERHEAD_BYTES: Final = 256
+_JSON_TYPES: Final = frozenset({dict, list, str, int, float, bool, NoneType})  # `isawaitable` is slow
 
 
 @dataclass(slots=True, eq=False)
@@ -48,7 +50,7 @@ class Attempt:
                     begun.close()
                 return STOPPED
             result = await (self._node.function(**self._arguments()) if begun is None else begun)
-            while type(result) is not dict and inspect.isawaitable(result):
+            while type(result) not in _JSON_TYPES and inspect.isawaitable(result):
                 result = await result
             return sendable(result, "the result")
         except BaseException as error:  # sys.exit() in one node must not end the others
@@ -95,7 +97,7 @@ class Attempt:
             if self.stopping:
                 return STOPPED
             result = self._node.function(**arguments)
-            if type(result) is dict or not inspect.isawaitable(result):
+            if type(result) in _JSON_TYPES or not inspect.isawaitable(result):
                 return sendable(result, "the result")
         except BaseException as error:
             return failure_of(error, self.task, self._node.is_sensitive)
