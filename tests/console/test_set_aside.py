@@ -33,5 +33,6 @@ def test_a_corrupt_run_shows_its_cause_and_can_be_ended(page, tmp_path):
         dialog.get_by_role("button", name="Back").click()
         act(page, "End", justification="settled by hand")
 
-        expect(page.locator(".note.bad")).to_contain_text("may have taken effect: pay")
+        expect(page.locator(".note.bad", has_text="may have taken effect: pay")).to_be_visible()
+        expect(page.locator(".note.bad")).to_have_count(1)
         assert dev.client.get_run(run_id).status == "cancelled"
