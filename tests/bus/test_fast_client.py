@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from flowkeel.bus.connect_options import connect_options
 from flowkeel.bus.fast_client import FastClient
 from flowkeel.bus.messages import windows
-from flowkeel.bus.options import connect_options
 from flowkeel.bus.settings import BusSettings
 
 

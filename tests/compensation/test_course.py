@@ -81,7 +81,7 @@ async def test_an_action_is_not_outrun_by_undos_that_are_faster_than_the_service
     await desk.open(order(model, calls=False))
     worker, run = desk.worker(succeeds=True), await desk.start(items=list(range(600)))
     await desk.until(lambda: undos(worker))
-    client = desk.owner(run.run_id).replica.engine.compensation_client
+    client = desk.owner(run.run_id).replica.run_loop.compensation_client
     decide = client._decider
 
     async def slowly(asked):

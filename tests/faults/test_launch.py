@@ -23,7 +23,7 @@ async def test_a_crash_just_after_the_commit_of(desk, fatal_commit, runs_by_then
             to_skip.kill()
             desk.rig.add_scheduler()
 
-    to_skip.replica.engine.group_commit.watchers.insert(0, die)
+    to_skip.replica.run_loop.group_commit.watchers.insert(0, die)
     with suppress(FlowkeelError):  # the answer may die with the scheduler
         await desk.start()
     parent = next(iter(desk.runs.values()))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from flowkeel.scheduler.runs.loading import RunLoader
+from flowkeel.scheduler.runs.loading.run_loader import RunLoader
 from flowkeel.sdk import FlowkeelError, Worker, node
 from tests.support.core import UNDO, core, flow, work
 

@@ -6,7 +6,7 @@ from aiohttp.test_utils import RawTestServer
 
 from flowkeel.sdk import Worker
 from flowkeel.sdk.http import http_node
-from flowkeel.wire.traces import accepted_trace
+from flowkeel.wire.trace_context import accepted_trace
 from tests.gateway.support import HOST
 
 PARENT = f"00-{'ab' * 16}-{'cd' * 8}-01"

@@ -7,7 +7,7 @@ import pytest
 
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.scheduler.cluster.requests import Tell
-from flowkeel.scheduler.runs.quotas import overloaded
+from flowkeel.scheduler.runs.fairness.tenant_quotas import overloaded
 from flowkeel.v1.worker_pb2 import WorkRequest
 from tests.simulation.desk import scripted
 from tests.support.core import UNDO, flow, retry, work
@@ -125,7 +125,7 @@ async def test_a_result_is_acknowledged_though_a_broken_stream_brings_it_last(de
     await desk.open(ONE_TASK)
     worker, run = desk.worker(), await desk.start()
     held = await desk.task(worker)
-    broker = desk.owner().replica.homes.broker("default")
+    broker = desk.owner().replica.task_router.broker("default")
     broken = broker.connect([], 1, {held.task.token: 0})
     finished = broker.finished
     broker.finished = lambda session, result: (finished(session, result), finished(broken, result))
@@ -139,7 +139,7 @@ async def test_a_broken_streams_late_hello_does_not_take_the_task_from_its_succe
     await desk.open(ONE_TASK)
     worker, _ = desk.worker(), await desk.start()
     held = await desk.task(worker)
-    broker = desk.owner().replica.homes.broker("default")
+    broker = desk.owner().replica.task_router.broker("default")
     broker.disconnect(broker.connect([], 1, {held.task.token: 0}), 0)
     await asyncio.sleep(2)
 
@@ -188,7 +188,7 @@ async def test_a_queued_task_is_withdrawn_though_its_owner_died_before_it_could_
     owner = next(each for each in desk.rig.schedulers if each is not desk.owner())
     paused, wanted = await desk.start(on=owner), await desk.start(on=owner)
     await asyncio.sleep(0.1)
-    owner.replica.homes.stop = lambda *_: owner.kill()
+    owner.replica.task_router.stop = lambda *_: owner.kill()
     with suppress(FlowkeelError):
         await desk.call("pause_run", paused, immediate=True)
     await asyncio.sleep(10)

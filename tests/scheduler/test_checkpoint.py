@@ -163,6 +163,6 @@ async def test_any_replica_can_say_why_a_task_is_queued(desk, limits, capacity, 
     tokens = [token for run in runs for token in run.state.tasks]
 
     for scheduler in desk.rig.schedulers:
-        reasons = await scheduler.spawn(scheduler.replica.homes.why_queued("default", tokens))
+        reasons = await scheduler.spawn(scheduler.replica.task_router.why_queued("default", tokens))
         assert list(reasons) == tokens[bool(capacity) :]
         assert (reasons[tokens[1]].kind, words in reasons[tokens[1]].sentence) == (kind, True)

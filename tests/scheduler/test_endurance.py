@@ -44,7 +44,7 @@ async def test_a_change_that_cannot_be_written_is_refused_and_fails_no_run(desk,
 
 
 PARTS = {
-    "journal": lambda replica: (replica.engine.group_commit, "_assemble"),
+    "journal": lambda replica: (replica.run_loop.group_commit, "_assemble"),
     "publisher": lambda replica: (replica.world.bus, "publish"),
     "cursors": lambda replica: (replica.world.store.outbox, "advance"),
     "admissions": lambda replica: (replica.world.store.slots, "admit"),

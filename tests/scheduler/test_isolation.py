@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from flowkeel.model.limits import MIB
-from flowkeel.scheduler.runs.time_slicer import BURST_MS, SLICE_MS, TimeSlicer
+from flowkeel.scheduler.runs.fairness.time_slicer import BURST_MS, SLICE_MS, TimeSlicer
 from flowkeel.store.errors import StoreUnavailable
 from tests.scheduler.test_memory import in_memory
 from tests.scheduler.test_plans import restart

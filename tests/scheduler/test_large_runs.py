@@ -12,7 +12,7 @@ from flowkeel.engine.compensation.records import REPORTED
 from flowkeel.engine.record_types import ITEM_COMPLETED
 from flowkeel.hosting.embedded import embedded
 from flowkeel.model.ids import keyed_run_id
-from flowkeel.scheduler.runs import time_slicer
+from flowkeel.scheduler.runs.fairness import time_slicer
 from flowkeel.sdk import Client, Worker, node
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import RUN_STATUS
@@ -111,7 +111,7 @@ async def test_requests_that_meet_a_fork_in_the_making_find_one_run(desk, monkey
     def call(name, request):
         return asyncio.create_task(desk.rig.call("default", name, request, scheduler=other))
 
-    async with owner.replica.engine._creator._forks._large:
+    async with owner.replica.run_loop._run_creator._forks._large:
         forking = [call("fork_run", fork) for _ in range(2)]
         await asyncio.sleep(1)
         waiting = call("wait_run", run_pb2.WaitRunRequest(run_id=fork_id))

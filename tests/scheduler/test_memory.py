@@ -108,13 +108,13 @@ async def test_a_run_leaves_memory_after_an_action_that_could_not_be_decided(des
     desk.worker()
     run = await desk.start()
     await desk.ending(run)
-    decide = desk.owner().replica.engine.compensation_client._decider
+    decide = desk.owner().replica.run_loop.compensation_client._decider
 
     async def slow_to_fail(questions):
         await asyncio.sleep(3)
         return await decide(questions)
 
-    desk.owner().replica.engine.compensation_client._decider = slow_to_fail
+    desk.owner().replica.run_loop.compensation_client._decider = slow_to_fail
     desk.rig.away["compensation"] += 1
     request = compensation_pb2.RetryCompensationRequest(context={"run_id": run.run_id})
     with pytest.raises(FlowkeelError, match="was not taken"):

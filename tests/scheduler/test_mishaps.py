@@ -36,7 +36,7 @@ async def test_a_caller_is_not_told_that_a_cancel_failed_when_its_answer_was_los
     await desk.open(GATE, replicas=2)
     owner, relay = desk.rig.schedulers
     run = await desk.start("gate", on=owner)
-    owner.replica.engine.group_commit.watchers.append(lambda *_: owner.kill())
+    owner.replica.run_loop.group_commit.watchers.append(lambda *_: owner.kill())
 
     with pytest.raises(FlowkeelError, match="may have been taken") as doubt:
         await desk.rig.call(

@@ -3,7 +3,7 @@
 import asyncio
 
 from flowkeel.engine.nodes import task
-from flowkeel.scheduler.runs.time_slicer import EFFECTS_PER_SLICE
+from flowkeel.scheduler.runs.fairness.time_slicer import EFFECTS_PER_SLICE
 from tests.scheduler.test_large_runs import Turns
 from tests.scheduler.test_plans import restart
 from tests.simulation.desk import scripted

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from flowkeel.wire.outbox import BATCH_BYTES, SendQueue
+from flowkeel.wire.send_queue import BATCH_BYTES, SendQueue
 
 
 async def test_an_unhurried_item_shares_the_next_message():

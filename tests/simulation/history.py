@@ -139,7 +139,7 @@ class History:
         self._expect(waits, "an unfinished run waits for something", run.run_id)
 
     def _check_against_memory(self, run, writer):
-        live = writer.replica.engine.run_cache.live.get(run.run_id)
+        live = writer.replica.run_loop.run_cache.live.get(run.run_id)
         if live and live.state.record_count == run.state.record_count and self._stage.chance(0.25):
             rebuilt = whole(machine.rebuild(run.run_id, live.state.program, run.records()))
             self._stage.seen["states compared"] += 1

@@ -7,7 +7,8 @@ from unittest.mock import patch
 from flowkeel.model import attention
 from flowkeel.model.ids import scheduled_run_id
 from flowkeel.model.values import decode, to_text
-from flowkeel.scheduler.runs import group_commit, time_slicer
+from flowkeel.scheduler.runs import group_commit
+from flowkeel.scheduler.runs.fairness import time_slicer
 from flowkeel.v1 import schedule_pb2
 from tests.simulation.faults import Faults
 from tests.simulation.people import People
@@ -199,10 +200,10 @@ class Scenario:
         for scheduler in self._rig.schedulers:
             replica = scheduler.replica
             kept[f"runs of {scheduler.name}"] = (
-                list(replica.engine.run_cache.live) or replica.quotas.total_runs
+                list(replica.run_loop.run_cache.live) or replica.quotas.total_runs
             )
             kept[f"children of {scheduler.name}"] = list(replica._children.awaited)
-            for tenant, broker in replica.homes.brokers.items():
+            for tenant, broker in replica.task_router.brokers.items():
                 running = sum(queue.throttle.running for queue in broker.queues.values() if queue.throttle)
                 kept[f"attempts of {tenant} at {scheduler.name}"] = list(broker._attempts) or running
         return [each for each in kept.items() if each[1]]

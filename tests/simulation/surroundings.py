@@ -11,7 +11,7 @@ from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import tenant_of
 from flowkeel.model.records import TERMINAL_TYPES, decode_events
 from flowkeel.model.values import encode, exact_number
-from flowkeel.scheduler.cluster.peers import decode_answer, encode_answer
+from flowkeel.scheduler.cluster.peer_links import decode_answer, encode_answer
 from flowkeel.scheduler.cluster.requests import Redo, Request
 from flowkeel.store.errors import StoreUnavailable
 from tests.simulation.stage import Link

@@ -86,7 +86,7 @@ def dispatch(replica, change, _):
 
 def answer(replica, change, _):
     for reply, request, existed in change.begins or ():
-        replica.engine.waiters.answer_or_add(change, request, reply, existed)
+        replica.run_loop.waiters.answer_or_add(change, request, reply, existed)
 
 
 def acknowledge(replica, change, _):

@@ -100,7 +100,7 @@ class Worker(Process):
 
         # A relayed stream is never relayed on, which would take gRPC.
         relayed = bool(self.stage.mishaps) and self.stage.chance(0.5)
-        caller = Caller(self.tenant, relayed=relayed or not home.replica.homes.broker(self.tenant))
+        caller = Caller(self.tenant, relayed=relayed or not home.replica.task_router.broker(self.tenant))
         with suppress(FlowkeelError):
             async with aclosing(home.workers.work(arriving(), caller)) as responses:
                 async for response in responses:

@@ -11,7 +11,7 @@ async def test_a_change_that_the_database_cannot_store_costs_no_other_run_anythi
     desk.rig.errors_expected = True
     unlucky, *others = [await desk.start() for _ in range(8)]
     replica = desk.owner().replica
-    runs, epochs, shared = replica.world.store.runs, dict(replica.engine.group_commit.epochs), []
+    runs, epochs, shared = replica.world.store.runs, dict(replica.run_loop.group_commit.epochs), []
     commit = runs.commit
 
     async def refusing_one_row(written):
@@ -27,4 +27,4 @@ async def test_a_change_that_the_database_cannot_store_costs_no_other_run_anythi
     assert refusal.code == "flowkeel.run_set_aside"
     assert max(shared) > 1
     assert [len(run.payloads("flowkeel.signal-received")) for run in (unlucky, *others)] == [0] + [1] * 7
-    assert replica.engine.group_commit.epochs == epochs
+    assert replica.run_loop.group_commit.epochs == epochs

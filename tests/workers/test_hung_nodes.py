@@ -8,7 +8,7 @@ import pytest
 from flowkeel.hosting.embedded import embedded
 from flowkeel.sdk import Client, FlowkeelError, Worker, node
 from flowkeel.sdk._worker import runners, worker
-from flowkeel.sdk._worker.holdings import Holdings
+from flowkeel.sdk._worker.held_tasks import HeldTasks
 from flowkeel.v1.worker_pb2 import Task, WorkResponse
 from tests.sdk.harness import one_step
 
@@ -40,7 +40,7 @@ async def test_a_success_is_reported_even_after_its_place_was_given_back(release
         loop.call_soon_threadsafe(started.set)
         return release.wait()
 
-    holdings = Holdings({"t.slow": slow}, lambda: None)
+    holdings = HeldTasks({"t.slow": slow}, lambda: None)
     holdings.receive(WorkResponse(tasks=[Task(token="a", type_id="t.slow")]))
     await started.wait()
     holdings.receive(WorkResponse(stop=["a"], abandoned=["a"]))

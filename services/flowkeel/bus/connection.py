@@ -33,7 +33,7 @@ class _Refusal(msgspec.Struct):
     err_code: int = 0
 
 
-class _Answer(msgspec.Struct):
+class _Ack(msgspec.Struct):
     stream: str
     seq: int = 0
     duplicate: bool = False
@@ -78,7 +78,7 @@ class Window:
             self.settled.set()
 
 
-class Connection(FastClient):
+class NatsConnection(FastClient):
     def __init__(self, settings: BusSettings) -> None:
         super().__init__(lambda acks: self._window.note_stored(acks))
         self.lost = asyncio.Event()
@@ -163,10 +163,10 @@ class Connection(FastClient):
             return
         message = window.messages[number - window.first]
         if reply.headers and reply.headers.get("Status") == "503":
-            answer = _Answer(STREAM, error=_Refusal("no stream takes them, or the stream has no leader"))
+            answer = _Ack(STREAM, error=_Refusal("no stream takes them, or the stream has no leader"))
         else:
             try:
-                answer = msgspec.json.decode(reply.data, type=_Answer)
+                answer = msgspec.json.decode(reply.data, type=_Ack)
             except msgspec.DecodeError:
                 return  # a plain subscriber to the event has replied, not the stream
         if answer.duplicate or (answer.error and answer.error.err_code == _ID_IN_PROCESS):

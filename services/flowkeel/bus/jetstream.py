@@ -11,10 +11,10 @@ import structlog
 from nats.aio.msg import Msg
 
 from flowkeel.bus.bus import OnEnding
-from flowkeel.bus.connection import FAILURES, Connection
+from flowkeel.bus.connect_options import connect_options, server_urls
+from flowkeel.bus.connection import FAILURES, NatsConnection
+from flowkeel.bus.event_order import RunOrder
 from flowkeel.bus.messages import Message, first_of_each_run, windows, without
-from flowkeel.bus.options import connect_options, server_urls
-from flowkeel.bus.order import RunOrder
 from flowkeel.bus.settings import BusSettings
 from flowkeel.model.records import TERMINAL_TYPES
 from flowkeel.store.rows import LogRow
@@ -37,7 +37,7 @@ class JetStreamBus:
         self._settings = settings
         self._urls = server_urls(settings)
         self._options = connect_options(settings)
-        self._connection = Connection(settings)
+        self._connection = NatsConnection(settings)
         self._order = RunOrder()
         self._up = asyncio.Event()
         self._attempted = asyncio.Event()
@@ -117,7 +117,7 @@ class JetStreamBus:
 
     async def _keep_connected(self) -> None:
         for url in itertools.cycle(self._urls):
-            connection = self._connection = Connection(self._settings)
+            connection = self._connection = NatsConnection(self._settings)
             try:
                 await connection.open(url, self._options)
                 async with self._subscribing:

@@ -18,7 +18,7 @@ from flowkeel.model.values import decode, to_text, value_of
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import COMPENSATION_STATUS, EFFECT_STATE, NODE_STATUS, RUN_STATUS
 from flowkeel.wire.errors import failure_message
-from flowkeel.wire.times import timestamp
+from flowkeel.wire.timestamps import timestamp
 
 
 def run_message(state: RunState, omit_values: bool = False, node_id: str = "") -> Sliced[run_pb2.Run]:

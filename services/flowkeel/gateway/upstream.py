@@ -12,7 +12,7 @@ from flowkeel.sdk._connection import Stubs
 from flowkeel.serving.auth import PRINCIPAL_HEADER, TENANT_HEADER
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.channels import Endpoint, Metadata
-from flowkeel.wire.moving import connect
+from flowkeel.wire.failover_channel import connect
 
 # gRPC refuses headers past 8 KiB in all, and not always with a clear status.
 _HEADER_VALUE: Final = re.compile(r"[ -~]{1,3072}")

@@ -71,7 +71,7 @@ class Host(AsyncExitStack):
         from flowkeel.bus.open import open_bus
         from flowkeel.hosting.scheduler import build_scheduler
         from flowkeel.scheduler.api.links import CompensationLink, PlannerLink
-        from flowkeel.scheduler.cluster.peers import PeerLinks
+        from flowkeel.scheduler.cluster.peer_links import PeerLinks
         from flowkeel.scheduler.replica import World
 
         assert self._keys is not None

@@ -29,12 +29,12 @@ async def observed(service: str, metrics: str | None, max_ids: int = METRICS_IDS
 def observe_replica(replica: "Replica") -> None:
     """Call before the replica has any work."""
     if metrics := active.get():
-        from flowkeel.scheduler.observing.metrics import measure
+        from flowkeel.scheduler.telemetry.replica_metrics import measure
 
         measure(replica, metrics)
     if provider := installed_provider():
-        from flowkeel.scheduler.observing.spans import RunSpans
-        from flowkeel.scheduler.observing.watching import watch_commits
+        from flowkeel.scheduler.telemetry.commit_hooks import watch_commits
+        from flowkeel.scheduler.telemetry.tracing import RunSpans
 
         watch_commits(replica, RunSpans(provider).committed)
 

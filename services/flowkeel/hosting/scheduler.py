@@ -12,7 +12,7 @@ from flowkeel.scheduler.api.links import PlannerLink
 from flowkeel.scheduler.api.queries import Queries
 from flowkeel.scheduler.api.starts import Starts
 from flowkeel.scheduler.api.workers import WorkerService
-from flowkeel.scheduler.cluster.peers import PeerService
+from flowkeel.scheduler.cluster.peer_links import PeerService
 from flowkeel.scheduler.replica import Replica, World
 from flowkeel.scheduler.settings import SchedulerSettings
 from flowkeel.v1 import compensation_pb2, internal_pb2, run_pb2, schedule_pb2, worker_pb2

@@ -16,7 +16,7 @@ from flowkeel.store.rows import Version
 from flowkeel.store.store import Store
 from flowkeel.v1 import workflow_pb2 as pb
 from flowkeel.wire.errors import issue_message
-from flowkeel.wire.times import timestamp
+from flowkeel.wire.timestamps import timestamp
 
 _DEFAULT_PAGE: Final = 100
 _LARGEST_PAGE: Final = 1000

@@ -29,20 +29,20 @@ from flowkeel.scheduler.cluster.router import Peers, Router
 from flowkeel.scheduler.jobs.publisher import Publisher
 from flowkeel.scheduler.jobs.retention import Retention
 from flowkeel.scheduler.jobs.schedules import Schedules
-from flowkeel.scheduler.runs.children import Children
+from flowkeel.scheduler.runs.children.child_runs import Children
+from flowkeel.scheduler.runs.children.messenger import Messenger
 from flowkeel.scheduler.runs.compensation_client import Decider
-from flowkeel.scheduler.runs.concurrency_slots import Admissions
-from flowkeel.scheduler.runs.hold_ups import hold_ups
+from flowkeel.scheduler.runs.concurrency_slots import ConcurrencySlots
+from flowkeel.scheduler.runs.fairness.tenant_quotas import Quotas
 from flowkeel.scheduler.runs.live_run import LiveRun, RunChange
-from flowkeel.scheduler.runs.loading import RunLoader
-from flowkeel.scheduler.runs.messenger import Messenger
-from flowkeel.scheduler.runs.plan_cache import Plans, PlanSource
-from flowkeel.scheduler.runs.quotas import Quotas
+from flowkeel.scheduler.runs.loading.batched_reads import BatchedReads
+from flowkeel.scheduler.runs.loading.plan_cache import PlanCache, PlanSource
+from flowkeel.scheduler.runs.loading.run_loader import RunLoader
 from flowkeel.scheduler.runs.run_cache import STAY_FOR_TIMER_MS
 from flowkeel.scheduler.runs.run_loop import RunLoop
-from flowkeel.scheduler.runs.shared_reads import SharedReads
+from flowkeel.scheduler.runs.stuck.wait_reasons import wait_reasons
 from flowkeel.scheduler.settings import SchedulerSettings
-from flowkeel.scheduler.tasks.homes import Homes
+from flowkeel.scheduler.tasks.task_router import TaskRouter
 from flowkeel.store.errors import StoreUnavailable
 from flowkeel.store.rows import Commit, Lease, Owner
 from flowkeel.store.store import Store
@@ -75,18 +75,18 @@ class Replica:
         self.background = background = Background()
         self._membership = Membership(store, replica_id, settings, self)
         self.router = router = Router(world.peers, self._handle, self._membership.look_again)
-        plans = Plans(world.plan_source, store.catalog, settings.limits)
+        plans = PlanCache(world.plan_source, store.catalog, settings.limits)
         # Queries have a loader of their own, so that looking at large runs delays no run's recovery.
-        self.reader, self._own_reader = (
+        self.run_loader, self._own_loader = (
             RunLoader(store, plans, patient=False),
             RunLoader(store, plans, patient=True),
         )
-        self.short_logs = SharedReads(store.runs.short_logs)
+        self.short_logs = BatchedReads(store.runs.short_logs)
         self.quotas = Quotas(settings)
-        self.engine = RunLoop(
-            store, plans, self._own_reader, world.decider, self.quotas, self, background, world.now_ms
+        self.run_loop = RunLoop(
+            store, plans, self._own_loader, world.decider, self.quotas, self, background, world.now_ms
         )
-        self.homes = Homes(
+        self.task_router = TaskRouter(
             router,
             lambda: self._membership.lease_ends_at,
             settings.worker_grace_ms / 1000,
@@ -96,19 +96,19 @@ class Replica:
         )
         self.publisher = Publisher(store, bus)
         self.schedules = Schedules(store, self._start_scheduled, router.open.__contains__, world.now_ms)
-        self._children = Children(store, bus, self._own_reader, router, background)
+        self._children = Children(store, bus, self._own_loader, router, background)
         self._messenger = Messenger(router, self._children, background)
-        self._admissions = Admissions(store, router)
+        self._slots = ConcurrencySlots(store, router)
         self._epochs_seen: dict[int, int] = {}
 
     async def start(self, *, rounds: bool = True) -> None:
         """Without `rounds` nothing is periodic, which suits only a lone replica that nothing can fail."""
         world, background = self.world, self.background
-        engine, membership = self.engine, self._membership
+        run_loop, membership = self.run_loop, self._membership
         # If the group commit fails, runs in memory may be ahead of their logs, so all are read again.
-        background.keep(engine.group_commit.run, lambda: self.lose(set(membership.held)))
-        reads = (self.reader.logs.heads, self._own_reader.logs.heads, self.short_logs)
-        for part in (engine.compensation_client, *reads, self.publisher, self._admissions):
+        background.keep(run_loop.group_commit.run, lambda: self.lose(set(membership.held)))
+        reads = (self.run_loader.logs.heads, self._own_loader.logs.heads, self.short_logs)
+        for part in (run_loop.compensation_client, *reads, self.publisher, self._slots):
             background.keep(part.run)
         await membership.join()
         if not rounds:
@@ -118,9 +118,9 @@ class Replica:
         if keep_ms := self.settings.retention_ms:
             background.keep(Retention(world.store, keep_ms, self.router.open.__contains__, world.now_ms).run)
         background.every(1, self._wake_and_evict)
-        background.every(2, self._admissions.sweep)
-        background.every(1, engine.asides.retry_due)
-        background.every(_WAITER_ROUND_S, engine.waiters.expire)
+        background.every(2, self._slots.sweep)
+        background.every(1, run_loop.set_aside_runs.retry_due)
+        background.every(_WAITER_ROUND_S, run_loop.waiters.expire)
         if self.settings.sweep_ms:
             background.every(self.settings.sweep_ms / 1000, self._children.sweep)
             background.every(1, self._sweep_while_bus_is_down)
@@ -153,14 +153,14 @@ class Replica:
         for effect in change.reissued or ():
             self._perform(run, effect, (), again=True)
         if run.aside and change.records:  # an operator has ended it
-            self.homes.withdraw(run.tenant, run.run_id)
+            self.task_router.withdraw(run.tenant, run.run_id)
         state = run.state
         has_ended = change.summary.ended_at_ms is not None
         if has_ended and state.parent_id:
             self._children.note_end(change)
             self.publisher.hurry()
         if state.slot and change.records and (has_ended or change.begins):
-            self._admissions.touch(state.slot[0])
+            self._slots.touch(state.slot[0])
 
     def terminating(self, change: RunChange) -> None:
         change.effects += self._children.cancel_all(change.run.run_id)
@@ -174,9 +174,9 @@ class Replica:
     def adopt(self, leases: list[Lease]) -> None:
         for lease in leases:
             self._membership.held[lease.partition] = self.router.epochs[lease.partition] = lease.epoch
-            self.engine.group_commit.adopt(lease)
+            self.run_loop.group_commit.adopt(lease)
             self.publisher.adopt(lease)
-            self.homes.adopt(lease.partition)
+            self.task_router.adopt(lease.partition)
             self.router.open.add(lease.partition)
         if partitions := {lease.partition for lease in leases}:
             log.info("took partitions", partitions=sorted(partitions))
@@ -188,9 +188,9 @@ class Replica:
     def lose(self, partitions: set[int]) -> None:
         if partitions := partitions & self._membership.held.keys():
             self.router.open.difference_update(partitions)
-            self.homes.close_brokers(partitions)
-            self.homes.recall_offers(partitions)
-            self.engine.drop(partitions)
+            self.task_router.close_brokers(partitions)
+            self.task_router.recall_offers(partitions)
+            self.run_loop.drop(partitions)
             self._children.drop(partitions)
             for partition in sorted(partitions):
                 del self._membership.held[partition]
@@ -199,38 +199,40 @@ class Replica:
 
     async def hand_over(self, partitions: set[int]) -> None:
         """Records which tasks were never delivered, so that their outcomes do not count as unknown."""
-        unseen = self.homes.close_brokers(partitions)
+        unseen = self.task_router.close_brokers(partitions)
         await self._record_undelivered(
             unseen, lambda run_id, tell, reply: self.router.call(run_id, tell, reply)
         )
         self.router.open.difference_update(partitions)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_HAND_OVER_STEP_S):
-                await self.engine.group_commit.settled()
-        await self._record_undelivered(self.homes.recall_offers(partitions), self._tell_if_live)
+                await self.run_loop.group_commit.settled()
+        await self._record_undelivered(self.task_router.recall_offers(partitions), self._tell_if_live)
         await self.publisher.drain(_HAND_OVER_STEP_S if self.world.bus.connected else 0)
         self.lose(partitions)
 
     def follow(self, others: dict[int, Owner]) -> None:
         self.router.follow(others)
         self._follow_epochs()
-        for broker in self.homes.brokers.values():
+        for broker in self.task_router.brokers.values():
             broker.tick()
 
     def _handle(self, key: str, partition: int, request: Request, reply: Reply) -> None:
         if isinstance(request, QueueRequest):
-            self.homes.handle(key, request, reply)
+            self.task_router.handle(key, request, reply)
         elif isinstance(request, Explain):
-            reply(hold_ups(key, request, self.engine, self.quotas, self._children))
+            reply(wait_reasons(key, request, self.run_loop, self.quotas, self._children))
         else:
-            self.engine.handle(key, partition, request, reply)
+            self.run_loop.handle(key, partition, request, reply)
 
     def _perform(self, run: LiveRun, effect: effects.Effect, stopped: Container[str], *, again: bool) -> None:
         if type(effect) is effects.RunTask:
-            epoch = self.engine.group_commit.epochs[run.partition]
-            self.homes.offer(run.tenant, effect, epoch, recovered=again, stopped=effect.token in stopped)
+            epoch = self.run_loop.group_commit.epochs[run.partition]
+            self.task_router.offer(
+                run.tenant, effect, epoch, recovered=again, stopped=effect.token in stopped
+            )
         elif type(effect) is effects.StopTask:
-            self.homes.stop(run.tenant, effect)
+            self.task_router.stop(run.tenant, effect)
         elif type(effect) is effects.StartChild:
             self._children.start(run, effect, again=again)
         elif type(effect) is effects.ForgetChild:
@@ -250,11 +252,11 @@ class Replica:
             partition for partition, epoch in epochs.items() if self._epochs_seen.get(partition) != epoch
         }
         self._epochs_seen = dict(epochs)
-        for broker in self.homes.brokers.values():
+        for broker in self.task_router.brokers.values():
             broker.owners_changed()
-        for run in list(self.engine.run_cache.live.values()):
+        for run in list(self.run_loop.run_cache.live.values()):
             if partition_of(run.tenant) in moved and not run.aside:
-                self.engine.handle(run.run_id, run.partition, Reissue(), ignore)
+                self.run_loop.handle(run.run_id, run.partition, Reissue(), ignore)
 
     async def _record_undelivered(self, tokens: list[str], send: Callable[[str, Tell, Reply], Any]) -> None:
         recorded: asyncio.Queue[Any] = asyncio.Queue()
@@ -266,8 +268,8 @@ class Replica:
                     await recorded.get()
 
     def _tell_if_live(self, run_id: str, tell: Tell, reply: Reply) -> None:
-        if run := self.engine.run_cache.live.get(run_id):
-            self.engine.handle(run_id, run.partition, tell, reply)
+        if run := self.run_loop.run_cache.live.get(run_id):
+            self.run_loop.handle(run_id, run.partition, tell, reply)
         else:
             reply(None)
 
@@ -277,9 +279,9 @@ class Replica:
 
     async def _wake_and_evict(self) -> None:
         now_ms = self.world.now_ms()
-        self.engine.run_cache.evict_idle(now_ms)
-        self.engine.child_queue.room_was_made()  # a refused start frees room without saying so
-        if self.router.open and self.quotas.room_to_wake > len(self.engine.run_cache.loading):
+        self.run_loop.run_cache.evict_idle(now_ms)
+        self.run_loop.child_queue.room_was_made()  # a refused start frees room without saying so
+        if self.router.open and self.quotas.room_to_wake > len(self.run_loop.run_cache.loading):
             until_ms = now_ms + STAY_FOR_TIMER_MS // 2
             full = self.quotas.without_room_to_wake()
             self._wake(
@@ -287,7 +289,7 @@ class Replica:
             )
 
     def _wake(self, run_ids: list[str]) -> None:
-        run_cache = self.engine.run_cache
+        run_cache = self.run_loop.run_cache
         for run_id in run_ids:
             partition = partition_of(run_id)
             if partition in self.router.open and run_id not in run_cache.live:

@@ -10,7 +10,7 @@ from flowkeel.sdk._streams import converse
 from flowkeel.v1.run_pb2 import BatchRequest, BatchResponse
 from flowkeel.wire.channels import Metadata
 from flowkeel.wire.errors import error_of
-from flowkeel.wire.outbox import SendQueue
+from flowkeel.wire.send_queue import SendQueue
 
 Call = BatchRequest.Call
 Reply = BatchResponse.Reply

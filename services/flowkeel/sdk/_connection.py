@@ -24,7 +24,7 @@ from flowkeel.v1 import (
 )
 from flowkeel.wire.channels import DEFAULT_ADDRESS, MAX_MESSAGE_BYTES, Endpoint, Tls
 from flowkeel.wire.errors import RETRYABLE_CODES, error_from_rpc, is_unanswered
-from flowkeel.wire.moving import connect
+from flowkeel.wire.failover_channel import connect
 
 Request = TypeVar("Request", bound=Message)
 Response = TypeVar("Response")

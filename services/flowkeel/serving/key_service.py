@@ -10,7 +10,7 @@ from flowkeel.serving.keys import KEY_ID_PATTERN, SESSION_S, KeyRing
 from flowkeel.store.rows import StoredKey
 from flowkeel.v1 import key_pb2
 from flowkeel.wire.enums import SCOPE
-from flowkeel.wire.times import timestamp
+from flowkeel.wire.timestamps import timestamp
 
 log = structlog.get_logger()
 

@@ -12,7 +12,7 @@ from flowkeel.model.errors import FlowkeelError
 from flowkeel.serving.auth import Caller
 from flowkeel.wire.channels import Endpoint
 from flowkeel.wire.errors import error_from_rpc, is_unanswered
-from flowkeel.wire.moving import connect
+from flowkeel.wire.failover_channel import connect
 
 PATIENCE_S: Final = 5.0
 _RETRY_S: Final = 0.1

@@ -8,7 +8,7 @@ from functools import wraps
 from typing import Any, Concatenate, Final, ParamSpec, TypeVar
 
 from flowkeel.scheduler.api.workers import response_of, take_request
-from flowkeel.scheduler.tasks.parts import Session
+from flowkeel.scheduler.tasks.queues_and_sessions import Session
 from flowkeel.sdk._worker.attempts import Attempt, Outcome
 from flowkeel.sdk._worker.outcomes import STOPPED
 from flowkeel.serving.auth import Caller

@@ -72,7 +72,7 @@ class InMemoryServices:
         engine = cls(await open_store("sqlite://:memory:", now_ms=now_ms), now_ms)
         with capture_logs():  # log lines about partitions would only clutter a failed test's report
             await engine.replica.start(rounds=False)
-        engine.broker = cast(Broker, engine.replica.homes.broker(DEFAULT_TENANT))
+        engine.broker = cast(Broker, engine.replica.task_router.broker(DEFAULT_TENANT))
         return engine
 
     async def close(self) -> None:
@@ -88,7 +88,7 @@ class InMemoryServices:
     async def needs_only_time(self, run_id: str) -> bool:
         """Whether the run or a descendant will move by itself, and none of them waits for someone."""
         moves = False
-        for run in list(self.replica.engine.run_cache.live.values()):
+        for run in list(self.replica.run_loop.run_cache.live.values()):
             if run.stored and self._descends(run.run_id, run_id):
                 if _waits_for_someone(run.stored) or (run.run_id, run.stored.status) == (run_id, "pending"):
                     return False

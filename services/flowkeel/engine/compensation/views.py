@@ -14,7 +14,7 @@ from flowkeel.model.values import to_text
 from flowkeel.v1 import compensation_pb2, run_pb2
 from flowkeel.wire.enums import COMPENSATION_STATUS, EFFECT_STATE, ENTRY_STATE
 from flowkeel.wire.errors import failure_message
-from flowkeel.wire.times import timestamp
+from flowkeel.wire.timestamps import timestamp
 
 
 def compensation_message(state: RunState) -> Sliced[compensation_pb2.Compensation]:

@@ -12,8 +12,8 @@ from flowkeel.scheduler.api.starts import Starts, fingerprint, keyed_run_id
 from flowkeel.scheduler.cluster.requests import Begin, Progress, Retry, Tell, Terminate
 from flowkeel.scheduler.replica import Replica
 from flowkeel.scheduler.runs.fork_checks import check_not_covered, check_related_runs
-from flowkeel.scheduler.runs.loading import no_such_run
-from flowkeel.scheduler.runs.resumes import find_resume
+from flowkeel.scheduler.runs.loading.run_loader import no_such_run
+from flowkeel.scheduler.runs.resume_lookup import find_resume
 from flowkeel.serving.auth import Caller
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import FORK_MODE, RUN_STATUS
@@ -36,7 +36,7 @@ def short_text(text: str, name: str) -> str:
 class Controls:
     def __init__(self, replica: Replica, starts: Starts) -> None:
         self._router = replica.router
-        self._reader = replica.reader
+        self._reader = replica.run_loader
         self._runs = replica.world.store.runs
         self._now_ms = replica.world.now_ms
         self._retention_ms = replica.settings.retention_ms

@@ -10,13 +10,13 @@ from flowkeel.model.limits import MIB
 from flowkeel.model.records import TERMINAL_TYPES, Event, decode_events, event_id
 from flowkeel.scheduler.cluster.requests import AwaitEvents, Progress
 from flowkeel.scheduler.replica import Replica
-from flowkeel.scheduler.runs.loading import UNREADABLE, no_such_run
+from flowkeel.scheduler.runs.loading.run_loader import UNREADABLE, no_such_run
 from flowkeel.serving.auth import Caller
 from flowkeel.store.runs import SHORT_LOG_RECORDS, ShortLog
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import RUN_STATUS
-from flowkeel.wire.outbox import BATCH_BYTES
-from flowkeel.wire.times import milliseconds
+from flowkeel.wire.send_queue import BATCH_BYTES
+from flowkeel.wire.timestamps import milliseconds
 
 _READ_BYTES: Final = MIB
 _LONGEST_WAIT_MS: Final = 60_000

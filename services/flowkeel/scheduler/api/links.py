@@ -9,7 +9,7 @@ from flowkeel.store.migrations import FORMAT_VERSION
 from flowkeel.v1 import internal_pb2, internal_pb2_grpc, workflow_pb2
 from flowkeel.v1.compensation_decisions_pb2 import Decision, Question
 from flowkeel.wire.channels import Endpoint
-from flowkeel.wire.moving import connect
+from flowkeel.wire.failover_channel import connect
 
 _WORKFLOW_SERVICE: Final = workflow_pb2.DESCRIPTOR.services_by_name["WorkflowService"]
 _DECISION_TIMEOUT_S: Final = 10.0

@@ -11,14 +11,14 @@ from flowkeel.model import attention
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.scheduler.api.waits import Awaited, Waits, awaited_by
 from flowkeel.scheduler.replica import Replica
-from flowkeel.scheduler.runs.loading import Rebuilt, no_such_run
+from flowkeel.scheduler.runs.loading.run_loader import Rebuilt, no_such_run
 from flowkeel.serving.auth import Caller
 from flowkeel.store.errors import StoreUnavailable
 from flowkeel.store.rows import RunFilter, RunRow
 from flowkeel.store.runs import StoredRun
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import COMPENSATION_STATUS, RUN_STATUS, Words
-from flowkeel.wire.times import milliseconds, timestamp
+from flowkeel.wire.timestamps import milliseconds, timestamp
 
 _PAGE_SIZE: Final = 100
 _LARGEST_PAGE: Final = 1000
@@ -33,7 +33,7 @@ _ATTENTION_BITS: Final = {
 
 class Queries:
     def __init__(self, replica: Replica) -> None:
-        self._reader = replica.reader
+        self._reader = replica.run_loader
         self._waits = Waits(replica)
         self._runs = replica.world.store.runs
 

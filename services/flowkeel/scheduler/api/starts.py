@@ -16,13 +16,13 @@ from flowkeel.scheduler.api.streams import reading
 from flowkeel.scheduler.cluster.requests import AwaitEnd, Begin, Progress
 from flowkeel.scheduler.cluster.router import LeftOut
 from flowkeel.scheduler.replica import Replica
-from flowkeel.scheduler.runs.quotas import overloaded
+from flowkeel.scheduler.runs.fairness.tenant_quotas import overloaded
 from flowkeel.serving.auth import Caller
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import RUN_STATUS
 from flowkeel.wire.errors import error_message
-from flowkeel.wire.outbox import SendQueue
-from flowkeel.wire.traces import accepted_trace
+from flowkeel.wire.send_queue import SendQueue
+from flowkeel.wire.trace_context import accepted_trace
 
 _KEY_BYTES: Final = 256
 _WORKFLOW_ID_LENGTH: Final = 128
@@ -67,7 +67,7 @@ def _start_fingerprint(start: Start, limits: Limits) -> str:
 class Starts:
     def __init__(self, replica: Replica) -> None:
         self._router = replica.router
-        self._group_commit = replica.engine.group_commit
+        self._group_commit = replica.run_loop.group_commit
         self._now_ms = replica.world.now_ms
         self._limits = replica.settings.limits
         self._runs = replica.world.store.runs

@@ -11,12 +11,12 @@ from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import partition_of, tenant_of
 from flowkeel.scheduler.cluster.requests import Explain, Reissue, ignore
 from flowkeel.scheduler.replica import Replica
-from flowkeel.scheduler.runs.hold_ups import set_aside
-from flowkeel.scheduler.runs.loading import Rebuilt
+from flowkeel.scheduler.runs.loading.run_loader import Rebuilt
+from flowkeel.scheduler.runs.stuck.wait_reasons import set_aside
 from flowkeel.store.rows import BUSY, RunRow
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.enums import WAITS_FOR
-from flowkeel.wire.times import timestamp
+from flowkeel.wire.timestamps import timestamp
 
 _MOST: Final = 20
 _PATIENCE_S: Final = 1.0
@@ -44,7 +44,7 @@ def awaited_by(run: Rebuilt) -> Sliced[Awaited]:
 class Waits:
     def __init__(self, replica: Replica) -> None:
         self._router = replica.router
-        self._homes = replica.homes
+        self._task_router = replica.task_router
         self._now_ms = replica.world.now_ms
 
     async def of(self, run: Awaited) -> list[run_pb2.Wait]:
@@ -69,7 +69,7 @@ class Waits:
         is_overdue = wake_at_ms is not None and BUSY < wake_at_ms < self._now_ms()
         children = {wait.child_id: wait for wait in logged if wait.child_id}
         queued, at_owner, at_children = await asyncio.gather(
-            self._homes.why_queued(row.tenant, [wait.token for wait in logged if wait.token]),
+            self._task_router.why_queued(row.tenant, [wait.token for wait in logged if wait.token]),
             self._ask_owner(row.run_id, Explain(is_overdue, tuple(children))),
             asyncio.gather(*(self._ask_owner(child_id, Explain()) for child_id in children)),
         )

@@ -13,10 +13,10 @@ from flowkeel.engine.effects import RunTask
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import partition_of, run_of_token
 from flowkeel.scheduler.api.streams import BROKEN, reading
-from flowkeel.scheduler.cluster.peers import PeerLinks
+from flowkeel.scheduler.cluster.peer_links import PeerLinks
 from flowkeel.scheduler.replica import Replica
 from flowkeel.scheduler.tasks.broker import Broker
-from flowkeel.scheduler.tasks.parts import Session, ToWorker
+from flowkeel.scheduler.tasks.queues_and_sessions import Session, ToWorker
 from flowkeel.serving.auth import Caller
 from flowkeel.store.rows import Owner
 from flowkeel.v1 import worker_pb2, worker_pb2_grpc
@@ -48,7 +48,7 @@ class WorkerService:
         with nullcontext() if caller.relayed else self._replica.router.reach.serving_worker():
             home = self._replica.router.owner_elsewhere(partition_of(caller.tenant))
             responses: Any
-            if broker := self._replica.homes.broker(caller.tenant):
+            if broker := self._replica.task_router.broker(caller.tenant):
                 responses = self._serve(broker, first, requests, caller)
             elif home and not caller.relayed:
                 responses = self._relay(home, first, requests, caller)

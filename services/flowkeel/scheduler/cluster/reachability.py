@@ -33,16 +33,16 @@ log = structlog.get_logger()
 Probes = Callable[[str, str], AsyncGenerator[str | None, None]]
 
 
-class Report(Struct, frozen=True):
+class ReachReport(Struct, frozen=True):
     unreachable: tuple[str, ...] = ()  # replica ids
     has_workers: bool = False
     left_out: bool = False
 
 
-_decode_report: Final = msgspec.json.Decoder(Report).decode
+_decode_report: Final = msgspec.json.Decoder(ReachReport).decode
 
 
-def kept_replicas(reports: dict[str, Report]) -> set[str]:
+def kept_replicas(reports: dict[str, ReachReport]) -> set[str]:
     """A set of replicas that all reach one another, chosen so that every replica picks the same."""
     broken = {(one, other) for one in reports for other in reports[one].unreachable if other in reports}
     either_way = broken | {(other, one) for one, other in broken}
@@ -62,7 +62,7 @@ def kept_replicas(reports: dict[str, Report]) -> set[str]:
 
 
 @dataclass
-class _Link:
+class _LinkHealth:
     """From this replica to another."""
 
     cause: str | None = None  # why the latest probe failed
@@ -78,8 +78,8 @@ class Reach:
         self.own_id = ""
         self._failing_s = _LEAST_FAILING_S
         self._addresses: dict[str, str] = {}
-        self._reports: dict[str, Report] = {}
-        self._links: dict[str, _Link] = {}
+        self._reports: dict[str, ReachReport] = {}
+        self._links: dict[str, _LinkHealth] = {}
         self._workers = 0
         self._worker_seen_at = -inf
         self._kept_at = 0.0
@@ -101,7 +101,7 @@ class Reach:
 
     def fault_between(self, one: str, other: str) -> str | None:
         for caller, called in ((one, other), (other, one)):
-            if called in self._reports and called in self._reports.get(caller, Report()).unreachable:
+            if called in self._reports and called in self._reports.get(caller, ReachReport()).unreachable:
                 addresses = self._addresses
                 return f"the scheduler at {addresses[caller]} cannot reach the one at {addresses[called]}"
         return None
@@ -123,7 +123,7 @@ class Reach:
 
     def report(self) -> str:
         has_workers = self._workers > 0 or _now() < self._worker_seen_at + _WORKER_RETURNS_S
-        return msgspec.json.encode(Report(self.unreachable, has_workers, self.left_out)).decode()
+        return msgspec.json.encode(ReachReport(self.unreachable, has_workers, self.left_out)).decode()
 
     def follow(self, members: dict[str, Member]) -> None:
         """A replica that is starting or stopping has no report, and takes no part."""
@@ -131,7 +131,7 @@ class Reach:
         self._addresses = {peer: member.address for peer, member in members.items()}
         self._reports = {peer: _decode_report(each.report) for peer, each in members.items() if each.report}
         self._links = {
-            peer: self._links.get(peer) or _Link() for peer in self._reports if peer != self.own_id
+            peer: self._links.get(peer) or _LinkHealth() for peer in self._reports if peer != self.own_id
         }
         for peer, link in self._links.items():
             self._judge(self._addresses[peer], link, now)
@@ -169,7 +169,7 @@ class Reach:
                 await asyncio.sleep(_PROBE_EVERY_S)
                 asked_at = _now()
 
-    def _judge(self, address: str, link: _Link, now: float) -> None:
+    def _judge(self, address: str, link: _LinkHealth, now: float) -> None:
         if not link.is_broken and link.cause is not None and now - link.since > self._failing_s:
             link.is_broken = True
             is_relapse = now - link.mended_at < _LONGEST_PROBATION_S

@@ -10,11 +10,11 @@ from flowkeel.engine.commands import AnyCommand, Fork, Start
 from flowkeel.engine.effects import RunTask
 
 
-class Message(Struct, tag=True, array_like=True, gc=False):
+class _Request(Struct, tag=True, array_like=True, gc=False):
     pass
 
 
-class Begin(Message):
+class Begin(_Request):
     """Create the run unless it exists. Answered with `Progress`.
 
     `expect_new` skips the look-up and leaves it to the commit to notice a run that does exist.
@@ -27,18 +27,18 @@ class Begin(Message):
     wait: bool = False
 
 
-class Tell(Message):
+class Tell(_Request):
     """Decide these in order. Answered, once durable, with the last one's reply."""
 
     commands: list[AnyCommand]
     from_caller: bool = False  # someone waits, and is refused while the run is set aside
 
 
-class Retry(Message):
+class Retry(_Request):
     """Read a run that is set aside again, now. Answered with whether it was set aside."""
 
 
-class Terminate(Message):
+class Terminate(_Request):
     """End a run that is set aside, and undo nothing. Answered with its status."""
 
     reason: str
@@ -46,24 +46,24 @@ class Terminate(Message):
     is_forced: bool = True  # by `keep_effects`, as opposed to a cancel that has nothing to undo
 
 
-class Explain(Message):
+class Explain(_Request):
     """Why the run does not move, as its owner sees it. Answered with pairs of a kind and a reason."""
 
     is_overdue: bool = False
     child_ids: tuple[str, ...] = ()
 
 
-class Reissue(Message):
+class Reissue(_Request):
     """Perform again every effect whose answer the run waits for."""
 
 
-class IsWanted(Message):
+class IsWanted(_Request):
     """Whether the run still awaits this task's report."""
 
     token: str
 
 
-class Await(Message):
+class Await(_Request):
     """A long poll. Answered with `Progress`, or with None when the caller should ask again."""
 
 
@@ -80,7 +80,7 @@ class AwaitEvents(Await):
     until_end: bool
 
 
-class Offer(Message):
+class Offer(_Request):
     """Queue a task. One that is `recovered` may be with a worker already, so it is never handed out."""
 
     task: RunTask
@@ -89,18 +89,18 @@ class Offer(Message):
     stopped: bool = False
 
 
-class StopAttempt(Message):
+class StopAttempt(_Request):
     token: str
     abandon: bool
 
 
-class WhyQueued(Message):
+class WhyQueued(_Request):
     """Answered with a dict from token to sentence, for those of these tasks that no worker runs."""
 
     tokens: list[str]
 
 
-class Withdraw(Message):
+class Withdraw(_Request):
     """Stop and abandon every task of this run."""
 
     run_id: str

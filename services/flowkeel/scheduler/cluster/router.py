@@ -35,7 +35,7 @@ class LeftOut(FlowkeelError):
 
 
 @dataclass(slots=True, eq=False)
-class Call:
+class RoutedCall:
     """One request on its way. Handlers get it as their reply, so that a `Redo` can send it again."""
 
     router: "Router"
@@ -73,13 +73,13 @@ class Router:
         self.open: set[int] = set()  # the partitions whose requests this replica takes
         self.epochs: dict[int, int] = {}
         self._others: dict[int, Owner] = {}
-        self._relayed: dict[object, Call] = {}
-        self._waiting: list[Call] = []
+        self._relayed: dict[object, RoutedCall] = {}
+        self._waiting: list[RoutedCall] = []
         self.closed = False
 
-    def call(self, key: str, request: Request, reply: Reply, *, patient: bool = True) -> Call:
+    def call(self, key: str, request: Request, reply: Reply, *, patient: bool = True) -> RoutedCall:
         """Unless `patient`, the call fails when no replica has taken it within PATIENCE_S."""
-        call = Call(self, key, partition_of(key), request, reply, patient)
+        call = RoutedCall(self, key, partition_of(key), request, reply, patient)
         self._route(call)
         return call
 
@@ -115,7 +115,7 @@ class Router:
         self.follow({})
         self.retry_waiting()
 
-    def is_in_flight(self, call: Call) -> bool:
+    def is_in_flight(self, call: RoutedCall) -> bool:
         return call.ticket in self._relayed
 
     def epoch_of(self, partition: int) -> int:
@@ -141,7 +141,7 @@ class Router:
                     self.redo(call, Redo.MAYBE_TAKEN)
             self._peers.keep({owner.address for owner in others.values()})
 
-    def redo(self, call: Call, why: Redo) -> None:
+    def redo(self, call: RoutedCall, why: Redo) -> None:
         if why is Redo.MAYBE_TAKEN:
             call.gives_up_at = None
             call.in_doubt = type(call.request) is Tell
@@ -170,7 +170,7 @@ class Router:
         if self._waiting and not self.reach.left_out:
             self._look_again()
 
-    def _refusal(self, call: Call, out_of_time: bool) -> FlowkeelError | None:
+    def _refusal(self, call: RoutedCall, out_of_time: bool) -> FlowkeelError | None:
         """Only a replica that is left out refuses at once. For others, the owner is about to change."""
         reach, holder = self.reach, self._holder_of(call.key)
         is_hopeless = reach.left_out and reach.is_down(holder)
@@ -183,7 +183,7 @@ class Router:
         owner = self._others.get(partition_of(key))
         return owner.replica_id if owner else self.reach.own_id
 
-    def _route(self, call: Call) -> None:
+    def _route(self, call: RoutedCall) -> None:
         if call.partition in self.open:
             self._handler(call.key, call.partition, call.request, call)
         elif (owner := self._others.get(call.partition)) and not self.reach.is_down(owner.replica_id):
@@ -191,7 +191,7 @@ class Router:
         else:
             self.redo(call, Redo.NOT_TAKEN)
 
-    def _relay(self, call: Call, address: str) -> None:
+    def _relay(self, call: RoutedCall, address: str) -> None:
         ticket = call.ticket = object()
         self._relayed[ticket] = call
 

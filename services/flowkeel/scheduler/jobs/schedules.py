@@ -24,7 +24,7 @@ from flowkeel.store.errors import StoreUnavailable
 from flowkeel.store.rows import StoredSchedule
 from flowkeel.store.store import Store
 from flowkeel.v1 import schedule_pb2 as pb
-from flowkeel.wire.times import timestamp
+from flowkeel.wire.timestamps import timestamp
 
 log = structlog.get_logger()
 

@@ -12,10 +12,10 @@ from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.operator import OperatorAction
 from flowkeel.scheduler.background import RETRY_S
 from flowkeel.scheduler.cluster.requests import Reply, ignore
+from flowkeel.scheduler.runs.fairness.tenant_quotas import overloaded
 from flowkeel.scheduler.runs.live_run import LiveRun
-from flowkeel.scheduler.runs.quotas import overloaded
 from flowkeel.v1.compensation_decisions_pb2 import Decision, Question
-from flowkeel.wire.outbox import BATCH_BYTES
+from flowkeel.wire.send_queue import BATCH_BYTES
 
 Decider = Callable[[list[Question]], Awaitable[list[Decision]]]
 

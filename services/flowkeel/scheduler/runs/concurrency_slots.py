@@ -11,7 +11,7 @@ from flowkeel.scheduler.cluster.router import Router
 from flowkeel.store.store import Store
 
 
-class Admissions:
+class ConcurrencySlots:
     def __init__(self, store: Store, router: Router) -> None:
         self._store = store
         self._router = router

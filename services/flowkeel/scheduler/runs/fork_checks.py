@@ -16,7 +16,7 @@ from flowkeel.engine.record_types import ITEM_STARTED
 from flowkeel.engine.state import RELEASED, RunState
 from flowkeel.model import ids
 from flowkeel.model.errors import conflict
-from flowkeel.scheduler.runs.loading import RunLoader
+from flowkeel.scheduler.runs.loading.run_loader import RunLoader
 
 _RUNS_AT_ONCE: Final = 256
 

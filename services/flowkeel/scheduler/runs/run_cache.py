@@ -8,10 +8,10 @@ import structlog
 
 from flowkeel.scheduler.background import Background
 from flowkeel.scheduler.cluster.requests import Await, Begin, Queued, Redo, Reply, RunRequest
+from flowkeel.scheduler.runs.fairness.tenant_quotas import Quotas, overloaded
 from flowkeel.scheduler.runs.group_commit import GroupCommit
 from flowkeel.scheduler.runs.live_run import LiveRun, RunChange
-from flowkeel.scheduler.runs.loading import Rebuilt, RunLoader
-from flowkeel.scheduler.runs.quotas import Quotas, overloaded
+from flowkeel.scheduler.runs.loading.run_loader import Rebuilt, RunLoader
 from flowkeel.store.rows import BUSY
 
 # A run stays in memory if its timer is this near. Evicted runs are read back at half this distance.

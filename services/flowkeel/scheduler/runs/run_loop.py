@@ -26,18 +26,18 @@ from flowkeel.scheduler.cluster.requests import (
     Terminate,
     ignore,
 )
-from flowkeel.scheduler.runs.child_queue import ChildQueue
+from flowkeel.scheduler.runs.children.quota_queue import ChildQueue
 from flowkeel.scheduler.runs.compensation_client import CompensationClient, Decider
-from flowkeel.scheduler.runs.creating import Creator, scheduler_failed
+from flowkeel.scheduler.runs.fairness.tenant_quotas import Quotas
+from flowkeel.scheduler.runs.fairness.time_slicer import TimeSlicer
 from flowkeel.scheduler.runs.group_commit import GroupCommit
 from flowkeel.scheduler.runs.live_run import LiveRun, RunChange
-from flowkeel.scheduler.runs.loading import Rebuilt, RunLoader, no_such_run
-from flowkeel.scheduler.runs.plan_cache import Plans
-from flowkeel.scheduler.runs.quotas import Quotas
+from flowkeel.scheduler.runs.loading.plan_cache import PlanCache
+from flowkeel.scheduler.runs.loading.run_loader import Rebuilt, RunLoader, no_such_run
+from flowkeel.scheduler.runs.long_polls import Waiters
 from flowkeel.scheduler.runs.run_cache import RunCache
-from flowkeel.scheduler.runs.set_aside import Asides, not_set_aside
-from flowkeel.scheduler.runs.time_slicer import TimeSlicer
-from flowkeel.scheduler.runs.waiters import Waiters
+from flowkeel.scheduler.runs.run_creation import RunCreator, scheduler_failed
+from flowkeel.scheduler.runs.stuck.set_aside_runs import SetAsideRuns, not_set_aside
 from flowkeel.store.errors import CommitRefused
 from flowkeel.store.rows import Commit
 from flowkeel.store.store import Store
@@ -65,7 +65,7 @@ class RunLoop:
     def __init__(
         self,
         store: Store,
-        plans: Plans,
+        plans: PlanCache,
         reader: RunLoader,
         decider: Decider,
         quotas: Quotas,
@@ -83,11 +83,15 @@ class RunLoop:
         self.run_cache = RunCache(
             reader, self.group_commit, quotas, background, self._arrived, children.room_was_made
         )
-        self._creator = Creator(
+        self._run_creator = RunCreator(
             plans, quotas, self.run_cache, children, self._slicer, background, now_ms, self._created
         )
-        self.asides = Asides(self.run_cache, self.group_commit, now_ms, surroundings.terminating)
-        self.compensation_client = CompensationClient(decider, self.decide, now_ms, self.asides.crashed)
+        self.set_aside_runs = SetAsideRuns(
+            self.run_cache, self.group_commit, now_ms, surroundings.terminating
+        )
+        self.compensation_client = CompensationClient(
+            decider, self.decide, now_ms, self.set_aside_runs.crashed
+        )
         self.waiters = Waiters()
 
     def _handle_now(self, run_id: str, partition: int, request: RunRequest, reply: Reply) -> None:
@@ -97,7 +101,7 @@ class RunLoop:
         elif waiting := self.child_queue.waiting.get(run_id):
             waiting[1].append((request, reply))
         elif type(request) is Begin and request.expect_new and run_id not in self.run_cache.loading:
-            self._creator.begin(run_id, partition, request, reply)
+            self._run_creator.begin(run_id, partition, request, reply)
         else:
             self.run_cache.enqueue(run_id, partition, request, reply)
 
@@ -112,7 +116,7 @@ class RunLoop:
             if is_refusal and not _would_come_again(command):
                 change.answers.append((reply, error))
             else:
-                self.asides.crashed(run, f"taking the command {type(command).__name__}", error)
+                self.set_aside_runs.crashed(run, f"taking the command {type(command).__name__}", error)
                 again = FlowkeelError("service_unavailable", "the run is being recreated", retry_after_ms=100)
                 reply(Redo.AT_ONCE if run.stored else again)
             return
@@ -137,7 +141,7 @@ class RunLoop:
                 run.to_reissue = iter(machine.outstanding(run.state))
             effects, has_more = self._slicer.take(run.to_reissue)
         except Exception as error:
-            self.asides.crashed(run, "taking up its work", error)
+            self.set_aside_runs.crashed(run, "taking up its work", error)
             return
         change.reissued = effects if from_start else (change.reissued or []) + effects
         if not has_more:
@@ -147,7 +151,7 @@ class RunLoop:
 
     def _handle_live(self, run: LiveRun, request: RunRequest, reply: Reply) -> None:
         if run.aside and not _needs_no_step(run, request):
-            self.asides.handle(run, run.aside, request, reply)
+            self.set_aside_runs.handle(run, run.aside, request, reply)
         elif type(request) is Tell:
             for command in request.commands[:-1]:
                 if not run.discarded:
@@ -205,12 +209,12 @@ class RunLoop:
 
     def _arrived(self, run_id: str, partition: int, rebuilt: Rebuilt | None, queued: Queued) -> None:
         if rebuilt is None:
-            self.asides.forget(run_id)
+            self.set_aside_runs.forget(run_id)
         else:
             row = rebuilt.row
             run = LiveRun(run_id, rebuilt.state, row.tenant, partition, row.summary, rebuilt.size_bytes)
             self.run_cache.add(run)
-            self.asides.arrived(run, rebuilt)
+            self.set_aside_runs.arrived(run, rebuilt)
             if not run.aside:
                 self._reissue(run)
         self._take_queued(run_id, partition, queued)
@@ -225,7 +229,7 @@ class RunLoop:
             ):
                 self.handle(run_id, partition, request, reply)
             elif type(request) is Begin:
-                self._creator.begin(run_id, partition, request, reply)
+                self._run_creator.begin(run_id, partition, request, reply)
             else:
                 reply(no_such_run(run_id))
 
@@ -243,12 +247,12 @@ class RunLoop:
     def _release(self, change: RunChange, now_ms: int) -> None:
         run = change.run
         if not run.discarded:
-            if self.asides.troubles and change.records:
-                self.asides.forget(run.run_id)
+            if self.set_aside_runs.retries and change.records:
+                self.set_aside_runs.forget(run.run_id)
             try:
                 self._surroundings.perform(change)
             except Exception as error:
-                self.asides.crashed(run, "handing out its work", error)
+                self.set_aside_runs.crashed(run, "handing out its work", error)
         if not run.discarded and change.due_at_ms != run.timer_due_ms:
             self._arm(run, change.due_at_ms, now_ms)
         for reply, answer in change.answers:
@@ -284,12 +288,12 @@ class RunLoop:
 
     def unwritable(self, change: RunChange) -> None:
         run = change.run
-        self.asides.crashed(run, "storing its next step")
+        self.set_aside_runs.crashed(run, "storing its next step")
         for reply, *_ in (*(change.begins or ()), *change.answers):
             reply(Redo.AT_ONCE if run.stored and not run.aside else scheduler_failed())
 
     def drop(self, partitions: set[int]) -> None:
-        for part in (self._slicer, self.child_queue, self.asides):
+        for part in (self._slicer, self.child_queue, self.set_aside_runs):
             part.drop(partitions)
         self.run_cache.discard_partitions(partitions)
         self.waiters.redirect(lambda run_id: partition_of(run_id) in partitions)

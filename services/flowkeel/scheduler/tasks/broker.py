@@ -12,10 +12,17 @@ from flowkeel.model.ids import partition_of, run_of_token
 from flowkeel.scheduler.background import RETRY_S
 from flowkeel.scheduler.cluster.requests import IsWanted
 from flowkeel.scheduler.cluster.router import Router
-from flowkeel.scheduler.tasks.checkpoint import Checkpoint
 from flowkeel.scheduler.tasks.dispatcher import Dispatcher, WaitReason
-from flowkeel.scheduler.tasks.parts import ALONE_LOSSES, Attempt, Phase, Session, TaskWatcher, TypeQueue
-from flowkeel.scheduler.tasks.reports import Reports
+from flowkeel.scheduler.tasks.failover_checkpoint import Checkpoint
+from flowkeel.scheduler.tasks.queues_and_sessions import (
+    ALONE_LOSSES,
+    Phase,
+    Session,
+    TaskWatcher,
+    TrackedAttempt,
+    TypeQueue,
+)
+from flowkeel.scheduler.tasks.result_delivery import ResultDelivery
 from flowkeel.scheduler.tasks.throttles import ThrottleState
 
 Cause = Literal["timeout", "lost", "lost_together", "orphaned", "withdrawn", "circuit_open", "shelved"]
@@ -34,9 +41,9 @@ class Broker:
         self._checkpoint = checkpoint
         refused = partial(self._interrupt, cause="circuit_open")
         self._dispatcher = Dispatcher(checkpoint, lease_ends_at, grace_ends_at, self._started, refused)
-        self._reports = Reports(router, self._all_recorded, self._report_dropped)
+        self._reports = ResultDelivery(router, self._all_recorded, self._report_dropped)
         self._loop = asyncio.get_running_loop()
-        self._attempts: dict[str, Attempt] = {}
+        self._attempts: dict[str, TrackedAttempt] = {}
         self._sessions: dict[Session, None] = {}
         self._never_delivered: set[str] = (
             set()
@@ -55,12 +62,12 @@ class Broker:
                 if attempt.phase is Phase.HELD:
                     self._watch(attempt)
         elif recovered or task.token in self._never_delivered:
-            attempt = self._attempts[task.token] = Attempt(task.token, task, Phase.UNCLAIMED, epoch)
+            attempt = self._attempts[task.token] = TrackedAttempt(task.token, task, Phase.UNCLAIMED, epoch)
             self._count_against_cap(attempt, task)
             self._interrupt_at(max(self._dispatcher.grace_ends_at, self._loop.time()), attempt, "orphaned")
         else:
             queue = self._queue_of(task)
-            attempt = self._attempts[task.token] = Attempt(task.token, task, Phase.QUEUED, epoch)
+            attempt = self._attempts[task.token] = TrackedAttempt(task.token, task, Phase.QUEUED, epoch)
             attempt.queued_at = now = self._loop.time()
             may_skip_queue = not (
                 stopped or queue.waiting or task.throttle or now > self._dispatcher.lease_ends_at()
@@ -140,7 +147,7 @@ class Broker:
     def streamed(self, session: Session, chunk: TaskStreamed) -> None:
         attempt = self._attempts.get(chunk.token)
         if attempt is None:
-            attempt = self._attempts[chunk.token] = Attempt(chunk.token, None, Phase.UNCLAIMED)
+            attempt = self._attempts[chunk.token] = TrackedAttempt(chunk.token, None, Phase.UNCLAIMED)
             self._present(session, chunk.token, 0)
         if attempt.phase in (Phase.HELD, Phase.UNCLAIMED):
             self._reports.add(attempt, chunk)
@@ -156,7 +163,7 @@ class Broker:
         session.held.pop(token, None)
         attempt = self._attempts.get(token)
         if attempt is None:
-            attempt = self._attempts[token] = Attempt(token, None, Phase.UNCLAIMED)
+            attempt = self._attempts[token] = TrackedAttempt(token, None, Phase.UNCLAIMED)
         elif attempt.phase is Phase.QUEUED:  # no worker has had it, so the result is of some other task
             session.outbox.put(("acknowledged", token))
             return
@@ -221,7 +228,7 @@ class Broker:
             queue.throttle.limits = task.throttle
         return queue
 
-    def _started(self, attempt: Attempt, task: RunTask) -> None:
+    def _started(self, attempt: TrackedAttempt, task: RunTask) -> None:
         if self.watcher:
             self.watcher.started(task.type_id, attempt.started_at - attempt.queued_at)
         if task.throttle or task.timeout_ms:
@@ -229,7 +236,7 @@ class Broker:
 
     def _present(self, session: Session, token: str, elapsed_s: float) -> None:
         session.held[token] = None
-        attempt = self._attempts.setdefault(token, Attempt(token, None, Phase.UNCLAIMED))
+        attempt = self._attempts.setdefault(token, TrackedAttempt(token, None, Phase.UNCLAIMED))
         if attempt.phase in (Phase.HELD, Phase.UNCLAIMED):
             attempt.phase, attempt.session = Phase.HELD, session
             attempt.started_at = self._loop.time() - elapsed_s
@@ -239,7 +246,7 @@ class Broker:
         elif attempt.stopping:
             session.outbox.put(("stop", token))
 
-    def _watch(self, attempt: Attempt) -> None:
+    def _watch(self, attempt: TrackedAttempt) -> None:
         """Count a task that a worker holds against its cap, and start its clock."""
         if attempt.timer:
             attempt.timer.cancel()
@@ -255,7 +262,7 @@ class Broker:
         if task.timeout_ms:
             self._interrupt_at(attempt.started_at + task.timeout_ms / 1000, attempt, "timeout")
 
-    def _count_against_cap(self, attempt: Attempt, task: RunTask) -> None:
+    def _count_against_cap(self, attempt: TrackedAttempt, task: RunTask) -> None:
         if task.throttle and not attempt.counted_by:
             attempt.counted_by = self._queue_of(task)
             assert attempt.counted_by.throttle
@@ -266,7 +273,7 @@ class Broker:
             if attempt.task and attempt.epoch < self._router.epoch_of(partition_of(run_of_token(token))):
                 self._ask_if_wanted(attempt)
 
-    def _ask_if_wanted(self, attempt: Attempt) -> None:
+    def _ask_if_wanted(self, attempt: TrackedAttempt) -> None:
         def answered(wanted: Any) -> None:
             is_stale = wanted is False or (isinstance(wanted, FlowkeelError) and wanted.code == "not_found")
             if is_stale and not self.closed:
@@ -274,7 +281,7 @@ class Broker:
 
         self._router.call(run_of_token(attempt.token), IsWanted(attempt.token), answered)
 
-    def _count_outcome(self, attempt: Attempt, *, failed: bool) -> None:
+    def _count_outcome(self, attempt: TrackedAttempt, *, failed: bool) -> None:
         throttle = attempt.counted_by.throttle if attempt.counted_by else None
         if throttle and attempt.task and not attempt.task.forward_effect_id and not attempt.stopping:
             if failed:
@@ -284,12 +291,12 @@ class Broker:
             else:
                 throttle.succeeded()
 
-    def _interrupt_at(self, when: float, attempt: Attempt, cause: Cause) -> None:
+    def _interrupt_at(self, when: float, attempt: TrackedAttempt, cause: Cause) -> None:
         if attempt.timer:
             attempt.timer.cancel()
         attempt.timer = self._loop.call_at(when, self._interrupt, attempt, cause)
 
-    def _interrupt(self, attempt: Attempt, cause: Cause) -> None:
+    def _interrupt(self, attempt: TrackedAttempt, cause: Cause) -> None:
         task, token = attempt.task, attempt.token
         earlier: list[TaskInterrupted] = []
         if cause == "orphaned" and not self._checkpoint.loaded:
@@ -301,7 +308,7 @@ class Broker:
         elif cause == "lost_together" and task and task.losses < ALONE_LOSSES:
             cause = "lost"  # it counts, which moves the task towards running alone, and cannot yet fail it
         elif cause == "lost_together" and task:
-            self._dispatcher.placement.lost_together(task)
+            self._dispatcher.selector.lost_together(task)
         elif cause == "timeout":
             self._count_outcome(attempt, failed=True)
         if self.watcher and task:
@@ -311,7 +318,7 @@ class Broker:
         self._settle(attempt)
         self._reports.add(attempt, *earlier, TaskInterrupted(token, cause))
 
-    def _settle(self, attempt: Attempt) -> None:
+    def _settle(self, attempt: TrackedAttempt) -> None:
         if attempt.phase is Phase.QUEUED and attempt.task:
             self.queues[attempt.task.type_id].remove(attempt.task)
         elif attempt.task is None:
@@ -326,13 +333,13 @@ class Broker:
             if queue.waiting:
                 self._loop.call_soon(self._dispatcher.dispatch, queue)
 
-    def _report_dropped(self, attempt: Attempt) -> None:
+    def _report_dropped(self, attempt: TrackedAttempt) -> None:
         """Its run may offer the task again, and must not then be told that no worker ever had it."""
         if task := attempt.task:
             queue = self.queues[task.type_id]
             queue.inherited_ms = max(queue.inherited_ms, min(task.created_at_ms, queue.newest_ms))
 
-    def _all_recorded(self, attempt: Attempt) -> None:
+    def _all_recorded(self, attempt: TrackedAttempt) -> None:
         if attempt.phase is Phase.REPORTED and not self.closed:
             self._attempts.pop(attempt.token, None)
             for session in attempt.reporters:

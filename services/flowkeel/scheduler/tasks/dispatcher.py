@@ -7,10 +7,16 @@ from math import ceil
 from typing import Literal, NamedTuple
 
 from flowkeel.engine.effects import RunTask
-from flowkeel.scheduler.tasks.checkpoint import Checkpoint
-from flowkeel.scheduler.tasks.parts import ALONE_LOSSES, SUSPECT_LOSSES, Attempt, Phase, TypeQueue
-from flowkeel.scheduler.tasks.placement import Placement
+from flowkeel.scheduler.tasks.failover_checkpoint import Checkpoint
+from flowkeel.scheduler.tasks.queues_and_sessions import (
+    ALONE_LOSSES,
+    SUSPECT_LOSSES,
+    Phase,
+    TrackedAttempt,
+    TypeQueue,
+)
 from flowkeel.scheduler.tasks.throttles import ThrottleState
+from flowkeel.scheduler.tasks.worker_selection import WorkerSelector
 
 
 class WaitReason(NamedTuple):
@@ -23,9 +29,9 @@ class Dispatcher:
     checkpoint: Checkpoint
     lease_ends_at: Callable[[], float]  # after this, another replica may be hosting the tenant's queues
     grace_ends_at: float  # until this, workers may still present tasks that an earlier broker gave them
-    started: Callable[[Attempt, RunTask], None]
-    refused: Callable[[Attempt], None]  # by an open circuit breaker
-    placement: Placement = field(default_factory=Placement)
+    started: Callable[[TrackedAttempt, RunTask], None]
+    refused: Callable[[TrackedAttempt], None]  # by an open circuit breaker
+    selector: WorkerSelector = field(default_factory=WorkerSelector)
     unoffered: set[str] = field(default_factory=set)  # tokens that workers hold, of types not known yet
     _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
 
@@ -56,7 +62,7 @@ class Dispatcher:
                 break
         return False
 
-    def refuse_if_open(self, throttle: ThrottleState, attempt: Attempt) -> bool:
+    def refuse_if_open(self, throttle: ThrottleState, attempt: TrackedAttempt) -> bool:
         """An undo is never refused by a circuit breaker."""
         task = attempt.task
         if not (
@@ -90,8 +96,8 @@ class Dispatcher:
         )
         return WaitReason("worker", f"waits for a worker: {who} busy")
 
-    def hand_out(self, queue: TypeQueue, task: RunTask, attempt: Attempt, now: float) -> bool:
-        if (session := self.placement.session_for(queue, attempt, task, now)) is None:
+    def hand_out(self, queue: TypeQueue, task: RunTask, attempt: TrackedAttempt, now: float) -> bool:
+        if (session := self.selector.session_for(queue, attempt, task, now)) is None:
             return False
         if task.created_at_ms > queue.horizon_ms or (
             task.throttle and queue.throttle and queue.throttle.lacks_permit()
@@ -104,7 +110,7 @@ class Dispatcher:
         session.held[task.token] = task
         session.outbox.put(task, len(task.inputs_json))
         if task.losses >= ALONE_LOSSES:
-            self.placement.keep(session, attempt, task, now)
+            self.selector.keep(session, attempt, task, now)
         self.started(attempt, task)
         return True
 

@@ -14,11 +14,11 @@ from flowkeel.sdk._worker.attempts import Attempt, Outcome
 from flowkeel.sdk._worker.isolation import contain_exits
 from flowkeel.sdk._worker.log import log
 from flowkeel.sdk._worker.outcomes import STOPPED
-from flowkeel.sdk._worker.threads import Threads
+from flowkeel.sdk._worker.thread_pool import ThreadPool
 from flowkeel.v1.worker_pb2 import TaskFailure
 
 if TYPE_CHECKING:
-    from flowkeel.sdk._worker.processes import ProcessPool
+    from flowkeel.sdk._worker.process_pool import ProcessPool
 
 _CLEAN_UP_S: Final = 1.0
 
@@ -30,7 +30,7 @@ class Runners:
         self._finish = finish
         self._loop = asyncio.get_running_loop()
         self._tasks: dict[Attempt, asyncio.Task[None]] = {}  # the loop itself keeps only weak references
-        self._threads = Threads()
+        self._threads = ThreadPool()
         self._pools = {node.type_id: _pool(node, node.processes) for node in nodes if node.processes}
         self.hung: set[Attempt] = set()  # given up, and still running
         contain_exits(self._loop)
@@ -108,6 +108,6 @@ class Runners:
 
 
 def _pool(node: AnyNode, size: int) -> "ProcessPool":
-    from flowkeel.sdk._worker.processes import ProcessPool  # few programs need to load `multiprocessing`
+    from flowkeel.sdk._worker.process_pool import ProcessPool  # few programs need to load `multiprocessing`
 
     return ProcessPool(node, size)

@@ -16,10 +16,10 @@ from flowkeel.model.values import decode
 from flowkeel.sdk._client.base import check_seconds
 from flowkeel.sdk._connection import Backoff, Connection
 from flowkeel.sdk._nodes import AnyNode, by_type_id, declarations_json
-from flowkeel.sdk._worker.holdings import Holdings
+from flowkeel.sdk._worker.held_tasks import HeldTasks
 from flowkeel.sdk._worker.isolation import forks_reset_signals
 from flowkeel.sdk._worker.log import log
-from flowkeel.sdk._worker.stream import Stream
+from flowkeel.sdk._worker.stream import WorkStream
 from flowkeel.v1.worker_pb2 import Hello
 from flowkeel.v1.workflow_pb2 import DeclareNodeTypesRequest
 from flowkeel.wire.channels import Tls
@@ -83,14 +83,14 @@ class Worker:
         self._drain_timeout_s = drain_timeout_s
         self._serving: asyncio.Task[None] | None = None
         self._accepted = asyncio.Event()
-        self._stream: Stream | None = None
+        self._stream: WorkStream | None = None
         self._outage_logged = False
         self._worn_out: FlowkeelError | None = None
 
     @property
     def load(self) -> tuple[bool, int, int]:
         """Whether an engine has accepted it, the tasks that it holds, and its capacity."""
-        held = len(self._holdings.attempts) if self._serving else 0
+        held = len(self._held.attempts) if self._serving else 0
         return bool(self._stream and self._stream.accepted), held, self._hello.capacity
 
     async def run(self) -> None:
@@ -101,12 +101,12 @@ class Worker:
 
     def drain(self) -> None:
         """Take no more tasks, and leave once all are reported or `drain_timeout_s` has passed."""
-        if self._serving is None or self._holdings.draining:
+        if self._serving is None or self._held.draining:
             return
-        self._holdings.draining = True
+        self._held.draining = True
         deadline = asyncio.get_running_loop().call_later(self._drain_timeout_s, self._serving.cancel)
         self._serving.add_done_callback(lambda _: deadline.cancel())
-        self._holdings.ask_for_message()
+        self._held.ask_for_message()
         self._leave_if_drained()
 
     async def __aenter__(self) -> Self:
@@ -135,7 +135,7 @@ class Worker:
     def _start(self) -> "asyncio.Task[None]":
         if self._serving is not None:
             raise RuntimeError("a Worker serves once; make another")
-        self._holdings = Holdings(self._nodes, self._drain_if_worn_out)
+        self._held = HeldTasks(self._nodes, self._drain_if_worn_out)
         self._serving = asyncio.create_task(self._serve())
         return self._serving
 
@@ -146,9 +146,9 @@ class Worker:
         finally:
             self._serving.cancel()
             await self._connection.close()
-            if self._holdings.attempts:
-                log().warning("leaving tasks to another worker", tasks=len(self._holdings.attempts))
-            await self._holdings.abandon()
+            if self._held.attempts:
+                log().warning("leaving tasks to another worker", tasks=len(self._held.attempts))
+            await self._held.abandon()
         if not self._serving.cancelled():
             self._serving.result()
         if self._worn_out:
@@ -156,15 +156,15 @@ class Worker:
 
     async def _serve(self) -> None:
         with forks_reset_signals():
-            await self._holdings.runners.start_pools()
+            await self._held.runners.start_pools()
             await self._declare()
             await self._keep_stream()
 
     async def _keep_stream(self) -> None:
         backoff = Backoff(_RECONNECT_S)
         while True:
-            stream = self._stream = Stream(
-                self._holdings, self._hello, self._on_accepted, self._leave_if_drained
+            stream = self._stream = WorkStream(
+                self._held, self._hello, self._on_accepted, self._leave_if_drained
             )
             cause = await stream.run(self._connection)
             self._stream = None
@@ -190,7 +190,7 @@ class Worker:
             if self._accepted.is_set():  # under `async with`, nobody sees the exception until the block ends
                 log().error("the engine refused this worker", address=address, cause=cause.message)
             raise cause from None
-        if not self._outage_logged and not self._holdings.draining:
+        if not self._outage_logged and not self._held.draining:
             self._outage_logged = True
             log().warning(
                 "the engine is unreachable; trying until it is back", address=address, cause=cause.message
@@ -204,7 +204,7 @@ class Worker:
 
     def _drain_if_worn_out(self) -> None:
         """Only a new process gets back the threads and memory of nodes that never return."""
-        if len(self._holdings.runners.hung) >= _MOST_HUNG and not self._worn_out:
+        if len(self._held.runners.hung) >= _MOST_HUNG and not self._worn_out:
             message = f"{_MOST_HUNG} nodes never stopped, so this worker leaves; start it again"
             log().error(message)
             self._worn_out = FlowkeelError("flowkeel.worker_worn_out", message)
@@ -212,11 +212,7 @@ class Worker:
 
     def _leave_if_drained(self) -> None:
         stream = self._stream
-        if (
-            self._holdings.draining
-            and not self._holdings.attempts
-            and not (stream and stream.may_bring_tasks)
-        ):
+        if self._held.draining and not self._held.attempts and not (stream and stream.may_bring_tasks):
             assert self._serving is not None
             self._serving.cancel()
 
@@ -225,7 +221,7 @@ class Worker:
         loop = asyncio.get_running_loop()
 
         def on_signal() -> None:
-            if self._serving is not None and self._holdings.draining:
+            if self._serving is not None and self._held.draining:
                 self._serving.cancel()
             self.drain()
 

@@ -1,0 +1,1 @@
+"""Child runs, and messages between runs."""

@@ -1,0 +1,1 @@
+"""Keeps one run or tenant from holding up the others."""

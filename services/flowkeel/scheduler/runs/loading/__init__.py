@@ -1,0 +1,1 @@
+"""Reading runs and their plans back from the database."""
