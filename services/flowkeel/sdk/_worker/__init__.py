@@ -1,1 +1,1 @@
-"""The worker: `runners` and `attempts` run users' code, and `held_tasks` keeps what is not yet acknowledged."""
+"""The worker: `runners` and `attempts` run users' code, and `held_tasks` keeps what is unacknowledged."""
