@@ -13,7 +13,8 @@ from flowkeel.model.attention import SET_ASIDE
 from flowkeel.model.compensation import Decision
 from flowkeel.model.errors import Failure, FlowkeelError
 from flowkeel.model.records import decode_records
-from flowkeel.scheduler.runs import compensation_client, plan_cache
+from flowkeel.scheduler.runs import compensation_client
+from flowkeel.scheduler.runs.loading import plan_cache
 from flowkeel.v1 import run_pb2
 from flowkeel.wire.compensation import to_message
 from flowkeel.wire.enums import COMPENSATION_STATUS, RUN_STATUS, WAITS_FOR
