@@ -96,8 +96,8 @@ async def test_large_jobs_go_one_at_a_time_and_a_small_one_passes_them():
 @pytest.mark.parametrize("owner_leaves", [False, True])
 @scripted
 async def test_requests_that_meet_a_fork_in_the_making_find_one_run(desk, monkeypatch, owner_leaves):
-    monkeypatch.setattr(time_slicer, "_SLICE", 1)
-    monkeypatch.setattr(time_slicer, "_LARGE", 1)
+    monkeypatch.setattr(time_slicer, "RECORDS_PER_SLICE", 1)
+    monkeypatch.setattr(time_slicer, "_LARGE_JOB", 1)
     await desk.open(flow(work("a", next="b"), work("b")), replicas=2)
     worker, source = desk.worker(succeeds=True), await desk.start()
     await desk.ending(source)
