@@ -7,6 +7,8 @@ from flowkeel.model.plan import decode_bundle, encode_bundle
 from flowkeel.model.values import to_text
 from flowkeel.planner.bundles import bundle_of
 from flowkeel.planner.compiler import Catalogue, Document, compile_documents
+from flowkeel.planner.reading.documents import SourceText
+from flowkeel.planner.report import refusal
 
 
 def port(**flags):
@@ -136,3 +138,11 @@ def plan(*definitions):
 
 def nodes_of(*definitions):
     return {each.id: each for each in plan(*definitions).nodes}
+
+
+def read_document(document, limits=DEFAULT_LIMITS):
+    """The document's value, which need not be a definition."""
+    source = SourceText(document, limits)
+    if issues := source.issues():
+        raise refusal(document.name or "the document", issues)
+    return source.value

@@ -6,7 +6,7 @@ import pytest
 from flowkeel.model.bindings import Constant
 from flowkeel.model.plan import ALL_COMPENSATION_TRIGGERS, Retry, Schedule
 from flowkeel.planner.json_schema import definition_schema, schema_text
-from flowkeel.planner.reading.documents import Document, read_document
+from flowkeel.planner.reading.documents import Document
 from tests.planner.definitions import (
     RICH,
     child_call,
@@ -17,6 +17,7 @@ from tests.planner.definitions import (
     nodes_of,
     only_issue,
     plan,
+    read_document,
 )
 
 DOCS = Path(__file__).parents[2] / "docs"

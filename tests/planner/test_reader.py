@@ -10,8 +10,8 @@ from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.plan import encode_bundle
 from flowkeel.model.values import decode, native, to_text
 from flowkeel.planner.export import to_yaml
-from flowkeel.planner.reading.documents import Document, definition_digest, read_document
-from tests.planner.definitions import RICH, bundle, compiled, only_issue
+from flowkeel.planner.reading.documents import Document, definition_digest
+from tests.planner.definitions import RICH, bundle, compiled, only_issue, read_document
 
 
 def read(text, name=""):

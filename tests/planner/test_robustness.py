@@ -11,9 +11,19 @@ from pathlib import Path
 from flowkeel.model.limits import Limits
 from flowkeel.model.plan import digest_of, encode_bundle
 from flowkeel.model.values import native
-from flowkeel.planner.reading.documents import Document, read_document
+from flowkeel.planner.reading.documents import Document
 from flowkeel.planner.report import MAX_ISSUES
-from tests.planner.definitions import RICH, bundle, compiled, edge, faults, flow, node, parallel
+from tests.planner.definitions import (
+    RICH,
+    bundle,
+    compiled,
+    edge,
+    faults,
+    flow,
+    node,
+    parallel,
+    read_document,
+)
 
 ROUNDS = int(os.environ.get("FLOWKEEL_FUZZ_ROUNDS", "600"))
 

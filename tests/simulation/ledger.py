@@ -85,7 +85,7 @@ class Ledger:
         rule = "an effect is kept, undone or owed"
         for (effect_id, run_id), task in self.done.items():
             run = self._history.runs[run_id]
-            node = run.state.program.by_id[task.node_id].node
+            node = run.state.program.by_id[task.node_id].spec
             if (node.compensation or node.irreversible) and effect_id not in self.undone:
                 is_accounted_for = self._is_accounted_for(run, effect_id, task.node_id, task.visit)
                 self._expect(is_accounted_for, rule, task.token, task.node_id, effect_id)
@@ -109,7 +109,7 @@ class Ledger:
             entry = unwind.entries[unwind.ordinals[effect_id]]
             covers_a_child = facts[-1].child_id and entry.kind == "inverse" and entry.state == "completed"
             return unwind.terminated or entry.state == "skipped" or covers_a_child
-        has_no_inverse = run.state.program.by_id[facts[-1].node_id].node.irreversible
+        has_no_inverse = run.state.program.by_id[facts[-1].node_id].spec.irreversible
         is_unknown = facts[-1].unknown and effect_id not in unwind.findings
         if is_unknown and not run.state.stop:
             return False

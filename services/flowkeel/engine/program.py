@@ -83,13 +83,6 @@ class ProgramNode(Struct):
     wires: list[Link] = field(default_factory=list)  # those of `incoming` that carry data
     histories: list[int] = field(default_factory=list)  # loops that hand it their earlier rounds
 
-    @property
-    def node(self) -> Node:  # old name
-        return self.spec
-
-
-Vertex = ProgramNode  # old name
-
 
 class Loop(Struct):
     index: int
@@ -122,7 +115,6 @@ class Program:
         self.nodes = [
             _vertex(index, nodes[node_id], bundle, limits) for index, node_id in enumerate(plan.order)
         ]
-        self.vertices = self.nodes  # old name
         self.by_id = {node.id: node for node in self.nodes}
         self.loops: list[Loop] = []
         self._link_edges()

@@ -88,10 +88,6 @@ class Execution(Struct):
     interrupt: Interrupt | None = None
     secret_parts: Parts | None = None  # of its inputs, when it started
 
-    @property
-    def vertex(self) -> ProgramNode:  # old name
-        return self.node
-
 
 class Delivery(Struct):
     """One handing-out of a task: an entry of the effect ledger."""

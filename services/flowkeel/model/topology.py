@@ -17,7 +17,7 @@ from flowkeel.model.values import encode_canonical
 _MAX_SPELT: Final = 24
 
 
-class Fault(Struct, frozen=True):
+class GraphFault(Struct, frozen=True):
     """A fault in `edges[edge]`, or in the read that `read[0]` makes of `read[1]`."""
 
     kind: str
@@ -33,7 +33,7 @@ class Topology(Struct):
     order: tuple[str, ...] = ()
     terminals: tuple[str, ...] = ()
     bodies: dict[int, tuple[str, ...]] = field(default_factory=dict)  # by the index of each loopback edge
-    faults: list[Fault] = field(default_factory=list)
+    faults: list[GraphFault] = field(default_factory=list)
 
 
 def survey(nodes: Sequence[Node], edges: Sequence[Edge], limits: Limits) -> Topology:
@@ -68,16 +68,16 @@ def survey(nodes: Sequence[Node], edges: Sequence[Edge], limits: Limits) -> Topo
     return topology
 
 
-def _edge_faults(types: dict[str, str], edges: Sequence[Edge]) -> Iterator[Fault]:
+def _edge_faults(types: dict[str, str], edges: Sequence[Edge]) -> Iterator[GraphFault]:
     seen: dict[tuple[object, ...], int] = {}
     first_into: dict[str, int] = {}
     for number, edge in enumerate(edges):
         source_type = types[edge.source]
         shorthands = core_types.kind_of(source_type).shorthands
         if not shorthands:
-            yield Fault("unread_edge", f"expected no edge out of a {source_type} node", number)
+            yield GraphFault("unread_edge", f"expected no edge out of a {source_type} node", number)
         elif edge.rule == "any_failed" and "onError" not in shorthands:
-            yield Fault(
+            yield GraphFault(
                 "unread_edge", f"expected no error route from {source_type}, which cannot fail", number
             )
         condition = edge.condition and encode_canonical(edge.condition)
@@ -92,17 +92,17 @@ def _edge_faults(types: dict[str, str], edges: Sequence[Edge]) -> Iterator[Fault
         )
         if (first := seen.setdefault(key, number)) != number:
             message = f"expected the edge {edge.source} → {edge.target} once, found it again"
-            yield Fault("duplicate_edge", message, number, other_edge=first)
+            yield GraphFault("duplicate_edge", message, number, other_edge=first)
         if edge.rule != "any_failed" and not edge.loopback:
             first = first_into.setdefault(edge.target, number)
             if edges[first].rule != edge.rule:
                 found = f"{edges[first].rule} and {edge.rule}"
                 message = f"expected one rule for the edges into {edge.target}, found {found}"
                 hint = "declare each of them under edges, with the same triggerRule"
-                yield Fault("mixed_trigger_rules", message, number, other_edge=first, hint=hint)
+                yield GraphFault("mixed_trigger_rules", message, number, other_edge=first, hint=hint)
 
 
-def _cycle_faults(cycles: list[list[str]], edges: Sequence[Edge]) -> Iterator[Fault]:
+def _cycle_faults(cycles: list[list[str]], edges: Sequence[Edge]) -> Iterator[GraphFault]:
     numbers = {(edge.source, edge.target): number for number, edge in enumerate(edges) if not edge.loopback}
     for cycle in cycles:
         message = f"expected no cycle, found {_spelt(cycle)}"
@@ -110,10 +110,10 @@ def _cycle_faults(cycles: list[list[str]], edges: Sequence[Edge]) -> Iterator[Fa
         reads = [(reader, read) for read, reader in steps if (read, reader) not in numbers]
         if reads:
             hint = f"{reads[-1][0]} reads {reads[-1][1]}, so it must come after it"
-            yield Fault("cycle", message, read=reads[-1], hint=hint)
+            yield GraphFault("cycle", message, read=reads[-1], hint=hint)
         else:
             hint = "to repeat these nodes, give the closing edge a loopback with maxIterations"
-            yield Fault("cycle", message, numbers[steps[-1]], hint=hint)
+            yield GraphFault("cycle", message, numbers[steps[-1]], hint=hint)
 
 
 def _spelt(cycle: list[str]) -> str:
@@ -143,18 +143,18 @@ class _Loops:
             total += len(body)
             if total > limits.edges:
                 error = exceeded("the nodes in all loop bodies together", "edges", limits.edges)
-                faults.append(Fault(error.code, error.message, loop))
+                faults.append(GraphFault(error.code, error.message, loop))
                 return
             if body:
                 self._bodies[loop] = set(body)
                 self._topology.bodies[loop] = tuple(self._ids[vertex] for vertex in body)
             else:
                 message = f"expected a loopback to go back, but {edge.target} is not before {edge.source}"
-                faults.append(Fault("invalid_field", message, loop))
+                faults.append(GraphFault("invalid_field", message, loop))
         overlaps = list(self._nest())
         faults += overlaps or self._deadlocks()
 
-    def _nest(self) -> Iterator[Fault]:
+    def _nest(self) -> Iterator[GraphFault]:
         for loop in sorted(self._bodies, key=lambda loop: -len(self._bodies[loop])):
             body = self._bodies[loop]
             around = {self._innermost.get(vertex) for vertex in body}
@@ -163,12 +163,12 @@ class _Loops:
                     other for other in around if other is not None and not body <= self._bodies[other]
                 )
                 message = "expected loops to nest or to be apart, found two that overlap"
-                yield Fault("cycle", message, loop, other_edge=other)
+                yield GraphFault("cycle", message, loop, other_edge=other)
             else:
                 self._around[loop] = around.pop()
                 self._innermost.update(dict.fromkeys(body, loop))
 
-    def _deadlocks(self) -> Iterator[Fault]:
+    def _deadlocks(self) -> Iterator[GraphFault]:
         """What follows a loop's node from outside waits for the whole loop, so for its last node."""
         waits = [list(targets) for targets in self._topology.successors]
         ended_by: dict[int, int] = {}
@@ -185,6 +185,6 @@ class _Loops:
         for cycle in order_and_cycles(waits)[1]:
             spelt = _spelt([self._ids[vertex] for vertex in cycle])
             loop = next(ended_by[vertex] for vertex in cycle if vertex in ended_by)
-            yield Fault(
+            yield GraphFault(
                 "cycle", f"expected no cycle, found loops that wait for each other to end: {spelt}", loop
             )

@@ -11,7 +11,7 @@ from flowkeel.model.values import ABSENT, JsonObject, to_text
 from flowkeel.planner.catalogue import Catalogue
 from flowkeel.planner.checks.linking import Linker
 from flowkeel.planner.drafting.draft import Draft, check_size
-from flowkeel.planner.reading.documents import Document, Source
+from flowkeel.planner.reading.documents import Document, SourceText
 from flowkeel.planner.reading.fields import json_type
 from flowkeel.planner.report import path_text
 
@@ -60,12 +60,12 @@ class _Batch:
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self.sources: list[Source] = []
+        self.sources: list[SourceText] = []
         self.drafts: list[Draft] = []
         self.by_id: dict[str, Draft] = {}
 
     def add(self, document: Document, *, stored: bool) -> None:
-        source = Source(document, self._limits, stored=stored)
+        source = SourceText(document, self._limits, stored=stored)
         self.sources.append(source)
         value, report = source.value, source.report
         if value is ABSENT:

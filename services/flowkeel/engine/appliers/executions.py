@@ -52,7 +52,7 @@ def close_execution(
 ) -> None:
     """`outputs` is None unless it completed."""
     private = record.private or {}
-    execution.behaviour.apply_end(state, execution, outputs, private, record.at_ms)
+    execution.behaviour.apply_end(state, execution, record, outputs is not None)
     if execution.due_at_ms is not None or state.parked:
         stop_waiting(state, execution)
     if execution.effect_id and (execution.node.has_effect or "child" in private or state.parent_id):

@@ -10,43 +10,37 @@ from flowkeel.engine.state import Execution, RunState
 from flowkeel.engine.step import Step
 from flowkeel.model import core_types
 from flowkeel.model.errors import Failure, FlowkeelError
+from flowkeel.model.records import Record
 from flowkeel.model.values import JsonObject
 
 
 @runs(core_types.NOOP, core_types.PARALLEL)
-class Noop(Behaviour):
+class NoopNode(Behaviour):
     """Its edges are all that it has."""
 
 
 @runs(core_types.END)
-class End(Behaviour):
-    def apply_end(
-        self,
-        state: RunState,
-        execution: Execution,
-        outputs: JsonObject | None,
-        private: JsonObject,
-        at_ms: int,
-    ) -> None:
-        if outputs is not None:
+class EndNode(Behaviour):
+    def apply_end(self, state: RunState, execution: Execution, record: Record, completed: bool) -> None:
+        if completed:
             state.ended_by = execution.node.id
 
 
 @runs(core_types.COMMIT)
-class Commit(Behaviour):
+class CommitNode(Behaviour):
     def run(self, step: Step, execution: Execution, parameters: JsonObject) -> None:
         hooks.commit(step, execution.node)
         outcomes.complete(step, execution, {})
 
 
 @runs(core_types.IDENTITY)
-class Identity(Behaviour):
+class IdentityNode(Behaviour):
     def run(self, step: Step, execution: Execution, parameters: JsonObject) -> None:
         outcomes.complete_within_limits(step, execution, parameters)
 
 
 @runs(core_types.INPUT)
-class Input(Behaviour):
+class InputNode(Behaviour):
     def run(self, step: Step, execution: Execution, parameters: JsonObject) -> None:
         """A sensitive input is shown as a mask, and is not among what later nodes read."""
         state = step.state
@@ -60,7 +54,7 @@ class Input(Behaviour):
 
 
 @runs(core_types.FAIL)
-class Fail(Behaviour):
+class FailNode(Behaviour):
     def run(self, step: Step, execution: Execution, parameters: JsonObject) -> None:
         message = parameters.get("message", f"the workflow failed itself at {execution.node.id}")
         outcomes.fail(
@@ -69,7 +63,7 @@ class Fail(Behaviour):
 
 
 @runs(core_types.SET_VARIABLE)
-class SetVariable(Behaviour):
+class SetVariableNode(Behaviour):
     def run(self, step: Step, execution: Execution, parameters: JsonObject) -> None:
         program = step.state.program
         step.measure(parameters, "the node's inputs")

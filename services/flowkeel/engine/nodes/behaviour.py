@@ -67,15 +67,8 @@ class Behaviour:
     def apply_start(self, state: RunState, execution: Execution, record: Record) -> None:
         """What its start changes in the run's state."""
 
-    def apply_end(
-        self,
-        state: RunState,
-        execution: Execution,
-        outputs: JsonObject | None,
-        private: JsonObject,
-        at_ms: int,
-    ) -> None:
-        """What its end changes in the run's state. `outputs` is None unless it completed."""
+    def apply_end(self, state: RunState, execution: Execution, record: Record, completed: bool) -> None:
+        """What its end changes in the run's state."""
 
 
 TASK: Final = ""  # stands for the type id of every worker's type

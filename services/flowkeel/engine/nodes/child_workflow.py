@@ -66,14 +66,8 @@ class ChildWorkflow(Behaviour):
         state.children = state.children or {}
         state.children[execution.child_id] = execution
 
-    def apply_end(
-        self,
-        state: RunState,
-        execution: Execution,
-        outputs: JsonObject | None,
-        private: JsonObject,
-        at_ms: int,
-    ) -> None:
+    def apply_end(self, state: RunState, execution: Execution, record: Record, completed: bool) -> None:
+        private = record.private or {}
         execution.uncertain |= private.get("effect") == OUTCOME_UNKNOWN
         if execution.child_id and state.children is not None:
             del state.children[execution.child_id]

@@ -87,14 +87,7 @@ class Gate(Behaviour):
         action = answer.get("action") if isinstance(answer, dict) else None
         return edge.loopback is None or edge.loopback.on in (None, action)
 
-    def apply_end(
-        self,
-        state: RunState,
-        execution: Execution,
-        outputs: JsonObject | None,
-        private: JsonObject,
-        at_ms: int,
-    ) -> None:
+    def apply_end(self, state: RunState, execution: Execution, record: Record, completed: bool) -> None:
         if execution.interrupt is not None:
             _close_interrupt(state, execution)
 

@@ -77,17 +77,9 @@ class WorkerNode(Behaviour):
     def apply_start(self, state: RunState, execution: Execution, record: Record) -> None:
         _open_delivery(state, execution, record.at_ms)
 
-    def apply_end(
-        self,
-        state: RunState,
-        execution: Execution,
-        outputs: JsonObject | None,
-        private: JsonObject,
-        at_ms: int,
-    ) -> None:
-        _close_delivery(
-            state, execution, private.get("effect", RELEASED) if outputs is None else COMPLETED, at_ms
-        )
+    def apply_end(self, state: RunState, execution: Execution, record: Record, completed: bool) -> None:
+        effect = COMPLETED if completed else (record.private or {}).get("effect", RELEASED)
+        _close_delivery(state, execution, effect, record.at_ms)
         execution.cut = None
 
 

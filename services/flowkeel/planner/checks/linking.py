@@ -13,7 +13,7 @@ from flowkeel.planner.checks.secret_leaks import Sensitivity, check_leaks
 from flowkeel.planner.checks.secret_sources import check_sources
 from flowkeel.planner.checks.unevaluated_templates import check_unevaluated
 from flowkeel.planner.checks.unset_values import check_unset_values
-from flowkeel.planner.drafting.bindings import Call
+from flowkeel.planner.drafting.bindings import NodeCall
 from flowkeel.planner.drafting.draft import Draft
 from flowkeel.planner.report import Report, quoted
 from flowkeel.planner.types.workflows import TypeChecker
@@ -60,7 +60,7 @@ class Linker:
             if graph := self._routes.graph_of(draft):
                 check_unset_values(draft, graph)
 
-    def _check_typed(self, call: Call, type_id: str, draft: Draft) -> None:
+    def _check_typed(self, call: NodeCall, type_id: str, draft: Draft) -> None:
         report = draft.report
         if node_type := self._node_types.get(type_id):
             if type_id not in self._checkers:
@@ -76,7 +76,7 @@ class Linker:
         else:
             report.defer(call.place, f"the node type {type_id} and its parameters")
 
-    def _check_child(self, call: Call, workflow_id: str, report: Report) -> None:
+    def _check_child(self, call: NodeCall, workflow_id: str, report: Report) -> None:
         if child := self._drafts.get(workflow_id):
             child.input_checker.check(call.inputs, call.inputs_place, report)
             for parent_name, name in call.output_mapping.items():

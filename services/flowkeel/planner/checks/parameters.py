@@ -15,7 +15,7 @@ from flowkeel.model.parameters import (
 )
 from flowkeel.model.schemas import Schema, compile_schema
 from flowkeel.model.values import ABSENT, Json
-from flowkeel.planner.drafting.bindings import Argument, Call
+from flowkeel.planner.drafting.bindings import Argument, NodeCall
 from flowkeel.planner.report import Place, Report, quoted
 
 
@@ -38,7 +38,7 @@ class ParameterChecker:
             if each.required and default_of(each) is ABSENT
         }
 
-    def check(self, call: Call, report: Report) -> None:
+    def check(self, call: NodeCall, report: Report) -> None:
         if DYNAMIC_KEY in call.config and DYNAMIC_KEY not in self._parameters:
             self._check_with_dynamic(call, report)
             return
@@ -49,7 +49,7 @@ class ParameterChecker:
         if is_sound and is_gate and not report.is_unreadable(call.inputs_place):
             self._check_question(call, report)
 
-    def _check_question(self, call: Call, report: Report) -> None:
+    def _check_question(self, call: NodeCall, report: Report) -> None:
         arguments = call.config | call.inputs
         known = {name: each.constant for name, each in arguments.items() if each.constant is not ABSENT}
         if self._needed.keys() <= known.keys():
@@ -58,7 +58,7 @@ class ParameterChecker:
             except FlowkeelError as error:
                 report.add("invalid_field", arguments[error.details["parameter"]].place, error.message)
 
-    def _check_with_dynamic(self, call: Call, report: Report) -> None:
+    def _check_with_dynamic(self, call: NodeCall, report: Report) -> None:
         config = dict(call.config)
         added = config.pop(DYNAMIC_KEY)
         try:
@@ -71,7 +71,7 @@ class ParameterChecker:
             extended = NodeType(self._type.type_id, parameters=parameters, accepts_any=self._type.accepts_any)
             ParameterChecker(extended)._check(config, call, report)
 
-    def _check(self, config: dict[str, Argument], call: Call, report: Report) -> None:
+    def _check(self, config: dict[str, Argument], call: NodeCall, report: Report) -> None:
         hints = [self._check_config(name, argument, report) for name, argument in config.items()]
         hints += [self._check_input(name, argument, call, report) for name, argument in call.inputs.items()]
         if self._needed and not call.disabled and not self._may_be_bundled(call):
@@ -91,7 +91,7 @@ class ParameterChecker:
             report.add("unknown_parameter", argument.place, message, hint, at_key=True)
         return None
 
-    def _check_input(self, name: str, argument: Argument, call: Call, report: Report) -> str | None:
+    def _check_input(self, name: str, argument: Argument, call: NodeCall, report: Report) -> str | None:
         parameter = self._parameters.get(name)
         if parameter is None:
             if self._type.accepts_any:
@@ -135,11 +135,11 @@ class ParameterChecker:
             report.add("invalid_field", argument.place, violation.message)
 
     @staticmethod
-    def _may_be_bundled(call: Call) -> bool:
+    def _may_be_bundled(call: NodeCall) -> bool:
         """An object on the port `input` is spread over the parameters, so it may supply any of them."""
         return BUNDLE_PORT in call.inputs and _may_be_object(call.inputs[BUNDLE_PORT])
 
-    def _check_missing(self, call: Call, hints: list[str], report: Report) -> None:
+    def _check_missing(self, call: NodeCall, hints: list[str], report: Report) -> None:
         unset = {name: each for name, each in self._needed.items() if name not in call.config}
         for name, parameter in unset.items():
             is_certain = name in call.inputs and isinstance(call.inputs[name].binding, Constant)

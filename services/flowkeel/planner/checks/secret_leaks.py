@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 from flowkeel.model import core_types
 from flowkeel.model.bindings import Path
 from flowkeel.model.node_types import NodeType
-from flowkeel.planner.drafting.bindings import Call, Use
+from flowkeel.planner.drafting.bindings import NodeCall, Use
 from flowkeel.planner.drafting.draft import Draft
 from flowkeel.planner.drafting.nodes import DraftNode
 from flowkeel.planner.report import Place, quoted
@@ -44,7 +44,7 @@ class Sensitivity:
         node, name = self.draft.nodes.get(str(path.steps[0])), str(path.steps[1])
         return name if node and node.type_id == core_types.INPUT and self.draft.is_sensitive(name) else None
 
-    def takes_secrets(self, call: Call, name: str) -> bool:
+    def takes_secrets(self, call: NodeCall, name: str) -> bool:
         if call.workflow_id:
             return call.workflow_id in self.drafts and self.drafts[call.workflow_id].is_sensitive(name)
         if call.type_id == core_types.SET_VARIABLE:

@@ -7,7 +7,7 @@ from flowkeel.model.bindings import Binding, Expression, ListOf, ObjectOf, Path,
 from flowkeel.model.parameters import BUNDLE_PORT
 from flowkeel.model.values import ABSENT
 from flowkeel.planner.checks.secret_leaks import Sensitivity
-from flowkeel.planner.drafting.bindings import Call
+from flowkeel.planner.drafting.bindings import NodeCall
 from flowkeel.planner.report import Place, quoted
 
 
@@ -36,7 +36,7 @@ def check_sources(secrets: Sensitivity) -> None:
             _check_input(secrets, target, edge.target_input, Path("outputs", steps), (*place, "targetInput"))
 
 
-def _check_input(secrets: Sensitivity, call: Call, name: str, binding: Binding, place: Place) -> None:
+def _check_input(secrets: Sensitivity, call: NodeCall, name: str, binding: Binding, place: Place) -> None:
     if secrets.takes_secrets(call, name) and (plain := _origin(binding, secrets).plain):
         message = f"{quoted(name)} is sensitive, but what it is given here is published as plain data"
         hint = _how_to_mark(plain, secrets)
@@ -78,7 +78,7 @@ def _separate(origins: list[_Origin]) -> _Origin:
     return _Origin(plain, not plain and any(each.has_secret for each in origins))
 
 
-def _check_bundle(secrets: Sensitivity, call: Call) -> None:
+def _check_bundle(secrets: Sensitivity, call: NodeCall) -> None:
     """An object on the input `input` is plain data, so it must not fill a sensitive parameter."""
     node_type, bundle = secrets.node_types.get(call.type_id or ""), call.inputs[BUNDLE_PORT]
     if node_type is None or bundle.constant is not ABSENT:

@@ -50,7 +50,7 @@ class Argument(Struct, gc=False):
         return {name: Argument((*self.place, name), binding) for name, binding in members.items()}
 
 
-class Call(Struct, gc=False):
+class NodeCall(Struct, gc=False):
     """All that is handed to one node type or child workflow. `place` is the field that names it."""
 
     place: Place
@@ -71,7 +71,7 @@ class Use(Struct, gc=False):
     path: Path
     place: Place
     reader: int | None  # the node that it holds back, if it is a read
-    call: Call | None = None
+    call: NodeCall | None = None
     name: str = ""
 
 
@@ -79,7 +79,7 @@ class Binder:
     def __init__(self, report: Report) -> None:
         self.report = report
         self.uses: list[Use] = []
-        self.calls: list[Call] = []
+        self.calls: list[NodeCall] = []
 
     def expression(self, source: str, place: Place, roots: frozenset[Root], reader: int | None) -> Binding:
         binding = self._compiled(compile_expression, source, place, roots)
@@ -108,7 +108,7 @@ class Binder:
                 return self._compiled(compile_expression, source, (*place, "expression"), roots)
         return UNKNOWN
 
-    def mapping(self, members: JsonObject, call: Call, roots: frozenset[Root]) -> dict[str, Binding]:
+    def mapping(self, members: JsonObject, call: NodeCall, roots: frozenset[Root]) -> dict[str, Binding]:
         """A compensation's `inputMapping`, which holds no node back."""
         bindings = {}
         for name, value in by_name(members).items():
@@ -117,7 +117,7 @@ class Binder:
             self.supply(call, name, bindings[name], place, None)
         return bindings
 
-    def supply(self, call: Call, name: str, binding: Binding, place: Place, reader: int | None) -> None:
+    def supply(self, call: NodeCall, name: str, binding: Binding, place: Place, reader: int | None) -> None:
         call.inputs[name] = Argument(place, binding)
         self.uses += (Use(path, place, reader, call, name) for path in paths_of(binding))
 

@@ -8,7 +8,7 @@ from flowkeel.expressions.templates import NODE_ROOTS
 from flowkeel.model import core_types, plan, shapes
 from flowkeel.model.bindings import Binding, Constant, Path
 from flowkeel.model.values import JsonObject
-from flowkeel.planner.drafting.bindings import ITEM_ROOTS, MERGE_ROOTS, Argument, Binder, Call, by_name
+from flowkeel.planner.drafting.bindings import ITEM_ROOTS, MERGE_ROOTS, Argument, Binder, NodeCall, by_name
 from flowkeel.planner.reading.fields import conform
 from flowkeel.planner.report import Place, Report, quoted
 
@@ -26,7 +26,7 @@ class DraftNode(Struct, gc=False):
     kind: core_types.Kind
     action: plan.Action = _BUILTIN
     structure: shapes.Shape | None = None
-    call: Call | None = None
+    call: NodeCall | None = None
     config: JsonObject = field(default_factory=dict)
     inputs: dict[str, Binding] = field(default_factory=dict)
 
@@ -47,7 +47,7 @@ def draft_node(number: int, written: shapes.Node, binder: Binder) -> DraftNode:
         node.action = _structural_action(node, binder)
     else:
         node.action = _TASK if kind.action is plan.WorkerTask else _BUILTIN
-        node.call = Call((*node.place, "typeId"), type_id=node.type_id)
+        node.call = NodeCall((*node.place, "typeId"), type_id=node.type_id)
         if written.config:
             _configure(node, node.call, written.config, report)
     if node.call:
@@ -67,7 +67,7 @@ def unsupported(report: Report, place: Place, feature: str) -> None:
     report.add("capability_required", place, f"Flowkeel does not implement {feature}", at_key=True)
 
 
-def _configure(node: DraftNode, call: Call, config: JsonObject, report: Report) -> None:
+def _configure(node: DraftNode, call: NodeCall, config: JsonObject, report: Report) -> None:
     for written, value in by_name(config).items():
         place = (*node.place, "config", written)
         name = node.kind.aliases.get(written, written)
@@ -137,7 +137,7 @@ def _map(node: DraftNode, config: core_types.MapConfig, place: Place, binder: Bi
     if isinstance(items, Constant) and not isinstance(items.value, list):
         report.add("invalid_expression", (*place, "items"), "expected an expression that gives a list")
     written = node.written.config or {}
-    node.call = Call((*place, "workflowId" if config.workflow_id else "typeId"), per_item=True)
+    node.call = NodeCall((*place, "workflowId" if config.workflow_id else "typeId"), per_item=True)
     if (written.get("typeId") is None) == (written.get("workflowId") is None):
         report.add("invalid_field", place, "expected either typeId or workflowId", at_key=True)
     elif config.type_id in core_types.CORE_TYPES:
@@ -154,7 +154,7 @@ def _sub_workflow(
     if (node.written.config or {}).get("waitForCompletion") is False:
         unsupported(binder.report, (*place, "waitForCompletion"), "children that are not waited for")
     inputs, outputs = by_name(config.input_mapping or {}), by_name(config.output_mapping or {})
-    node.call = Call((*place, "workflowId"), workflow_id=config.workflow_id, output_mapping=outputs)
+    node.call = NodeCall((*place, "workflowId"), workflow_id=config.workflow_id, output_mapping=outputs)
     for name, variable in inputs.items():
         binder.supply(node.call, name, Path("vars", (variable,)), (*place, "inputMapping", name), None)
     absorb = config.on_child_failure == "absorb"

@@ -5,7 +5,7 @@ from typing import Final
 from msgspec.structs import asdict, replace
 
 from flowkeel.model import core_types, plan, shapes
-from flowkeel.planner.drafting.bindings import MAPPING_ROOTS, PER_ITEM, Binder, Call
+from flowkeel.planner.drafting.bindings import MAPPING_ROOTS, PER_ITEM, Binder, NodeCall
 from flowkeel.planner.drafting.nodes import DraftNode
 from flowkeel.planner.report import Report
 
@@ -70,7 +70,7 @@ def compensation_of(node: DraftNode, settings: shapes.Settings, binder: Binder) 
         message = "expected either compensation or irreversibleEffect, found both"
         report.add("invalid_compensation", place, message, at_key=True)
     type_id = written.node_type_id
-    call = Call((*place, "nodeTypeId"), inputs_place=(*place, "inputMapping"), undoes=True)
+    call = NodeCall((*place, "nodeTypeId"), inputs_place=(*place, "inputMapping"), undoes=True)
     if type_id in (core_types.SUB_WORKFLOW, core_types.MAP):
         message = f"expected no compensation cycle, but {type_id} starts work that may need undoing in turn"
         report.add("cycle", call.place, message, "undo it with a worker's type")

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flowkeel.model.errors import FlowkeelError, Issue
-from flowkeel.model.limits import DEFAULT_LIMITS, Limits, exceeded
+from flowkeel.model.limits import Limits, exceeded
 from flowkeel.model.plan import digest_of
 from flowkeel.model.values import (
     ABSENT,
@@ -27,7 +27,7 @@ from flowkeel.planner.reading.line_numbers import (
     json_word_position,
     locate,
 )
-from flowkeel.planner.report import MAX_ISSUES, Finding, Report, path_text, quoted, refusal
+from flowkeel.planner.report import MAX_ISSUES, Finding, Report, path_text, quoted
 
 
 class Document(Struct, frozen=True):
@@ -35,7 +35,7 @@ class Document(Struct, frozen=True):
     text: str
 
 
-class Source:
+class SourceText:
     """A document that has been read. `value` is ABSENT if it could not be, and `report` then says why."""
 
     def __init__(self, document: Document, limits: Limits, *, stored: bool = False) -> None:
@@ -163,14 +163,6 @@ def _json_error(error: json.JSONDecodeError) -> UnreadableError:
     elif after.startswith("```"):
         hint = "remove the Markdown fence"
     return UnreadableError(f"not valid JSON: {cause}", (error.lineno, error.colno), hint)
-
-
-def read_document(document: Document, limits: Limits = DEFAULT_LIMITS) -> Json:
-    """The document's value. It is not checked to be a definition."""
-    source = Source(document, limits)
-    if issues := source.issues():
-        raise refusal(document.name or "the document", issues)
-    return source.value
 
 
 def definition_digest(definition: Json) -> str:

@@ -10,7 +10,7 @@ from flowkeel.model.bindings import Binding, Constant, ListOf, ObjectOf
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.node_types import NodeType, Parameter
 from flowkeel.model.parameters import BUNDLE_PORT, parameters_of, takes_input
-from flowkeel.planner.drafting.bindings import Call
+from flowkeel.planner.drafting.bindings import NodeCall
 from flowkeel.planner.drafting.draft import Draft
 from flowkeel.planner.report import Place, quoted
 from flowkeel.planner.types.messages import TypeReport
@@ -33,7 +33,7 @@ class ArgumentChecker:
         self._node_types = node_types
         self._declared: dict[tuple[str, str], Type] = {}
 
-    def check(self, call: Call, given: Iterable[Given], caller: Draft, report: TypeReport) -> None:
+    def check(self, call: NodeCall, given: Iterable[Given], caller: Draft, report: TypeReport) -> None:
         known = [each for each in given if each.type is not ANY]
         if call.type_id == core_types.SET_VARIABLE:
             _check_variables(caller, known, report)
@@ -53,7 +53,7 @@ class ArgumentChecker:
                     _check_written(argument.binding, wanted, name, argument.place, report)
 
     def _check_parameters(
-        self, call: Call, node_type: NodeType, given: list[Given], report: TypeReport
+        self, call: NodeCall, node_type: NodeType, given: list[Given], report: TypeReport
     ) -> None:
         try:
             parameters = parameters_of(node_type, {key: each.constant for key, each in call.config.items()})

@@ -22,7 +22,7 @@ from flowkeel.model import core_types, plan
 from flowkeel.model.bindings import Binding, Condition, Constant, Path, Root
 from flowkeel.model.node_types import NodeType
 from flowkeel.model.parameters import BUNDLE_PORT, DYNAMIC_KEY
-from flowkeel.planner.drafting.bindings import Call
+from flowkeel.planner.drafting.bindings import NodeCall
 from flowkeel.planner.drafting.draft import Draft
 from flowkeel.planner.drafting.nodes import DraftNode
 from flowkeel.planner.report import Place, quoted
@@ -69,10 +69,10 @@ class TypeChecker:
                 pending.append((draft, True))
                 pending += ((child, False) for child in self._children(draft))
 
-    def child_of(self, call: Call) -> Draft | None:
+    def child_of(self, call: NodeCall) -> Draft | None:
         return self.drafts.get(call.workflow_id or "")
 
-    def _is_unknown(self, call: Call) -> bool:
+    def _is_unknown(self, call: NodeCall) -> bool:
         if call.workflow_id:
             return (child := self.child_of(call)) is None or child in self.incomplete
         return not call.undoes and call.type_id not in self.node_types
@@ -165,7 +165,7 @@ class _Workflow:
             return types.object_of(self._variables)
         return self._checker.outputs_of(node.type_id)
 
-    def _check_map(self, action: plan.Map, node: DraftNode, call: Call, names: Names) -> Type:
+    def _check_map(self, action: plan.Map, node: DraftNode, call: NodeCall, names: Names) -> Type:
         place = (*node.place, "config", "items")
         items = self._type_of(action.items, names, place)
         if not isinstance(action.items, Constant):  # the draft has checked a constant
@@ -184,11 +184,11 @@ class _Workflow:
             skipped = NOTHING
         return single(types.array_of(union([value_of(outputs), failed, skipped])))
 
-    def _result_of(self, call: Call) -> Type:
+    def _result_of(self, call: NodeCall) -> Type:
         child = self._checker.child_of(call)
         return self._checker.results.get(child, OBJECT) if child else OBJECT
 
-    def _outputs_of_call(self, node: DraftNode, call: Call, given: list[Given]) -> Type:
+    def _outputs_of_call(self, node: DraftNode, call: NodeCall, given: list[Given]) -> Type:
         if node.type_id == core_types.SUB_WORKFLOW:
             return core_outputs.of_child(self._result_of(call))
         if call.type_id == core_types.IDENTITY and DYNAMIC_KEY not in call.config:
@@ -222,7 +222,7 @@ class _Workflow:
                     self._report.missing(port, source, what, (*place, "sourceOutput"))
                 yield Given(edge.target_input, carried or ANY, (*place, "targetInput"))
 
-    def _check_call(self, call: Call, names: Names, wired: Iterable[Given] = ()) -> list[Given]:
+    def _check_call(self, call: NodeCall, names: Names, wired: Iterable[Given] = ()) -> list[Given]:
         given = list(wired)
         on_edges = {each.name for each in given}
         for name, argument in call.inputs.items():
@@ -235,7 +235,7 @@ class _Workflow:
         self._checker.arguments.check(call, given, self._draft, self._report)
         return given
 
-    def _check_sensitivity(self, node: DraftNode, call: Call, outputs: Type) -> None:
+    def _check_sensitivity(self, node: DraftNode, call: NodeCall, outputs: Type) -> None:
         stated = node.written.output_sensitivity or {}
         declared = self._checker.node_types.get(call.type_id or "")
         if call.per_item:  # any mark makes a map's whole result sensitive
@@ -252,7 +252,7 @@ class _Workflow:
                 place = (*node.place, "outputSensitivity", port)
                 self._report.missing(port, outputs, f"the outputs of {node.id}", place, at_key=True)
 
-    def _check_undo(self, call: Call, node: DraftNode) -> None:
+    def _check_undo(self, call: NodeCall, node: DraftNode) -> None:
         """A map's undo is for one item, and sees that item's outputs as the node's."""
         roots, own = self._item_scopes.get(node.number, (self._roots, self._completed(node.id)))
         self._check_call(call, Names(roots, lambda read: own if read == node.id else self._settled(read)))

@@ -1,3 +1,0 @@
-"""Moved. This name goes once nothing imports it."""
-
-from flowkeel.planner.reading.documents import *  # noqa: F403
