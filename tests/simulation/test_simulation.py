@@ -103,6 +103,10 @@ def with_an_id_for_each_delivery(original, *arguments):
     return replace(task, effect_id=task.effect_id + task.token[-1])
 
 
+def forgetting_unknown_outcomes(state, execution, effect, at_ms, close=task._close_delivery):
+    close(state, execution, task.RELEASED if effect == task.OUTCOME_UNKNOWN else effect, at_ms)
+
+
 def changing_state_without_a_record(step, command):
     step.state.charged += 1
     controls.cancel(step, command)
@@ -123,7 +127,7 @@ BREAKAGES = {
     "commit before acknowledging": before_the_commit(acknowledge),
     "commit before publishing": before_the_commit(publish),
     "an execution has one effect id": altered(task, "run_task", with_an_id_for_each_delivery),
-    "an effect is kept, undone or owed": (task, "OUTCOME_UNKNOWN", task.RELEASED),
+    "an effect is kept, undone or owed": (task, "_close_delivery", forgetting_unknown_outcomes),
     "the log rebuilds the live state": (
         machine,
         "_HANDLERS",
