@@ -7,6 +7,7 @@ from typing import Final
 from msgspec import UNSET, Struct, field
 from msgspec.structs import replace
 
+from flowkeel.engine.required_outputs import Members, required_outputs
 from flowkeel.expressions.conditions import predicate
 from flowkeel.expressions.evaluation import Evaluator, evaluator, needs_measuring
 from flowkeel.expressions.scope import Scope
@@ -81,6 +82,7 @@ class ProgramNode(Struct):
     incoming: list[Link] = field(default_factory=list)  # loopback edges aside
     guards: list[list[Link]] = field(default_factory=list)  # one of each list must be live
     wires: list[Link] = field(default_factory=list)  # those of `incoming` that carry data
+    required_outputs: list[Members] | None = None
     histories: list[int] = field(default_factory=list)  # loops that hand it their earlier rounds
 
 
@@ -120,6 +122,8 @@ class Program:
         self._link_edges()
         self._link_reads()
         self._nest_loops()
+        for node_id, members in required_outputs(plan, bundle).items():
+            self.by_id[node_id].required_outputs = members
         for node in self.nodes:
             node.many_inputs = needs_measuring(node.spec.inputs.values(), len(node.wires))
 

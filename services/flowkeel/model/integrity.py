@@ -78,13 +78,13 @@ def _node_faults(node: Node) -> Iterator[tuple[str, str]]:
     if node.compensation and (node.irreversible or node.compensation.type_id in core_types.CORE_TYPES):
         yield "invalid_compensation", "expected a worker's type that undoes a reversible node"
     declared = {read.node for read in node.reads}
-    for binding in _bindings(node):
+    for binding in bindings_of(node):
         for path in paths_of(binding):
             if path.root == "outputs" and not (path.steps and path.steps[0] in declared):
                 yield "dangling_ref", f"expected {node.id} to be ordered after every node that it reads"
 
 
-def _bindings(node: Node) -> Iterator[Binding]:
+def bindings_of(node: Node) -> Iterator[Binding]:
     yield from node.inputs.values()
     match node.action:
         case plans.Transform(binding) | plans.Conditional(binding) | plans.Map(binding):

@@ -12,6 +12,7 @@ from flowkeel.engine.executions import inputs, outcomes
 from flowkeel.engine.executions.timers import set_timer, stop_waiting
 from flowkeel.engine.nodes.behaviour import TASK, Behaviour, runs
 from flowkeel.engine.program import ProgramNode
+from flowkeel.engine.required_outputs import check_outputs
 from flowkeel.engine.secrets import masking, secret_parts
 from flowkeel.engine.state import (
     COMPLETED,
@@ -128,15 +129,17 @@ def _reporting(
 def succeeded(step: Step, command: TaskSucceeded) -> None:
     if (execution := _reporting(step, command)) is None:
         return
+    node = execution.node
     try:
         outputs = admit(command.outputs_json or "{}", "the node's outputs", step.state.program.limits)
+        if type(outputs) is not dict:
+            outputs = {"output": outputs}
+        if node.required_outputs:
+            check_outputs(outputs, node.required_outputs)
     except FlowkeelError as error:
         # The task did its work, and only its result is lost.
         _give_up(step, execution, error.as_failure(), OUTCOME_UNKNOWN)
         return
-    if type(outputs) is not dict:
-        outputs = {"output": outputs}
-    node = execution.node
     if node.secret_inputs or node.spec.sensitive_outputs:
         outcomes.note_echoes(step, execution, _echoes(step.state, execution, outputs))
     outcomes.complete(step, execution, outputs)
