@@ -14,7 +14,7 @@ from flowkeel.bus.bus import OnEnding
 from flowkeel.bus.connect_options import connect_options, server_urls
 from flowkeel.bus.connection import FAILURES, NatsConnection
 from flowkeel.bus.event_order import RunOrder
-from flowkeel.bus.messages import Message, first_of_each_run, windows
+from flowkeel.bus.messages import Message, first_of_each_run, windows, without
 from flowkeel.bus.settings import BusSettings
 from flowkeel.model.records import TERMINAL_TYPES
 from flowkeel.store.rows import LogRow
@@ -99,11 +99,11 @@ class JetStreamBus:
                 is_wary = has_failed or connection.refuses_when_full
                 sent = first_of_each_run(messages) if is_wary else messages
                 window = await connection.send(sent)
-                stored = set(self._order.accept(sent, window))
+                stored = self._order.accept(sent, window)
             except FAILURES as error:
                 cause = connection.describe(error)
             else:
-                messages = [message for message in messages if message not in stored]
+                messages = without(messages, stored)
                 if window.is_answered and not window.refused:
                     has_failed = has_failed and len(stored) < len(sent)
                     continue

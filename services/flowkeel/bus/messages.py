@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Final
 
 import msgspec
@@ -70,6 +71,13 @@ def first_of_each_run(messages: list[Message]) -> list[Message]:
     return list(firsts.values())
 
 
+def without(messages: list[Message], some: list[Message]) -> list[Message]:
+    if len(some) == len(messages):
+        return []
+    unwanted = set(some)
+    return [message for message in messages if message not in unwanted]
+
+
 def _messages_of(row: LogRow) -> list[Message]:
     run_id = row.run_id
     tenant = tenant_of(run_id)
@@ -91,6 +99,7 @@ def _trace_of_start(data: bytes) -> Trace:
     return msgspec.json.decode(start.private, type=Trace | None) or NO_TRACE
 
 
+@lru_cache(maxsize=4096)
 def _subject(tenant: str, workflow_id: str, event_type: str) -> bytes:
     """All three are checked on entry, so only a damaged row fails here."""
     subject = f"flowkeel.{tenant}.{workflow_id}.{event_type}"

@@ -147,7 +147,7 @@ class Replica:
     def perform(self, change: RunChange) -> None:
         run = change.run
         # A task that the same commit begins and stops must reach no worker.
-        stopped = {effect.token for effect in change.effects if type(effect) is effects.StopTask}
+        stopped = _stopped_tokens(change.effects) if len(change.effects) > 1 else ()
         for effect in change.effects:
             self._perform(run, effect, stopped, again=False)
         for effect in change.reissued or ():
@@ -301,3 +301,7 @@ class Replica:
 
     async def _start_scheduled(self, run_id: str, start: Start) -> None:
         await self.router.ask(run_id, Begin(start, start.workflow_id))
+
+
+def _stopped_tokens(performed: list[effects.Effect]) -> set[str]:
+    return {effect.token for effect in performed if type(effect) is effects.StopTask}

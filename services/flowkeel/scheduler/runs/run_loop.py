@@ -247,7 +247,7 @@ class RunLoop:
     def _release(self, change: RunChange, now_ms: int) -> None:
         run = change.run
         if not run.discarded:
-            if change.records:
+            if self.set_aside_runs.retries and change.records:
                 self.set_aside_runs.forget(run.run_id)
             try:
                 self._surroundings.perform(change)

@@ -68,7 +68,12 @@ class Broker:
         else:
             queue = self._queue_of(task)
             attempt = self._attempts[task.token] = TrackedAttempt(task.token, task, Phase.QUEUED, epoch)
-            attempt.queued_at = self._loop.time()
+            attempt.queued_at = now = self._loop.time()
+            may_skip_queue = not (
+                stopped or queue.waiting or task.throttle or now > self._dispatcher.lease_ends_at()
+            )
+            if may_skip_queue and self._dispatcher.hand_out(queue, task, attempt, now):
+                return
             queue.add(task, attempt)
             if not stopped and not (
                 queue.throttle and self._dispatcher.refuse_if_open(queue.throttle, attempt)

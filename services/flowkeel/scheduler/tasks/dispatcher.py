@@ -53,7 +53,7 @@ class Dispatcher:
                 return True
             if throttle and self._is_throttled(queue, throttle, now):
                 return False
-            if self._hand_out(queue, task, attempt, now):
+            if self.hand_out(queue, task, attempt, now):
                 queue.take_turn(task)
                 if throttle:
                     throttle.started(now)
@@ -96,7 +96,7 @@ class Dispatcher:
         )
         return WaitReason("worker", f"waits for a worker: {who} busy")
 
-    def _hand_out(self, queue: TypeQueue, task: RunTask, attempt: TrackedAttempt, now: float) -> bool:
+    def hand_out(self, queue: TypeQueue, task: RunTask, attempt: TrackedAttempt, now: float) -> bool:
         if (session := self.selector.session_for(queue, attempt, task, now)) is None:
             return False
         if task.created_at_ms > queue.horizon_ms or (
