@@ -8,7 +8,8 @@ from typer.core import TyperCommand, TyperOption
 
 from flowkeel.cli import environment_variables
 
-# An empty value for one of these is an unset shell variable, and would widen what the command acts on.
+# These options refuse an empty value. It usually comes from an unset shell variable, and ignoring it would
+# widen what the command acts on.
 _NAMES: Final = ("--workflow", "--tag", "--interrupt", "--idempotency-key", "--signal-id", "--digest")
 _ALTERNATIVES: Final = (
     ("--json", "--mermaid"),
@@ -19,20 +20,24 @@ _ALTERNATIVES: Final = (
     ("--nats", "--nats-port"),
 )
 _TO_REACH_NATS: Final = ("user", "password", "token", "credentials-file", "tls-ca", "tls-cert", "tls-key")
-# (an option, the one that it needs, the commands where it does or () for all)
+# Each row has an option, the option that it needs, and the commands in which it needs it. () means all.
 _NEEDS: Final[tuple[tuple[str, str, tuple[str, ...]], ...]] = (
     ("--metrics-ids", "--metrics", ()),
     *((f"--nats-{name}", "--nats", ()) for name in _TO_REACH_NATS),
     ("--nats-user", "--nats-password", ()),
     ("--nats-password", "--nats-user", ()),
     *((f"--nats-{name}", "--nats", ("scheduler",)) for name in ("max-age-s", "max-bytes", "replicas")),
-    # These two services call no other, and would serve plaintext to someone who asked for TLS.
+    # These two services call no other, so these options alone do nothing. Without --tls-cert they would
+    # serve plaintext to someone who asked for TLS.
     *((name, "--tls-cert", ("planner", "compensation")) for name in ("--tls-ca", "--tls-server-name")),
 )
 
 
 class StrictCommand(TyperCommand):
-    """Only what is typed is judged: a variable may be meant for another command in the same environment."""
+    """Refuses an option that has no effect, but only if it was typed on the command line.
+
+    An environment variable is not refused for that, since it may be meant for another command.
+    """
 
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)

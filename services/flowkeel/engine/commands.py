@@ -218,7 +218,7 @@ class Answered(Command):
 
 
 class ChildCompensated(Command):
-    """A child's compensation is finished or held, with this rollup."""
+    """A child's compensation has finished or is held. `compensation_status` says how far it got."""
 
     child_id: str
     compensation_status: str

@@ -42,10 +42,13 @@ _PLAIN_TYPES: Final = {
 
 
 class Table(Generic[RowType]):
-    """Each field of `row` is a column, and so is each field of a struct in it. Keywords name the rest."""
+    """Each field of `row` is a column, and so is each field of a struct in it.
 
-    values: Callable[[RowType], tuple[Any, ...]]  # of `columns`, for the database
-    read: Callable[[Sequence[Any]], RowType]  # the reverse
+    Each keyword argument gives the name and type of one more column, which `row` does not hold.
+    """
+
+    values: Callable[[RowType], tuple[Any, ...]]  # turns a row into the values of `columns`
+    read: Callable[[Sequence[Any]], RowType]  # turns those values back into a row
 
     def __init__(self, name: str, row: type[RowType] | None = None, /, **others: Any) -> None:
         self.name = name

@@ -1,4 +1,8 @@
-"""What reaches a compensation from outside: operators' actions, a cancel, and the passing of time."""
+"""What reaches a compensation from outside: operators' actions, a cancel, and the passing of time.
+
+Most actions are only checked here and passed on. `flowkeel.compensation.actions` decides what a skip or a
+retry does to the undo plan.
+"""
 
 from msgspec.structs import replace
 

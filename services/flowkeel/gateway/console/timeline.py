@@ -53,7 +53,7 @@ class Line(NamedTuple):
 
 
 async def lines_before(client: ConsoleClient, run_id: str, end: int) -> list[Line]:
-    """Up to a window of events, ending before the sequence `end`."""
+    """The lines for the last `WINDOW` events, at most, whose sequence numbers are below `end`."""
     events: list[Event] = []
     sequence, more = max(end - WINDOW, 0), True
     while more and sequence < end:

@@ -1,4 +1,8 @@
-"""Refuses a plain value that goes to a sensitive place, since it is published where it comes from."""
+"""Refuses a definition that gives a sensitive parameter or variable a value that is not sensitive.
+
+Such a value is already published at its source, so masking it here would hide nothing.
+`secret_leaks` checks the other direction.
+"""
 
 from typing import NamedTuple
 
@@ -14,8 +18,9 @@ from flowkeel.planner.report import Place, quoted
 class _Origin(NamedTuple):
     """What a value is made of. A constant has neither a plain lookup nor a secret."""
 
-    plain: Path | None = None  # a published lookup that may be all of the value, or of one of its members
-    has_secret: bool = False  # whichever way it is computed
+    # A lookup of published data that may supply the whole value, or the whole of one of its members.
+    plain: Path | None = None
+    has_secret: bool = False  # the value holds a secret, and no published lookup supplies it as above
 
 
 def check_sources(secrets: Sensitivity) -> None:
@@ -55,7 +60,7 @@ def _origin(value: Binding | Term, secrets: Sensitivity) -> _Origin:
         case Term(kind="lookup", value=path):
             return _origin(path, secrets)
         case Term(kind="index", parts=(target, _)) | Term(kind="macro", value="filter", parts=(target, *_)):
-            return _origin(target, secrets)  # a key or a test only chooses among its parts
+            return _origin(target, secrets)  # an index or a filter only picks from the target
         case Term(kind="operator", value="?", parts=(_, *either)):
             return _separate([_origin(each, secrets) for each in either])
         case ListOf(items=parts) | Term(kind="list", parts=parts):
@@ -73,7 +78,7 @@ def _origin(value: Binding | Term, secrets: Sensitivity) -> _Origin:
 
 
 def _separate(origins: list[_Origin]) -> _Origin:
-    """Of members or alternatives, each of which must be a secret or a constant by itself."""
+    """Combine the origins of members or alternatives. Each must itself be a secret or a constant."""
     plain = next((each.plain for each in origins if each.plain), None)
     return _Origin(plain, not plain and any(each.has_secret for each in origins))
 

@@ -36,6 +36,7 @@ def attempts_of(
 
 
 def _instead(node: DraftNode) -> str | None:
+    """A hint about what to set instead, for a node that takes no retry or timeout."""
     if node.kind.is_gate:
         return "a gate's time limit is config.timeoutMs"
     if node.call and node.call.workflow_id:
@@ -53,6 +54,7 @@ def _overlaid(base: plan.Retry, written: shapes.Retry | None) -> plan.Retry:
 
 
 def compensates_unknown(node: DraftNode, report: Report) -> bool:
+    """Whether the node asks for its undo to run even when its outcome is unknown."""
     written = node.written
     wanted = written.settings is not None and written.settings.on_unknown_outcome == "compensate"
     if wanted and not written.compensation and not report.is_unreadable((*node.place, "compensation")):

@@ -131,7 +131,7 @@ class RunLoop:
                 reply = ignore
         change.answers.append((reply, step.refusal or step.reply))
         if run.consults and not change.effects:
-            self.group_commit.defer(run)  # until the unwind's next decision
+            self.group_commit.defer(run)  # until the compensation service's next decision
 
     def _reissue(self, run: LiveRun, *, from_start: bool = True) -> None:
         """Perform again what the run is waiting on. A large map's tasks take several commits."""

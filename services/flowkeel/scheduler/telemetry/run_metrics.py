@@ -35,6 +35,7 @@ class RunMetrics:
         for change in changes:
             run, ended_at_ms = change.run, change.summary.ended_at_ms
             state = run.state
+            # Only a run's first commit and its end are counted. A replay is not counted at all.
             if (run.stored is not None and ended_at_ms is None) or not state.publishes:
                 continue
             tally = self.workflows.of(run.tenant, state.program.workflow_id)
