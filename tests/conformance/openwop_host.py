@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import pytest
 
 from flowkeel.cli.serving.options import SecurityOptions
-from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.single_process import embedded
 from flowkeel.sdk import Client, FlowkeelError, Worker
 from tests.conformance.openwop_nodes import NODES, PREFIX, register_fixtures
 from tests.sdk.harness import first_event

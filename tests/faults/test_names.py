@@ -6,7 +6,7 @@ from urllib.parse import quote
 import aiohttp
 import pytest
 
-from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.single_process import embedded
 from flowkeel.sdk import Client, FlowkeelError
 from tests.faults.published import messages_of
 from tests.gateway.support import ACCEPT, Http

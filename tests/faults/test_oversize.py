@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.single_process import embedded
 from flowkeel.model.limits import DEFAULT_LIMITS, MIB
 from flowkeel.sdk import Client, TaskContext, Worker, node
 from tests.faults.published import messages_of

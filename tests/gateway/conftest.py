@@ -2,7 +2,7 @@ import aiohttp
 import pytest
 
 from flowkeel.cli.serving.options import SecurityOptions
-from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.single_process import embedded
 from tests.gateway.support import ECHO, GATES, TOKEN, Http
 
 

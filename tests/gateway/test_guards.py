@@ -6,7 +6,7 @@ from contextlib import suppress
 from flowkeel.gateway.app import create_app
 from flowkeel.gateway.guards import MAX_BODY_BYTES
 from flowkeel.gateway.serve import hosted
-from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.single_process import embedded
 from tests.gateway.support import ECHO, GATES, HOST, Http, frames_of
 
 START = ("POST", "/runs", {"workflowId": "gates"})

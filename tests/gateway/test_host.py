@@ -7,7 +7,7 @@ from pathlib import Path
 from flowkeel.gateway import batches
 from flowkeel.gateway.api.routes import OPERATIONS
 from flowkeel.gateway.serve import hosted
-from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.single_process import embedded
 from flowkeel.model.values import to_text
 from flowkeel.sdk import Worker
 from tests.gateway.support import DOCUMENT, ECHO, HOST, STUCK, Http, broken, fine, until

@@ -2,7 +2,7 @@
 
 import pytest
 
-from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.single_process import embedded
 from flowkeel.model.limits import Limits
 from flowkeel.scheduler.settings import SchedulerSettings
 from flowkeel.sdk import Client, FlowkeelError

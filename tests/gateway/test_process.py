@@ -8,7 +8,7 @@ import openwop_client
 import pytest
 
 from flowkeel.cli.serving.options import SecurityOptions
-from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.single_process import embedded
 from tests.gateway.support import ACCEPT, ECHO, HOST, TOKEN, Http
 from tests.support.certificates import issue_certificates
 from tests.support.cluster import FLOWKEEL, Process

@@ -6,7 +6,7 @@ from functools import partial
 import asyncpg
 import pytest
 
-from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.single_process import embedded
 from flowkeel.sdk import Worker
 from tests.gateway.support import ACCEPT, HOST, Http, fine
 

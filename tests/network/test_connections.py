@@ -6,7 +6,7 @@ import sys
 import grpc
 import pytest
 
-from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.single_process import embedded
 from flowkeel.sdk import Client, FlowkeelError, Worker
 from flowkeel.wire import channels
 from flowkeel.wire.channels import Endpoint

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import nats
 
-from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.single_process import embedded
 from flowkeel.sdk import Client
 from tests.observability.asyncapi import CHANNEL, DOCUMENT, check
 from tests.sdk.harness import one_step

@@ -6,8 +6,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 import aiohttp
 import pytest
 
-from flowkeel.hosting.embedded import embedded
 from flowkeel.hosting.observing import run_observed
+from flowkeel.hosting.single_process import embedded
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.sdk import Client, NodeError, Worker, node
 from flowkeel.serving.exposition import exposed

@@ -134,7 +134,7 @@ async def test_a_deployment_is_observed_while_it_works_and_while_its_parts_are_a
 def test_nothing_is_loaded_while_it_is_all_off():
     program = """
 import asyncio, sys
-from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.single_process import embedded
 from flowkeel.hosting.observing import observed
 async def main():
     async with observed("dev", None), embedded("sqlite://:memory:"):

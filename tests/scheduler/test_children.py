@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from flowkeel.bus.jetstream import JetStreamBus
-from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.single_process import embedded
 from flowkeel.scheduler.settings import SchedulerSettings
 from flowkeel.sdk import Client
 

@@ -10,7 +10,7 @@ from flowkeel.engine.appliers.table import APPLIERS
 from flowkeel.engine.compensation import views as compensation_views
 from flowkeel.engine.compensation.records import REPORTED
 from flowkeel.engine.record_types import ITEM_COMPLETED
-from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.single_process import embedded
 from flowkeel.model.ids import keyed_run_id
 from flowkeel.scheduler.runs.fairness import time_slicer
 from flowkeel.sdk import Client, Worker, node

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from flowkeel.cli.serving.options import SecurityOptions
-from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.single_process import embedded
 from flowkeel.sdk import Client, FlowkeelError, Worker, node
 from tests.sdk.harness import first_event, one_step
 

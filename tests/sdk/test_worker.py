@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 import structlog
 
-from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.single_process import embedded
 from flowkeel.scheduler.settings import SchedulerSettings
 from flowkeel.sdk import Client, FlowkeelError, NodeError, Sensitive, SkipIfMissing, TaskContext, Worker, node
 from flowkeel.sdk._connection import MAX_VALUE_BYTES

@@ -11,7 +11,7 @@ import pytest_asyncio
 
 import flowkeel.v1
 from flowkeel.cli.serving.options import SecurityOptions
-from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.single_process import embedded
 from flowkeel.sdk import Client, Worker, node
 from flowkeel.serving.call_options import ANY_KEY, SCOPES, scopes_of
 from tests.serving.rig import TOKEN, call, outcome

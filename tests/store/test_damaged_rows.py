@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from structlog.testing import capture_logs
 
-from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.single_process import embedded
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.ids import partition_of
 from flowkeel.sdk import Client

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.single_process import embedded
 from flowkeel.sdk import Client, FlowkeelError, Worker, node
 from flowkeel.sdk._worker import runners, worker
 from flowkeel.sdk._worker.held_tasks import HeldTasks

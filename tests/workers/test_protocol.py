@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import grpc
 import pytest
 
-from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.single_process import embedded
 from flowkeel.sdk import Client, FlowkeelError, Worker, node
 from flowkeel.v1.worker_pb2 import Hello, TaskResult, WorkRequest, WorkResponse
 from flowkeel.v1.worker_pb2_grpc import WorkerServiceStub

@@ -16,8 +16,8 @@ from flowkeel.cli.following import Follower, compensation_of, explanation
 from flowkeel.cli.options import invalid
 from flowkeel.cli.terminal import Line
 from flowkeel.cli.views.progress import Progress
-from flowkeel.hosting.embedded import embedded
 from flowkeel.hosting.process import tune_collector
+from flowkeel.hosting.single_process import embedded
 from flowkeel.model import ids
 from flowkeel.model.errors import FlowkeelError
 from flowkeel.model.values import JsonObject, to_text

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Final
 
 from flowkeel.bus.open import BusSettings
-from flowkeel.hosting.embedded import Embedded, start_engine
 from flowkeel.hosting.host import Host
 from flowkeel.hosting.local_nats import find_nats_server, local_nats
 from flowkeel.hosting.settings import Security
+from flowkeel.hosting.single_process import Embedded, start_engine
 from flowkeel.scheduler.settings import SchedulerSettings
 from flowkeel.sdk import Worker
 from flowkeel.sdk._nodes import AnyNode

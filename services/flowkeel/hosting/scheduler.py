@@ -5,7 +5,7 @@ from typing import Any, cast
 from google.protobuf.descriptor import ServiceDescriptor
 
 from flowkeel.scheduler.api.capabilities import Capabilities
-from flowkeel.scheduler.api.compensation import Recovery
+from flowkeel.scheduler.api.compensation import CompensationService
 from flowkeel.scheduler.api.controls import Controls
 from flowkeel.scheduler.api.events import Events
 from flowkeel.scheduler.api.links import PlannerLink
@@ -41,7 +41,7 @@ def build_scheduler(
     services = (
         (run_pb2, "RunService", Joined(starts, queries, controls, Events(replica), Capabilities(settings))),
         (worker_pb2, "WorkerService", WorkerService(replica, cast(Any, world.peers))),
-        (compensation_pb2, "CompensationService", Recovery(controls, queries, planner)),
+        (compensation_pb2, "CompensationService", CompensationService(controls, queries, planner)),
         (schedule_pb2, "ScheduleService", replica.schedules),
         (internal_pb2, "PeerService", PeerService(replica.router)),
     )

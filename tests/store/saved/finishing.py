@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, closing
 
 import asyncpg
 
-from flowkeel.hosting.embedded import embedded
+from flowkeel.hosting.single_process import embedded
 from flowkeel.model.values import to_text
 from flowkeel.scheduler.settings import SchedulerSettings
 from flowkeel.sdk import Client, Worker

@@ -120,6 +120,3 @@ class CompensationService:
 
     async def _plan(self, run_id: str, caller: Caller) -> pb.Compensation:
         return await self._queries.shown(run_id, caller, lambda run: views.compensation_message(run.state))
-
-
-Recovery = CompensationService
