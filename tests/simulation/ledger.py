@@ -117,7 +117,7 @@ class Ledger:
 
     def _may_keep(self, run):
         state = run.state
-        if state.stop and TRIGGERS[state.stop.cause] in state.program.plan.compensation.triggers:
+        if state.stop and TRIGGERS.get(state.stop.cause) in state.program.plan.compensation.triggers:
             return False
         if not state.parent_id:
             return True
