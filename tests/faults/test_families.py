@@ -53,7 +53,10 @@ def test_a_covered_child_can_be_undone_once_its_callers_entry_is_waived(flowkeel
 
 def test_no_fork_builds_on_a_child_that_was_undone_after_it_completed_with_a_doubt(flowkeel):
     doubtful = work(
-        "probe", compensation=REFUND, onError="charge", settings={"onUnknownOutcome": "compensate"}
+        "probe",
+        compensation=REFUND,
+        onError={"run": "charge", "then": "continue"},
+        settings={"onUnknownOutcome": "compensate"},
     )
     flowkeel.register(
         flow(call("leaf", next="gate"), GATE, settings=KEEPING), flow(doubtful, CHARGE, id="leaf")
