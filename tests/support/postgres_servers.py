@@ -55,6 +55,10 @@ class PgBouncer(_Server):
     def url_for(self, direct_url):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{direct_url.rpartition('/')[2]}"
 
+    def close(self):
+        self.kill()  # started from a background job, it inherits an order to ignore SIGQUIT
+        super().close()
+
     def _command(self):
         return [self._program, "pgbouncer.ini"]
 
